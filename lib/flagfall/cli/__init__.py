@@ -1,0 +1,1 @@
+"""Parsing and terminal display."""

@@ -1,0 +1,1 @@
+"""Where passes run: a Dask cluster or plain threads."""

@@ -1,0 +1,78 @@
+"""Clusters on this machine that only their owner can submit work to."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dask
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from distributed import LocalCluster, Scheduler, Security, SpecCluster, Worker
+from distributed.comm import inproc
+
+from flagfall.engine.options import ClusterOptions
+from flagfall.errors import UserError
+
+LOOPBACK = "127.0.0.1"
+DASHBOARD = f"{LOOPBACK}:8787"  # Dask takes a free port when this one is busy
+ANY_PORT = f"{LOOPBACK}:0"
+LEAST_MEMORY = "300MB"  # Python and its libraries, before any data
+
+
+@contextmanager
+def local_cluster(options: ClusterOptions) -> Iterator[SpecCluster]:
+    routes = dask.config.get("distributed.scheduler.http.routes")
+    settings = {"distributed.scheduler.http.routes": [*routes, "flagfall.engine.dashboard"]}
+    memory_limit = _memory_limit(options.memory_limit)
+    with dask.config.set(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Port \d+ is already in use")
+        start = _worker_processes if options.workers else _worker_in_this_process
+        cluster = start(options, memory_limit)
+    with cluster:
+        yield cluster
+
+
+def _worker_in_this_process(options: ClusterOptions, memory_limit: int | None) -> SpecCluster:
+    # Left unset, this makes Dask ask the system for a route to a public address.
+    inproc.global_manager._ip = LOOPBACK  # type: ignore[assignment]
+    common = {"protocol": "inproc://", "dashboard": False}
+    worker = {
+        "nthreads": options.threads or CPU_COUNT,
+        # The process may hold the user's own data, so by default its size must not pause the worker.
+        "memory_limit": memory_limit or 0,
+        "dashboard_address": ANY_PORT,
+    }
+    return SpecCluster(
+        scheduler={"cls": Scheduler, "options": common | {"dashboard_address": DASHBOARD}},
+        workers={"local": {"cls": Worker, "options": common | worker}},
+        silence_logs=logging.ERROR,
+    )
+
+
+def _worker_processes(options: ClusterOptions, memory_limit: int | None) -> SpecCluster:
+    assert options.workers
+    return LocalCluster(
+        n_workers=options.workers,
+        threads_per_worker=options.threads or max(1, CPU_COUNT // options.workers),
+        memory_limit=memory_limit or "auto",
+        host=LOOPBACK,
+        # Plain TCP on loopback would let any user of the machine run code here.
+        protocol="tls://",
+        security=Security.temporary(),
+        dashboard_address=DASHBOARD,
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.ERROR,
+    )
+
+
+def _memory_limit(text: str | None) -> int | None:
+    if text is None:
+        return None
+    try:
+        limit = parse_bytes(text)
+    except ValueError:
+        raise UserError(f"--memory-limit {text!r} is not a size. Write it like 700MB or 4GB.") from None
+    if limit < parse_bytes(LEAST_MEMORY):
+        raise UserError(f"--memory-limit {text} is too small for a worker. Give at least {LEAST_MEMORY}.")
+    return limit

@@ -1,0 +1,32 @@
+"""Which cluster a job runs on."""
+
+from dataclasses import dataclass
+
+from flagfall.errors import UserError
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    """An existing cluster, or the shape of a local one. By default: one worker, in this process."""
+
+    scheduler: str | None = None
+    scheduler_file: str | None = None
+    workers: int | None = None
+    threads: int | None = None
+    memory_limit: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, count in (("workers", self.workers), ("threads", self.threads)):
+            if count is not None and count < 1:
+                raise UserError(f"--{name} must be at least 1, but is {count}.")
+        if self.scheduler and self.scheduler_file:
+            raise UserError("Give --scheduler or --scheduler-file, not both.")
+        if (self.scheduler or self.scheduler_file) and self.shapes_local_cluster:
+            raise UserError(
+                "--workers, --threads and --memory-limit shape a local cluster, so they cannot go with "
+                "a scheduler. Leave them out, and size that cluster where it is started."
+            )
+
+    @property
+    def shapes_local_cluster(self) -> bool:
+        return bool(self.workers or self.threads or self.memory_limit)

@@ -1,0 +1,89 @@
+"""A pass: map a function over items and hand back the results in the items' order."""
+
+import os
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from math import ceil
+from typing import Any, Self, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+TASK_SECONDS = 0.1  # a Dask task costs about 2 ms
+SHORTEST_TASK_SECONDS = 0.001  # below this, sharing out the work costs more than it saves
+TASKS_AHEAD_PER_THREAD = 4  # bounds the finished results that wait for an earlier one
+
+
+class Engine(ABC):
+    """Somewhere to run passes. Results never depend on which engine ran them."""
+
+    threads: int
+
+    def map(
+        self, name: str, function: Callable[[Item], Result], items: Sequence[Item], seconds: float
+    ) -> Iterator[Result]:
+        """Apply `function` to each item. `seconds` is a rough guess at the whole work on one thread."""
+        batches = iter(self._batches(items, seconds))
+        ahead = TASKS_AHEAD_PER_THREAD * self.threads
+        pending = deque(self._submit(name, function, batch) for batch in islice(batches, ahead))
+        try:
+            while pending:
+                results = self._collect(pending[0])
+                pending.popleft()
+                pending.extend(self._submit(name, function, batch) for batch in islice(batches, 1))
+                yield from results
+        finally:
+            self._abandon(pending)
+
+    def _batches(self, items: Sequence[Item], seconds: float) -> list[Sequence[Item]]:
+        rounds = ceil(seconds / (TASK_SECONDS * self.threads))
+        count = min(len(items), max(1, min(rounds * self.threads, int(seconds / SHORTEST_TASK_SECONDS))))
+        return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
+
+    @abstractmethod
+    def _submit(self, name: str, function: Callable[[Item], Result], batch: Sequence[Item]) -> Any: ...
+
+    @abstractmethod
+    def _collect(self, task: Any) -> list[Any]: ...
+
+    @abstractmethod
+    def _abandon(self, tasks: Iterable[Any]) -> None:
+        """Stop a failed pass, so that nothing of it still writes when the caller cleans up."""
+
+
+class Threads(Engine):
+    """Plain threads in this process, for arrays and small inputs that a cluster would only slow."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = threads or usable_cores()
+        self._pool = ThreadPoolExecutor(self.threads, "flagfall")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def map(
+        self, name: str, function: Callable[[Item], Result], items: Sequence[Item], seconds: float
+    ) -> Iterator[Result]:
+        if self.threads == 1 or len(items) == 1 or seconds < 2 * SHORTEST_TASK_SECONDS:
+            return map(function, items)
+        return super().map(name, function, items, seconds)
+
+    def _submit(self, name: str, function: Callable[[Item], Result], batch: Sequence[Item]) -> Any:
+        return self._pool.submit(lambda: [function(item) for item in batch])
+
+    def _collect(self, task: Future[list[Any]]) -> list[Any]:
+        return task.result()
+
+    def _abandon(self, tasks: Iterable[Future[Any]]) -> None:
+        for task in [task for task in tasks if not task.cancel()]:
+            task.exception()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

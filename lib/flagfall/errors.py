@@ -1,0 +1,43 @@
+"""Faults that the user can put right."""
+
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+
+MOST_CHOICES_LISTED = 25
+
+
+class UserError(ValueError):
+    """A fault in the input or the set-up. The message names what, why and the remedy."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or lists them when none is near."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if near := get_close_matches(name.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[near[0]]!r}?"
+    listed = list(by_folded.values())
+    more = ", ..." if len(listed) > MOST_CHOICES_LISTED else "."
+    return f"Choose from: {', '.join(listed[:MOST_CHOICES_LISTED])}{more}"
+
+
+def first_line(error: BaseException) -> str:
+    """A library's message, cut to fit inside one of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".")[:200] or type(error).__name__
+
+
+@contextmanager
+def writing_to(destination: Path) -> Iterator[None]:
+    """Turn the operating system's refusals to write into advice."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "Free some space and run the same command again, or choose another --out."
+        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+            remedy = "Choose another --out."
+        else:
+            raise
+        raise UserError(f"Cannot write {destination}: {error.strerror}. {remedy}") from error

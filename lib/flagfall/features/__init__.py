@@ -1,0 +1,1 @@
+"""Arrow batches to numeric blocks: rules, statistics and encoding."""

@@ -1,0 +1,173 @@
+"""Keep rules such as `0 <= fare_amount < 1000`. They are parsed, and never run as Python."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from flagfall.errors import UserError
+from flagfall.kernels.jit import Array
+from flagfall.sources import arrays
+from flagfall.sources.batch import Batch
+
+LONGEST_RULE = 20_000
+QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]+)`""")
+EXAMPLES = """Write it like "0 <= fare < 1000", "kind in ['a', 'b']" or "`pickup time` >= '2024-01-01'"."""
+
+Constant = float | str
+
+
+def _is_in(values: Any, constants: Any) -> Array:
+    return np.isin(values, constants)
+
+
+def _is_not_in(values: Any, constants: Any) -> Array:
+    return ~np.isin(values, constants)
+
+
+OPERATORS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.In: _is_in,
+    ast.NotIn: _is_not_in,
+}
+MIRRORED = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Gt: ast.Lt, ast.GtE: ast.LtE}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A column against a constant, a list of them, or another column. A missing value fails."""
+
+    column: str
+    test: Callable[[Any, Any], Any]
+    other: Column | Constant | list[Constant]
+
+    def passes(self, batch: Batch) -> Array:
+        type_ = batch.arrow(self.column).type
+        if isinstance(self.other, Column):
+            return self._against_column(batch, type_, self.other.name)
+        if pa.types.is_null(type_):
+            return np.zeros(batch.size, bool)
+        if arrays.is_time(type_):
+            times = batch.times(self.column)
+            return self.test(times, self._other_as(_date)) & ~np.isnat(times)
+        if arrays.is_text(type_) and np.array(self.other).dtype.kind == "U":
+            codes, levels = batch.levels(self.column)
+            texts = np.array([level or "" for level in levels], object)
+            return (self.test(texts, self._other_as(str)) & (texts != ""))[codes]
+        # A float32 0.1 is not the double 0.1, though the user means it to be.
+        limit = self._other_as(np.float32 if pa.types.is_float32(type_) else float)
+        return self.test(batch.numbers(self.column), limit) & batch.finite(self.column)
+
+    def _against_column(self, batch: Batch, type_: pa.DataType, other: str) -> Array:
+        if arrays.is_time(type_):
+            left, right = batch.times(self.column), batch.times(other)
+            return self.test(left, right) & ~np.isnat(left) & ~np.isnat(right)
+        passes = self.test(batch.numbers(self.column), batch.numbers(other))
+        return passes & batch.finite(self.column) & batch.finite(other)
+
+    def _other_as(self, convert: Callable[[Any], Any]) -> Any:
+        return [convert(one) for one in self.other] if isinstance(self.other, list) else convert(self.other)
+
+
+@dataclass(frozen=True)
+class Rule:
+    text: str
+    comparisons: tuple[Comparison, ...]
+
+    @property
+    def columns(self) -> list[str]:
+        others = [each.other.name for each in self.comparisons if isinstance(each.other, Column)]
+        return list(dict.fromkeys([each.column for each in self.comparisons] + others))
+
+    def narrow(self, batch: Batch, kept: Array) -> None:
+        """Clear the rows of `kept` that fail."""
+        for comparison in self.comparisons:
+            try:
+                kept &= comparison.passes(batch)
+            except UserError:
+                raise
+            except (ValueError, TypeError) as error:
+                raise UserError(
+                    f"The keep rule {self.text!r} does not suit column {comparison.column!r} of "
+                    f"{batch.origin}, which holds {batch.arrow(comparison.column).type}. {EXAMPLES}"
+                ) from error
+
+
+def parse_rule(text: str) -> Rule:
+    if len(text) > LONGEST_RULE:
+        raise UserError(
+            f"The keep rule {text[:40]!r}... has {len(text):,} characters; the limit is {LONGEST_RULE:,}. "
+            "Filter the input beforehand."
+        )
+    names: dict[str, str] = {}
+
+    def stand_in(match: re.Match[str]) -> str:
+        if match[1]:
+            return match[1]
+        names[alias := f"__column_{len(names)}"] = match[2]
+        return alias
+
+    try:
+        tree = ast.parse(QUOTED.sub(stand_in, text).strip(), mode="eval").body
+        parts = tree.values if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And) else [tree]
+        return Rule(text, tuple(each for part in parts for each in _comparisons(part, names)))
+    except (SyntaxError, ValueError, KeyError, OverflowError, RecursionError, MemoryError):
+        raise UserError(f"The keep rule {text[:200]!r} is not a comparison. {EXAMPLES}") from None
+
+
+def _comparisons(node: ast.expr, names: dict[str, str]) -> list[Comparison]:
+    if not isinstance(node, ast.Compare):
+        raise ValueError(node)
+    operands = [_operand(each, names) for each in (node.left, *node.comparators)]
+    comparisons = []
+    for left, sign, right in zip(operands, map(type, node.ops), operands[1:], strict=False):
+        if isinstance(right, list) != (sign in (ast.In, ast.NotIn)) or isinstance(left, list):
+            raise ValueError(node)
+        if isinstance(left, Column):
+            comparisons.append(Comparison(left.name, OPERATORS[sign], right))
+        elif isinstance(right, Column):
+            comparisons.append(Comparison(right.name, OPERATORS[MIRRORED.get(sign, sign)], left))
+        else:
+            raise ValueError(node)
+    return comparisons
+
+
+def _operand(node: ast.expr, names: dict[str, str]) -> Column | Constant | list[Constant]:
+    if isinstance(node, ast.List | ast.Tuple | ast.Set):
+        return [_constant(each) for each in node.elts]
+    if isinstance(node, ast.Name) and node.id not in ("true", "false"):
+        return Column(names.get(node.id, node.id))
+    return _constant(node)
+
+
+def _constant(node: ast.expr) -> Constant:
+    match node:
+        case ast.Constant(str(text)):
+            return text
+        case ast.Constant(int(number) | float(number)):
+            return float(number)
+        case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
+            return -float(number)
+        case ast.Name("true" | "false" as word):
+            return float(word == "true")
+    raise ValueError(node)
+
+
+def _date(text: str) -> np.datetime64:
+    return np.datetime64(datetime.fromisoformat(text).replace(tzinfo=None), "us")

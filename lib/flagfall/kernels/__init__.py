@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: no Dask and no I/O."""

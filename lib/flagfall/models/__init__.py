@@ -1,0 +1,1 @@
+"""Model kinds behind one contract."""

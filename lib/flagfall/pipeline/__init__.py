@@ -1,0 +1,1 @@
+"""The job, and the stages that carry it out."""

@@ -1,0 +1,78 @@
+"""Arrow columns as NumPy arrays, and back.
+
+Buffers are read directly, because Arrow's own conversions import pandas, which takes a quarter second.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from flagfall.kernels.jit import Array, Doubles
+
+NUMPY_KINDS = ((pa.types.is_floating, "f"), (pa.types.is_signed_integer, "i"), (pa.types.is_integer, "u"))
+NAT = np.datetime64("NaT", "us")
+
+
+def is_number(type_: pa.DataType) -> bool:
+    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(check(value_type(type_)) for check in checks)
+
+
+def is_time(type_: pa.DataType) -> bool:
+    return pa.types.is_timestamp(value_type(type_)) or pa.types.is_date(value_type(type_))
+
+
+def is_text(type_: pa.DataType) -> bool:
+    checks = (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view)
+    return any(check(value_type(type_)) for check in checks)
+
+
+def value_type(type_: pa.DataType) -> pa.DataType:
+    return type_.value_type if pa.types.is_dictionary(type_) else type_
+
+
+def to_numbers(column: pa.Array) -> Doubles:
+    """Null becomes NaN."""
+    kind = next((kind for check, kind in NUMPY_KINDS if check(column.type)), None)
+    if kind is None:
+        return to_numbers(column.cast(value_type(column.type)).cast(pa.float64()))
+    values = _buffer(column, f"{kind}{column.type.byte_width}").astype(np.float64, copy=False)
+    return np.where(_valid(column), values, np.nan) if column.null_count else values
+
+
+def to_times(column: pa.Array) -> Array:
+    """Clock times in microseconds, which reach any year. Null becomes NaT."""
+    if not pa.types.is_timestamp(column.type):
+        column = column.cast(value_type(column.type)).cast(pa.timestamp("us"))
+    if column.type.tz:
+        import pyarrow.compute as pc
+
+        column = pc.local_timestamp(column)
+    values = _buffer(column, f"M8[{column.type.unit}]").astype("M8[us]", copy=False)
+    return np.where(_valid(column), values, NAT) if column.null_count else values
+
+
+def to_levels(column: pa.Array) -> tuple[Array, list[str | None]]:
+    """The distinct texts, ending with None, and each row's place among them."""
+    encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    levels = encoded.dictionary.cast(pa.large_string()).to_pylist()
+    codes = _buffer(encoded.indices.cast(pa.int32()), "i4")
+    if encoded.null_count:
+        codes = np.where(_valid(encoded.indices), codes, len(levels))
+    return codes, [*levels, None]
+
+
+def from_numpy(values: Array, valid: Array | None = None) -> pa.Array:
+    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    data = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def _buffer(column: pa.Array, dtype: str) -> Array:
+    if not len(column):
+        return np.empty(0, dtype)
+    return np.frombuffer(column.buffers()[1], dtype, column.offset + len(column))[column.offset :]
+
+
+def _valid(column: pa.Array) -> Array:
+    bits = np.frombuffer(column.buffers()[0], np.uint8)
+    return np.unpackbits(bits, count=column.offset + len(column), bitorder="little")[column.offset :].view(bool)

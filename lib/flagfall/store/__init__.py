@@ -1,0 +1,1 @@
+"""Zarr blocks and the run folder."""
