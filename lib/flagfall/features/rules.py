@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from flagfall.errors import UserError
-from flagfall.kernels.jit import Array
+from flagfall.kernels.arrays import Array
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
 

@@ -1,15 +1,10 @@
-"""How kernels are compiled, and the array types that they share."""
+"""How kernels are compiled."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
-import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Floats = NDArray[np.float32]
-Doubles = NDArray[np.float64]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering lets sums vectorise. NaN and infinity keep their meaning, because kernels test for them.
@@ -21,8 +16,6 @@ def kernel(function: Function) -> Function:
     return numba.njit(function, cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy")
 
 
-def read_only(array: Array) -> Array:
-    """Numba compiles again for a writable array, so data of either kind is passed as read-only."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
+def inlined(function: Function) -> Function:
+    """For a kernel's step that runs once for each row, where a call would cost more than the work."""
+    return numba.njit(function, inline="always", fastmath=FAST_MATH, error_model="numpy")

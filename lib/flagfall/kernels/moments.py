@@ -4,7 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from flagfall.kernels.jit import Array, Doubles, Floats, kernel
+from flagfall.kernels.arrays import Array, Doubles
+from flagfall.kernels.jit import kernel
 
 OFFSET_SAMPLE = 63
 
@@ -93,7 +94,7 @@ def add_to_sums(values: Doubles, kept: Array, offset: float, sums: Doubles) -> N
 
 
 @kernel
-def pack(values: Doubles, kept: Array, offset: float, target: Floats) -> None:
+def pack(values: Doubles, kept: Array, offset: float, target: Array) -> None:
     """Copy the kept values, less `offset`, to the start of `target`. Infinity becomes NaN."""
     slot = np.uint64(0)
     for i in range(len(values)):

@@ -4,7 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from flagfall.kernels.jit import Array, Doubles, Floats, kernel
+from flagfall.kernels.arrays import Array, Doubles, Floats
+from flagfall.kernels.jit import kernel
 from flagfall.kernels.rows import GROUP, TILE, Rows, load_tile, new_tile, pad_columns
 
 MOST_MASKED = 10  # up to here, a vectorised sweep for each centre beats adding rows one by one
@@ -126,3 +127,26 @@ def nearest(rows: Rows, centers: Array) -> tuple[Array, Floats]:
     labels, distances = np.zeros(rows.size, np.int32), np.empty(rows.size, np.float32)
     lloyd_totals(rows, centers, labels, distances)
     return labels, distances
+
+
+@kernel
+def _add_labelled(rows: Rows, labels: Array, sums: Doubles, mass: Doubles) -> float:
+    tile, weights = new_tile(len(rows.shift)), np.ones(TILE, np.float32)
+    everyone = np.arange(len(mass)).astype(np.int32)
+    squares = 0.0
+    for start in range(0, rows.size, TILE):
+        size = min(TILE, rows.size - start)
+        load_tile(rows, start, size, tile, weights)
+        add_tile(tile, size, labels[start:], weights, everyone, sums, mass)
+        for column in range(len(rows.shift)):
+            for i in range(size):
+                squares += tile[column, i] * tile[column, i] * weights[i]
+    return squares
+
+
+def group_totals(rows: Rows, labels: Array, groups: int) -> Totals:
+    """Totals for given labels. The inertia is about the origin."""
+    width = len(rows.shift)
+    sums, mass = np.zeros((groups, -(-width // GROUP) * GROUP)), np.zeros(groups)
+    squares = _add_labelled(rows, labels.astype(np.int32), sums, mass)
+    return Totals(sums[:, :width], mass, squares)

@@ -4,7 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from flagfall.kernels.jit import Array, Floats, kernel, read_only
+from flagfall.kernels.arrays import Array, Floats, read_only
+from flagfall.kernels.jit import kernel
 
 TILE = 512  # rows worked on at once: a few columns of them stay in the first-level cache
 GROUP = 4  # columns that one vectorised loop handles
@@ -51,6 +52,23 @@ def load_tile(rows: Rows, start: int, size: int, tile: Floats, weights: Floats) 
         source = rows.weights[start:]
         for i in range(size):
             weights[i] = source[i]
+
+
+@kernel
+def _transpose(rows: Rows, target: Floats) -> None:
+    for start in range(0, rows.size, 16):
+        stop = min(start + 16, rows.size)
+        for column in range(len(rows.shift)):
+            shift, scale = rows.shift[column], rows.scale[column]
+            for i in range(start, stop):
+                target[np.uint64(i), column] = (rows.values[column, np.uint64(i)] + shift) * scale
+
+
+def transposed(rows: Rows) -> Floats:
+    """All rows, scaled, as a (row, column) array."""
+    target = np.empty((rows.size, len(rows.shift)), np.float32)
+    _transpose(rows, target)
+    return read_only(target)
 
 
 def pad_columns(points: Array) -> Floats:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from flagfall.kernels.jit import Array, Floats, kernel
+from flagfall.kernels.arrays import Array, Floats
+from flagfall.kernels.jit import kernel
 from flagfall.kernels.rows import TILE, Rows, load_tile, new_tile
 
 

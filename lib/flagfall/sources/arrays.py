@@ -3,10 +3,12 @@
 Buffers are read directly, because Arrow's own conversions import pandas, which takes a quarter second.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
-from flagfall.kernels.jit import Array, Doubles
+from flagfall.kernels.arrays import Array, Doubles
 
 NUMPY_KINDS = ((pa.types.is_floating, "f"), (pa.types.is_signed_integer, "i"), (pa.types.is_integer, "u"))
 NAT = np.datetime64("NaT", "us")
@@ -36,7 +38,7 @@ def to_numbers(column: pa.Array) -> Doubles:
     if kind is None:
         return to_numbers(column.cast(value_type(column.type)).cast(pa.float64()))
     values = _buffer(column, f"{kind}{column.type.byte_width}").astype(np.float64, copy=False)
-    return np.where(_valid(column), values, np.nan) if column.null_count else values
+    return np.where(valid(column), values, np.nan) if column.null_count else values
 
 
 def to_times(column: pa.Array) -> Array:
@@ -48,7 +50,7 @@ def to_times(column: pa.Array) -> Array:
 
         column = pc.local_timestamp(column)
     values = _buffer(column, f"M8[{column.type.unit}]").astype("M8[us]", copy=False)
-    return np.where(_valid(column), values, NAT) if column.null_count else values
+    return np.where(valid(column), values, NAT) if column.null_count else values
 
 
 def to_levels(column: pa.Array) -> tuple[Array, list[str | None]]:
@@ -57,14 +59,25 @@ def to_levels(column: pa.Array) -> tuple[Array, list[str | None]]:
     levels = encoded.dictionary.cast(pa.large_string()).to_pylist()
     codes = _buffer(encoded.indices.cast(pa.int32()), "i4")
     if encoded.null_count:
-        codes = np.where(_valid(encoded.indices), codes, len(levels))
+        codes = np.where(valid(encoded.indices), codes, len(levels))
     return codes, [*levels, None]
 
 
-def from_numpy(values: Array, valid: Array | None = None) -> pa.Array:
-    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+def to_pixels(column: pa.Array) -> Array:
+    return column.to_numpy_ndarray()
+
+
+def from_numpy(values: Array, present: Array | None = None) -> pa.Array:
+    validity = None if present is None else pa.py_buffer(np.packbits(present, bitorder="little"))
     data = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def from_levels(places: Array, levels: Sequence[str], present: Array | None = None) -> pa.Array:
+    texts = [level.encode() for level in levels]
+    ends = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+    dictionary = pa.StringArray.from_buffers(len(texts), pa.py_buffer(ends), pa.py_buffer(b"".join(texts)))
+    return pa.DictionaryArray.from_arrays(from_numpy(places.astype(np.int32), present), dictionary, safe=False)
 
 
 def _buffer(column: pa.Array, dtype: str) -> Array:
@@ -73,6 +86,8 @@ def _buffer(column: pa.Array, dtype: str) -> Array:
     return np.frombuffer(column.buffers()[1], dtype, column.offset + len(column))[column.offset :]
 
 
-def _valid(column: pa.Array) -> Array:
+def valid(column: pa.Array) -> Array:
+    if column.null_count in (0, len(column)):
+        return np.full(len(column), not column.null_count)
     bits = np.frombuffer(column.buffers()[0], np.uint8)
     return np.unpackbits(bits, count=column.offset + len(column), bitorder="little")[column.offset :].view(bool)

@@ -1,13 +1,14 @@
 """Some rows of one file, under the job's column names."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from flagfall.errors import UserError, first_line
-from flagfall.kernels.jit import Array, Doubles, read_only
+from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.sources import arrays
 
 
@@ -33,6 +34,26 @@ class Batch:
     def finite(self, name: str) -> Array:
         return self._convert(name, "finite numbers", lambda _: np.isfinite(self.numbers(name)))
 
+    def present(self, name: str) -> Array:
+        """Which rows have a value. Infinity and empty text are no values."""
+        type_ = self.arrow(name).type
+        if arrays.is_time(type_):
+            return ~np.isnat(self.times(name))
+        if arrays.is_text(type_):
+            places, levels = self.levels(name)
+            return np.array([bool(level) for level in levels])[places]
+        return self.finite(name) if arrays.is_number(type_) else arrays.valid(self.arrow(name))
+
+    def pixels(self, name: str) -> Array:
+        return self._convert(name, "images", arrays.to_pixels)
+
+    def take(self, rows: Array, types: dict[str, pa.DataType]) -> dict[str, pa.Array]:
+        """Some rows of some columns, as they are in the file but of the given types."""
+        return {
+            name: self._convert(name, str(type_), partial(_cast, type_)).take(arrays.from_numpy(rows))
+            for name, type_ in types.items()
+        }
+
     def _convert(self, name: str, meaning: str, conversion: Callable[[pa.Array], Any]) -> Any:
         if (name, meaning) not in self._converted:
             try:
@@ -43,3 +64,10 @@ class Batch:
                     "Correct the file, or take the column out of the job."
                 ) from error
         return self._converted[name, meaning]
+
+
+def _cast(type_: pa.DataType, column: pa.Array) -> pa.Array:
+    if column.type != type_ and arrays.is_time(column.type) and type_ == pa.timestamp("us"):
+        times = arrays.to_times(column)
+        return arrays.from_numpy(times, ~np.isnat(times))
+    return column.cast(type_)

@@ -1,19 +1,24 @@
 """Share the input out into portions, from the input alone, so that no result depends on the cluster."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
+from flagfall.engine.passes import Engine
 from flagfall.errors import UserError, suggest
+from flagfall.events import Advanced, Listener, PassStarted
+from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
 from flagfall.sources.layout import Recipe, folded, plain_layout
 from flagfall.sources.table import Span, Table
 from flagfall.sources.tlc import tlc_layout
 
 PORTION_ROWS = 1 << 20
+SECONDS_PER_ROW = 5e-8
+Result = TypeVar("Result")
 
 
 class Piece(NamedTuple):
@@ -71,7 +76,20 @@ class Input:
         """The column's type in each file that has it."""
         return [recipes[name].type for recipes in self._select([name]) if recipes]
 
-    def require(self, names: Sequence[str]) -> list[str]:
+    def common_type(self, name: str) -> pa.DataType:
+        types = {arrays.value_type(type_) for type_ in self.types(name)} - {pa.null()}
+        if len(types) == 1 and not any(map(arrays.is_text, types)):
+            return types.pop()
+        for fits, wide in (
+            (pa.types.is_integer, pa.int64()),
+            (arrays.is_number, pa.float64()),
+            (arrays.is_time, pa.timestamp("us")),
+        ):
+            if types and all(map(fits, types)):
+                return wide
+        return pa.string()
+
+    def require(self, names: Sequence[str], in_every_file: bool = True) -> list[str]:
         """Refuse a column that no file has. Returns a note for each that only some files have."""
         selected, notes = self._select(names), []
         for name in names:
@@ -84,7 +102,7 @@ class Input:
                     f"have it, such as {Path(lacking[0].file.path).name}."
                 )
         for table, found in zip(self.tables, selected, strict=True):
-            if names and not found:
+            if in_every_file and names and not found:
                 raise UserError(
                     f"{table.file.path} has none of the columns that the job reads, such as {names[0]!r}. "
                     "Leave it out of the input."
@@ -116,3 +134,15 @@ class Input:
                 found = {name: recipe or loosely.get(folded(name)) for name, recipe in found.items()}
             selected.append({name: recipe for name, recipe in found.items() if recipe})
         return selected
+
+
+def read_portions(
+    stage: str, function: Callable[[Portion], Result], portions: list[Portion], engine: Engine, listener: Listener
+) -> Iterator[Result]:
+    """One pass over the input files."""
+    rows = sum(portion.rows for portion in portions)
+    listener(PassStarted(stage, rows))
+    results = engine.map(stage, function, portions, rows * SECONDS_PER_ROW)
+    for result, portion in zip(results, portions, strict=True):
+        listener(Advanced(portion.rows))
+        yield result

@@ -5,21 +5,21 @@ several times faster than going through the zarr package, which opens the same a
 """
 
 import json
-import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 
 from flagfall.errors import UserError
-from flagfall.kernels.jit import Array
+from flagfall.kernels.arrays import Array
+from flagfall.store.files import map_file, write_json, write_whole
 
 METADATA = "zarr.json"
-MAP_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+RAW_CODEC = {"name": "bytes", "configuration": {"endian": "little"}}
+TEXT_CODEC = {"name": "vlen-utf8", "configuration": {}}
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,7 @@ class BlockArray:
                 f"{path} is missing or cut short. Run the job again to rebuild it; on a cluster, "
                 "the run folder must be on a disk that every worker sees."
             )
-        with path.open("rb") as file:
-            mapped = mmap.mmap(file.fileno(), 0, flags=MAP_FLAGS, prot=mmap.PROT_READ)
-        return np.frombuffer(mapped, self.dtype).reshape(self.block_shape)
+        return np.frombuffer(map_file(path), self.dtype).reshape(self.block_shape)
 
     def holds(self, block: int) -> bool:
         try:
@@ -61,19 +59,24 @@ class BlockArray:
         return size == prod(self.block_shape) * np.dtype(self.dtype).itemsize
 
 
-def write_whole(path: Path, content: bytes | memoryview) -> None:
-    """Write a file so that a reader, or a retry of the same task, never sees part of it."""
-    partial = path.with_name(f".{uuid4().hex}.partial")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    except BaseException:
-        partial.unlink(missing_ok=True)
-        raise
+def write_group(path: Path, attributes: Any) -> None:
+    """Finish a group. Its arrays' metadata is repeated here, which xarray reads first."""
+    arrays = {each.parent.name: json.loads(each.read_bytes()) for each in sorted(path.glob(f"*/{METADATA}"))}
+    listing = {"kind": "inline", "must_understand": False, "metadata": arrays}
+    _write_metadata(path, {"node_type": "group", "attributes": attributes, "consolidated_metadata": listing})
 
 
-def write_group(path: Path, attributes: dict[str, Any]) -> None:
-    _write_metadata(path, {"node_type": "group", "attributes": attributes})
+def read_attributes(path: Path) -> Any:
+    return json.loads((path / METADATA).read_bytes())["attributes"]
+
+
+def write_names(path: Path, names: Sequence[str]) -> None:
+    """Store the labels of the dimension that `path` is named after."""
+    shape = (len(names),)
+    _declare(path, "string", shape, shape, [path.name], "")
+    texts = [name.encode() for name in names]
+    prefixed = (len(text).to_bytes(4, "little") + text for text in texts)
+    write_whole(path / "c.0", len(texts).to_bytes(4, "little"), *prefixed)
 
 
 def write_small(path: Path, values: Array, dimensions: Sequence[str]) -> None:
@@ -105,7 +108,7 @@ def _declare(
         "data_type": dtype,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-        "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
+        "codecs": [TEXT_CODEC if dtype == "string" else RAW_CODEC],
         "fill_value": fill,
         "dimension_names": dimensions,
     }
@@ -114,4 +117,4 @@ def _declare(
 
 def _write_metadata(path: Path, metadata: dict[str, Any]) -> None:
     path.mkdir(parents=True, exist_ok=True)
-    write_whole(path / METADATA, json.dumps({"zarr_format": 3, **metadata}, indent=1).encode())
+    write_json(path / METADATA, {"zarr_format": 3, **metadata})

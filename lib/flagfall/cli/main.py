@@ -1,0 +1,52 @@
+"""The `flagfall` command."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from flagfall.cli.parser import build_parser
+from flagfall.cli.terminal import printable
+from flagfall.errors import UserError
+
+USER_FAULT, INTERRUPTED = 2, 130
+COLLECT_EVERY = 200_000  # new objects. Imports make this many, and collecting among them wastes 0.2 s.
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    options, rest = parser.parse_known_args(arguments)
+    # argparse takes only the inputs that come before the first option.
+    if hasattr(options, "inputs") and not any(word.startswith("-") for word in rest):
+        options.inputs += rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    from flagfall.cli import commands
+
+    try:
+        getattr(commands, options.command)(options)
+    except UserError as error:
+        print(f"flagfall: {printable(str(error))}", file=sys.stderr)
+        return USER_FAULT
+    except KeyboardInterrupt:
+        print("flagfall: interrupted. The same command with the same --out resumes a run.", file=sys.stderr)
+        return INTERRUPTED
+    return 0
+
+
+def entry() -> NoReturn:
+    gc.set_threshold(COLLECT_EVERY)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = main()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 1
+    with suppress(OSError):
+        sys.stderr.flush()
+    if "multiprocessing.resource_tracker" in sys.modules:
+        sys.exit(status)  # worker processes leave semaphores that teardown must release
+    os._exit(status)  # everything is closed by now, and tearing the interpreter down takes 0.3 s

@@ -1,0 +1,71 @@
+"""The commands and their options. Nothing slow is imported here, so that `--help` is instant."""
+
+from argparse import ArgumentParser
+
+from flagfall import __version__
+
+INPUT_HELP = "a file, folder or glob"
+TABLE_HELP = "a .csv, .parquet or .zarr file"
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser("flagfall", description="Machine learning on data larger than memory.")
+    parser.add_argument("--version", action="version", version=f"flagfall {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str) -> ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+
+    run = command("run", "run a job")
+    _job_arguments(run)
+    _run_options(run)
+
+    export = command("export", "write a run's kept rows with their cluster or prediction")
+    export.add_argument("run", metavar="RUN", help="a run folder")
+    _table_options(export)
+    _columns_option(export)
+
+    jobs = command("jobs", "list the built-in jobs, or print one to copy and edit")
+    jobs.add_argument("name", metavar="NAME", nargs="?")
+    return parser
+
+
+def _job_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("job", metavar="JOB", help="a built-in job's name or a .toml file")
+    parser.add_argument("inputs", metavar="INPUT", nargs="*", help=f"{INPUT_HELP}, in place of data.input")
+
+
+def _run_options(parser: ArgumentParser) -> None:
+    _set_option(parser)
+    parser.add_argument("--out", metavar="DIR", help="the run folder (default: runs/JOB-TIMESTAMP)")
+    parser.add_argument("--overwrite", action="store_true", help="replace another run in --out")
+    parser.add_argument("--no-report", action="store_true", help="skip the HTML report")
+    _cluster_options(parser)
+
+
+def _set_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", metavar="KEY=VALUE", action="append", default=[], help="override a job field: model.k=8"
+    )
+
+
+def _table_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="FILE", required=True, help=TABLE_HELP)
+    parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
+
+
+def _columns_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--columns", metavar="A,B", type=_names, default=[], help="source columns to add")
+
+
+def _cluster_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("cluster")
+    group.add_argument("--scheduler", metavar="ADDRESS", help="use an existing Dask cluster")
+    group.add_argument("--scheduler-file", metavar="FILE", help="the same, from Dask's scheduler file")
+    group.add_argument("--workers", metavar="N", type=int, help="local worker processes")
+    group.add_argument("--threads", metavar="N", type=int, help="threads for each worker")
+    group.add_argument("--memory-limit", metavar="SIZE", help="memory for each worker, like 4GB")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]

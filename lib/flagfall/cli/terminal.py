@@ -1,0 +1,52 @@
+"""Results on standard output."""
+
+import re
+import sys
+from typing import TYPE_CHECKING
+
+from flagfall.report.tables import Table, headline, result_tables
+
+if TYPE_CHECKING:
+    from flagfall.api.finished_run import Run
+
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+WIDTH_WHEN_PIPED = 1000
+
+
+def printable(text: str) -> str:
+    """Text from a user's file must not steer the terminal."""
+    return CONTROL.sub(" ", text)
+
+
+def show_table(table: Table) -> None:
+    import rich.box
+    import rich.console
+    import rich.table
+
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for place, header in enumerate(table.headers):
+        drawn.add_column(printable(header), justify="left" if place < table.text_columns else "right", overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*map(printable, row))
+    width = None if sys.stdout.isatty() else WIDTH_WHEN_PIPED
+    console = rich.console.Console(markup=False, highlight=False, emoji=False, width=width)
+    if table.title:
+        console.print(printable(table.title), style="bold")
+    console.print(drawn)
+    if table.footnote:
+        console.print(printable(table.footnote), style="dim")
+
+
+def show_notes(notes: list[str]) -> None:
+    for note in notes:
+        print(f"Note: {printable(note)}")
+
+
+def show_run(run: "Run") -> None:
+    print(printable(headline(run.result)))
+    for table in result_tables(run.result):
+        print()
+        show_table(table)
+    print()
+    show_notes(run.result["notes"])
+    print(f"Report: {run.report}" if run.report else f"Run: {run.path}")

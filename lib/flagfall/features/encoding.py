@@ -1,0 +1,117 @@
+"""From stored columns to a model's columns: impute, scale and one-hot, as blocks are read."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from flagfall.features.schema import Schema
+from flagfall.kernels.arrays import Array, Doubles
+
+MOST_ONE_HOT = 500  # the rarer categories of a larger column share one indicator
+BRIGHTEST_PIXEL = 255.0
+
+
+class OneHot(NamedTuple):
+    source: int
+    start: int
+    columns: Array  # for each code: its column after `start`, or -1. The last two are missing and unseen.
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Model column `j` is `(value - centre[j]) / spread[j]`. Scaled columns come before indicators."""
+
+    names: list[str]
+    owners: list[str]  # the feature behind each column
+    centre: Doubles
+    spread: Doubles
+    sources: Array  # the stored column behind each scaled column
+    fill: Doubles  # what stands in for a missing value of each scaled column
+    flagged: list[int]  # stored columns with an indicator for missing values
+    one_hots: list[OneHot]
+
+    @classmethod
+    def plain(cls, centre: Doubles, spread: Doubles) -> Self:
+        """For columns that are all numbers."""
+        names = [f"x{column}" for column in range(len(centre))]
+        return cls(names, names, centre, spread, np.arange(len(centre)), centre, [], [])
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        slots = list(schema.slots())[: len(schema.inputs)]
+        scaled: list[tuple[str, str, int, float, float, float]] = []
+        for feature, slot in slots:
+            if feature.kind == "categorical":
+                continue
+            moments = list(feature.parts.values()) or [(feature.mean or 0.0, feature.std or 0.0)]
+            for place, name in enumerate(feature.stored_names):
+                mean, std = moments[place % len(moments)]
+                scaling = (mean, std or 1.0) if schema.scale == "standard" else (0.0, 1.0)
+                if feature.shape and schema.scale == "standard":
+                    scaling = (0.0, BRIGHTEST_PIXEL)
+                scaled.append((name, feature.name, slot.start + place, mean, *scaling))
+        names, owners, sources, fill, centre, spread = ([each[i] for each in scaled] for i in range(6))
+        flagged, one_hots = [], []
+        for feature, slot in slots:
+            if feature.missing and feature.kind != "categorical":
+                flagged.append(slot.start)
+                names.append(f"{feature.name} is missing")
+                owners.append(feature.name)
+        for feature, slot in slots:
+            if feature.kind == "categorical":
+                levels, columns = _levels(feature.categories, bool(feature.missing))
+                one_hots.append(OneHot(slot.start, len(names), columns))
+                names += [f"{feature.name}={level}" for level in levels]
+                owners += [feature.name] * len(levels)
+        indicators = len(names) - len(scaled)
+        return cls(
+            [str(name) for name in names],
+            [str(owner) for owner in owners],
+            np.array(centre + [0.0] * indicators),
+            np.array(spread + [1.0] * indicators),
+            np.array(sources, int),
+            np.array(fill),
+            flagged,
+            one_hots,
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    @property
+    def only_scales(self) -> bool:
+        return self.width == len(self.sources)
+
+    def encode(self, values: Array, offsets: Doubles, dtype: Any) -> Array:
+        """A (model column, row) array from a (stored column, row) array that lacks its `offsets`."""
+        count, size = len(self.sources), values.shape[1]
+        encoded = np.empty((self.width, size), dtype)
+        scaled, centre, spread = encoded[:count], self.centre[:count], self.spread[:count]
+        shift = (offsets[self.sources] - centre).astype(dtype)
+        np.add(values[:count] if self.only_scales else values[self.sources], shift[:, None], out=scaled)
+        scaled *= (1 / spread).astype(dtype)[:, None]
+        if np.isnan(scaled.sum()):
+            np.copyto(scaled, ((self.fill - centre) / spread)[:, None], where=np.isnan(scaled))
+        encoded[count:] = 0
+        encoded[count : count + len(self.flagged)] = np.isnan(values[self.flagged])
+        for source, start, columns in self.one_hots:
+            codes = np.nan_to_num(values[source] + offsets[source], nan=-2).astype(np.int64)
+            chosen = columns[codes]
+            rows = np.flatnonzero(chosen >= 0)
+            encoded[start + chosen[rows], rows] = 1
+        return encoded
+
+    def to_own_units(self, points: Array) -> Doubles:
+        return points * self.spread + self.centre
+
+    def to_scaled(self, points: Array) -> Doubles:
+        return (points - self.centre) / self.spread
+
+
+def _levels(categories: list[str], any_missing: bool) -> tuple[list[str], Array]:
+    levels = categories[:MOST_ONE_HOT] + ["(other)"] * (len(categories) > MOST_ONE_HOT)
+    columns = np.minimum(np.arange(len(categories)), MOST_ONE_HOT)
+    missing_column = len(levels) if any_missing else -1
+    return levels + ["(missing)"] * any_missing, np.append(columns, [missing_column, -1])

@@ -1,0 +1,113 @@
+"""The ingest stage: one pass from the input files to `data.zarr`."""
+
+import shutil
+from collections import Counter
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+
+from flagfall.engine.passes import Engine
+from flagfall.errors import UserError
+from flagfall.events import Listener
+from flagfall.features.dataset import BlockArrays, Dataset, Manifest
+from flagfall.features.packing import Packer, Receipt
+from flagfall.features.schema import Schema
+from flagfall.features.screen import Screen
+from flagfall.kernels.moments import Moments
+from flagfall.sources.plan import Input, Portion, read_portions
+from flagfall.store import chunked
+from flagfall.store.files import link, remove
+
+BLOCK_VALUES = 1 << 20
+FEWEST_SLOTS, MOST_SLOTS = 1 << 8, 1 << 18
+
+
+def ingest(
+    source: Input,
+    schema: Schema,
+    screen: Screen,
+    *,
+    dtype: str,
+    fingerprint: str,
+    path: Path,
+    parts: Path,
+    engine: Engine,
+    listener: Listener,
+) -> Dataset:
+    """Tasks write their chunks under `parts`, because their numbers are known only when all have ended."""
+    names = list(dict.fromkeys([feature.name for feature in schema.stored] + screen.columns))
+    notes, portions = source.require(names), source.portions(names)
+    width = len(schema.stored_names)
+    packer = Packer(schema, screen, dtype, _capacity(width, portions), parts)
+    if not parts.exists():
+        _check_room(parts, packer.capacity * width * np.dtype(dtype).itemsize, packer.capacity, portions)
+    receipts = list(read_portions("ingest", packer, portions, engine, listener))
+    dropped = np.sum([[0] * len(screen.reasons), *(receipt.dropped for receipt in receipts)], axis=0)
+    file_rows: Counter[str] = Counter()
+    for portion, receipt in zip(portions, receipts, strict=True):
+        for piece, rows in zip(portion.pieces, receipt.piece_rows, strict=True):
+            file_rows[piece.table.file.path] += rows
+    manifest = Manifest(
+        fingerprint,
+        schema,
+        dtype,
+        packer.capacity,
+        files=[table.file for table in source.tables],
+        file_rows=[file_rows[table.file.path] for table in source.tables],
+        portion_blocks=[len(receipt.rows) for receipt in receipts],
+        dropped=dict(zip(screen.reasons, dropped.tolist(), strict=True)),
+        notes=notes,
+    )
+    require_rows(source, sum(manifest.file_rows), manifest.dropped)
+    _assemble(path, packer, receipts)
+    chunked.write_group(path, manifest)
+    remove(parts)
+    return Dataset(path)
+
+
+def require_rows(source: Input, read: int, dropped: dict[str, int]) -> None:
+    if not read:
+        raise UserError(f"There are no rows in {source.label}. Give an input that has some.")
+    if read == sum(dropped.values()):
+        causes = "; ".join(f"{count:,} by {reason!r}" for reason, count in dropped.items() if count)
+        raise UserError(
+            f"No rows are left of the {read:,} in {source.label}. Dropped: {causes}. "
+            "Loosen data.keep or data.missing, or check the input."
+        )
+
+
+def _capacity(width: int, portions: list[Portion]) -> int:
+    """Source rows in a block: a power of two, so that whole batches fill it."""
+    wanted = min(max(BLOCK_VALUES // width, min(4096, 4 * BLOCK_VALUES // width)), MOST_SLOTS)
+    largest = max((portion.rows for portion in portions), default=1)
+    return max(FEWEST_SLOTS, min(1 << wanted.bit_length() - 1, 1 << (largest - 1).bit_length()))
+
+
+def _check_room(parts: Path, block_bytes: int, capacity: int, portions: list[Portion]) -> None:
+    needed = block_bytes * sum(-(-portion.rows // capacity) for portion in portions)
+    free = shutil.disk_usage(parts.parent).free
+    if needed > free:
+        raise UserError(
+            f"The features need {needed / 1e6:,.0f} MB in {parts.parent.parent}, but its disk has "
+            f"{free / 1e6:,.0f} MB free. Free some space, or choose another --out."
+        )
+
+
+def _assemble(path: Path, packer: Packer, receipts: list[Receipt]) -> None:
+    names = packer.schema.stored_names
+    blocks = [(portion, block) for portion, each in enumerate(receipts) for block in range(len(each.rows))]
+    remove(path)
+    arrays = BlockArrays.at(path, packer.dtype, len(names), packer.capacity)
+    arrays.features.declare(len(blocks), ["block", "feature", "slot"], "NaN")
+    arrays.kept.declare(len(blocks), ["block", "source_byte"])
+    for index, (portion, block) in enumerate(blocks):
+        for part, whole in zip(packer.arrays(portion), arrays, strict=True):
+            link(part.chunk_path(block), whole.chunk_path(index))
+    for name, field in (("rows", "rows"), ("source_rows", "source_rows"), ("offset", "offsets")):
+        values = np.array([value for receipt in receipts for value in getattr(receipt, field)])
+        chunked.write_small(path / name, values, ["block", "feature"][: values.ndim])
+    moments = reduce(Moments.merge, (Moments(*np.array(receipt.moments)) for receipt in receipts))
+    chunked.write_small(path / "moments", np.array(moments), ["moment", "feature"])
+    chunked.write_names(path / "moment", Moments._fields)
+    chunked.write_names(path / "feature", names)

@@ -1,0 +1,116 @@
+"""What a model sees: blocks of encoded rows, and passes over them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from flagfall.engine.passes import Engine, Threads
+from flagfall.events import Advanced, Listener, PassStarted, ignore
+from flagfall.features.encoding import Encoding
+from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
+from flagfall.kernels.rows import UNWEIGHTED, Rows, transposed
+from flagfall.store.scratch import MemoryScratch, Scratch
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows in memory. Stored column `c` of row `i` is `values[c, i] + offsets[c]`."""
+
+    index: int
+    size: int
+    values: Array
+    offsets: Doubles
+    encoding: Encoding
+    complete: bool = False  # known to have no missing value
+    scratch: Scratch = field(default_factory=MemoryScratch)
+    weights: Floats = field(default_factory=lambda: UNWEIGHTED)
+
+    @classmethod
+    def of(cls, rows: Array, weights: Array = UNWEIGHTED, index: int = 0) -> Self:
+        """Wrap a (row, column) array that is already encoded."""
+        size, width = rows.shape
+        encoding = Encoding.plain(np.zeros(width), np.ones(width))
+        values = np.ascontiguousarray(rows.T, np.float32)
+        return cls(index, size, values, np.zeros(width), encoding, True, weights=np.array(weights, np.float32))
+
+    def load(self) -> Self:
+        return self
+
+    def stored(self, columns: int | slice | list[int]) -> Doubles:
+        """Stored columns in their own units."""
+        return self.values[columns, : self.size] + self.offsets[columns, None]
+
+    def columns(self, dtype: Any = np.float32) -> Array:
+        """The encoded rows as a (column, row) array."""
+        return self.encoding.encode(self.values[:, : self.size], self.offsets, dtype)
+
+    def rows(self) -> Rows:
+        """The encoded rows for a kernel. Plain numbers are not copied: the kernel scales them."""
+        encoding, values = self.encoding, self.values[: self.encoding.width]
+        if self._plain and values.flags.c_contiguous:
+            shift, scale = self.offsets[: encoding.width] - encoding.centre, 1 / encoding.spread
+            return Rows(read_only(values), self.size, shift.astype("f4"), scale.astype("f4"), self.weights)
+        return Rows.of(self.columns(), self.weights)
+
+    def dense(self) -> Floats:
+        """The encoded rows as a (row, column) array, which is not a copy if they are held that way."""
+        encoding = self.encoding
+        unscaled = self._plain and np.array_equal(self.offsets, encoding.centre) and (encoding.spread == 1).all()
+        if unscaled and self.values.flags.f_contiguous:
+            return read_only(self.values.T[: self.size])
+        return transposed(self.rows())
+
+    @property
+    def _plain(self) -> bool:
+        return self.complete and self.encoding.only_scales and self.values.dtype == np.float32
+
+
+class BlockHandle(Protocol):
+    """A block that may still be on disk. It is small enough to send to a worker."""
+
+    @property
+    def size(self) -> int: ...
+
+    def load(self) -> Block: ...
+
+
+@dataclass(frozen=True)
+class Matrix:
+    blocks: Sequence[BlockHandle]
+    encoding: Encoding
+    engine: Engine
+    listener: Listener = ignore
+
+    @classmethod
+    def of(cls, rows: Array, weights: Array = UNWEIGHTED) -> Self:
+        """Few enough encoded rows to work on in the calling thread."""
+        block = Block.of(rows, weights)
+        return cls([block], block.encoding, Threads(1))
+
+    @property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
+
+    @property
+    def width(self) -> int:
+        return self.encoding.width
+
+    def map(
+        self, stage: str, function: Callable[[Block], Result], nanoseconds_per_row: float, detail: str = ""
+    ) -> Iterator[Result]:
+        """One pass. Results come in block order, so merging them gives the same on any cluster."""
+        size = self.size
+        self.listener(PassStarted(stage, size, detail))
+        results = self.engine.map(stage, partial(_apply, function), self.blocks, size * nanoseconds_per_row / 1e9)
+        for result, block in zip(results, self.blocks, strict=True):
+            self.listener(Advanced(block.size))
+            yield result
+
+
+def _apply(function: Callable[[Block], Result], handle: BlockHandle) -> Result:
+    return function(handle.load())

@@ -1,0 +1,149 @@
+"""The ingest task: decode a portion once, and screen, measure and store its rows."""
+
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from flagfall.errors import UserError
+from flagfall.features.dataset import BlockArrays
+from flagfall.features.schema import Schema
+from flagfall.features.screen import Screen
+from flagfall.kernels.arrays import Array, read_only
+from flagfall.kernels.moments import Moments, add_to_sums, new_sums, pack, typical_value
+from flagfall.sources.plan import Portion
+from flagfall.store.files import write_whole
+
+LARGEST_VALUE = 1e18  # its square still fits in float32
+
+
+class Receipt(msgspec.Struct):
+    """What a portion held. It is saved after the portion's chunks, so a killed run need not read it again."""
+
+    piece_rows: list[int]
+    dropped: list[int]
+    rows: list[int] = []
+    source_rows: list[int] = []
+    offsets: list[list[float]] = []
+    moments: list[list[float]] = []
+
+
+class BlockBuffer:
+    """Kept rows, less an offset for each column so that float32 keeps their detail."""
+
+    def __init__(self, schema: Schema, dtype: str, capacity: int) -> None:
+        self.slots = list(schema.slots())
+        self.width = self.slots[-1][1].stop
+        self.values = np.empty((self.width, capacity), dtype)
+        self.kept = np.empty(capacity, bool)
+        self.clear()
+
+    def clear(self) -> None:
+        self.size = self.source_rows = 0
+        self._offsets, self._sums = np.full(self.width, np.nan), new_sums(self.width)
+        self.kept[:] = False
+
+    @property
+    def offsets(self) -> Array:
+        return np.nan_to_num(self._offsets)
+
+    @property
+    def moments(self) -> Moments:
+        return Moments.from_sums(self._sums, self.offsets)
+
+    def add(self, columns: list[Array], kept: Array) -> None:
+        """`columns` holds the stored values of each feature."""
+        count = int(np.count_nonzero(kept))
+        for (feature, slot), values in zip(self.slots, columns, strict=True):
+            if feature.shape:
+                self._add_pixels(slot, values if count == len(kept) else values[:, kept])
+                continue
+            for column, one in zip(range(slot.start, slot.stop), values, strict=True):
+                if np.isnan(self._offsets[column]):
+                    exact = feature.kind == "categorical"
+                    self._offsets[column] = 0 if exact else typical_value(one, kept)
+                add_to_sums(one, kept, self._offsets[column], self._sums[column])
+                pack(one, kept, self._offsets[column], self.values[column, self.size :])
+        self.kept[self.source_rows : self.source_rows + len(kept)] = kept
+        self.size += count
+        self.source_rows += len(kept)
+
+    def _add_pixels(self, slot: slice, pixels: Array) -> None:
+        target = self.values[slot, self.size : self.size + pixels.shape[1]]
+        target[:] = pixels
+        self._offsets[slot] = 0
+        everyone = np.ones(pixels.shape[1], bool)
+        for values, sums in zip(target, self._sums[slot], strict=True):
+            add_to_sums(read_only(values.astype(float)), everyone, 0.0, sums)
+
+
+@dataclass(frozen=True)
+class Packer:
+    schema: Schema
+    screen: Screen
+    dtype: str
+    capacity: int
+    folder: Path
+
+    def arrays(self, portion: int) -> BlockArrays:
+        return BlockArrays.at(self.folder / str(portion), self.dtype, len(self.schema.stored_names), self.capacity)
+
+    def __call__(self, portion: Portion) -> Receipt:
+        arrays, path = self.arrays(portion.index), self.folder / f"{portion.index}.receipt"
+        try:
+            receipt = msgspec.msgpack.decode(path.read_bytes(), type=Receipt)
+            if all(array.holds(block) for array in arrays for block in range(len(receipt.rows))):
+                return receipt
+        except (FileNotFoundError, msgspec.DecodeError):
+            pass
+        for array in arrays:
+            array.path.mkdir(parents=True, exist_ok=True)
+        receipt = self._pack(portion, arrays)
+        write_whole(path, msgspec.msgpack.encode(receipt))
+        return receipt
+
+    def _pack(self, portion: Portion, arrays: BlockArrays) -> Receipt:
+        buffer = BlockBuffer(self.schema, self.dtype, self.capacity)
+        dropped = np.zeros(len(self.screen.reasons), int)
+        receipt, moments = Receipt([], []), [Moments.empty(buffer.width)]
+
+        def flush(origin: str) -> None:
+            moments.append(buffer.moments)
+            self._check_range(moments[-1], origin)
+            buffer.values[:, buffer.size :] = np.nan
+            arrays.features.write(len(receipt.rows), buffer.values)
+            arrays.kept.write(len(receipt.rows), np.packbits(buffer.kept, bitorder="little"))
+            receipt.rows.append(buffer.size)
+            receipt.source_rows.append(buffer.source_rows)
+            receipt.offsets.append(buffer.offsets.tolist())
+            buffer.clear()
+
+        for piece in portion.pieces:
+            receipt.piece_rows.append(0)
+            for batch in piece.batches():
+                kept, lost = self.screen.apply(batch)
+                dropped += lost
+                receipt.piece_rows[-1] += batch.size
+                columns, start = [feature.stored_values(batch) for feature, _ in buffer.slots], 0
+                while start < batch.size:
+                    stop = min(batch.size, start + self.capacity - buffer.source_rows)
+                    buffer.add([values[:, start:stop] for values in columns], kept[start:stop])
+                    start = stop
+                    if buffer.source_rows == self.capacity:
+                        flush(batch.origin)
+        if buffer.source_rows:
+            flush(portion.pieces[-1].table.file.path)
+        receipt.dropped = dropped.tolist()
+        receipt.moments = np.array(reduce(Moments.merge, moments)).tolist()
+        return receipt
+
+    def _check_range(self, moments: Moments, origin: str) -> None:
+        extremes = np.where(moments.present > 0, np.maximum(-moments.low, moments.high), 0)
+        if extremes.max() > LARGEST_VALUE:
+            name = self.schema.stored_names[extremes.argmax()]
+            raise UserError(
+                f"Column {name!r} of {origin} reaches {extremes.max():.3g} in size; the limit is "
+                f'{LARGEST_VALUE:g}. Drop such rows with a keep rule, like "-1e9 < {name} < 1e9", or rescale it.'
+            )

@@ -1,0 +1,99 @@
+"""What each column is, and the numbers that are stored for it."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from flagfall.errors import UserError
+from flagfall.kernels.arrays import Array, Doubles, read_only
+from flagfall.sources.batch import Batch
+
+Kind = Literal["continuous", "categorical", "date", "ignored"]
+DATE_PARTS = ("year", "month", "day", "weekday", "hour")
+UNSEEN = -1.0  # the code of a category that the schema does not know
+
+
+class Feature(Struct, omit_defaults=True):
+    """A column. Its statistics describe the training rows. An image is continuous, and has a `shape`."""
+
+    name: str
+    kind: Kind
+    mean: float | None = None
+    std: float | None = None
+    missing: int | None = None
+    categories: list[str] = []
+    holds: Literal["text", "numbers", "booleans"] = "text"  # what the categories were before they were text
+    parts: dict[str, tuple[float, float]] = {}  # a date's parts, each with its mean and standard deviation
+    shape: tuple[int, ...] = ()
+    reason: str = ""
+    unit: str = ""
+
+    @property
+    def stored_names(self) -> list[str]:
+        if self.shape:
+            return [f"{self.name}[{pixel}]" for pixel in range(prod(self.shape))]
+        return [f"{self.name}.{part}" for part in DATE_PARTS] if self.kind == "date" else [self.name]
+
+    def stored_values(self, batch: Batch) -> Array:
+        """A (stored column, row) array. NaN is missing, and a category is its place in `categories`."""
+        if self.shape:
+            pixels = batch.pixels(self.name)
+            if pixels.shape[1:] != self.shape:
+                raise UserError(
+                    f"The images in {batch.origin} have shape {pixels.shape[1:]}, but this run's have "
+                    f"{self.shape}. Give images of one size and number of colours."
+                )
+            return pixels.reshape(batch.size, -1).T
+        if self.kind == "date":
+            return _calendar_parts(batch.times(self.name))
+        if self.kind == "categorical":
+            places, levels = batch.levels(self.name)
+            codes = {category: float(code) for code, category in enumerate(self.categories)}
+            known = np.array([codes.get(level, UNSEEN) if level else np.nan for level in levels])
+            return read_only(known[places][None])
+        return batch.numbers(self.name)[None]
+
+
+class Schema(Struct, omit_defaults=True):
+    """The columns of a run. `carried` ones are stored for the report or the split, and not modelled."""
+
+    features: list[Feature]
+    targets: list[Feature] = []
+    carried: list[Feature] = []
+    scale: Literal["standard", "none"] = "standard"
+
+    @property
+    def inputs(self) -> list[Feature]:
+        return [feature for feature in self.features if feature.kind != "ignored"]
+
+    @property
+    def stored(self) -> list[Feature]:
+        return self.inputs + self.targets + self.carried
+
+    @property
+    def stored_names(self) -> list[str]:
+        return [name for feature in self.stored for name in feature.stored_names]
+
+    def slots(self) -> Iterator[tuple[Feature, slice]]:
+        """Each stored feature, with the stored columns that it takes."""
+        start = 0
+        for feature in self.stored:
+            stop = start + len(feature.stored_names)
+            yield feature, slice(start, stop)
+            start = stop
+
+
+def _calendar_parts(times: Array) -> Doubles:
+    days = times.astype("M8[D]")
+    months = days.astype("M8[M]")
+    month_count, day_count = months.view(np.int64), days.view(np.int64)
+    parts = np.empty((len(DATE_PARTS), len(times)))
+    parts[0], parts[1] = month_count // 12 + 1970, month_count % 12 + 1
+    parts[2] = (days - months).view(np.int64) + 1
+    parts[3] = (day_count + 3) % 7  # Monday is 0, and 1970 began on a Thursday
+    parts[4] = (times - days).view(np.int64) / 3.6e9
+    parts[:, np.isnat(times)] = np.nan
+    return read_only(parts)

@@ -1,0 +1,52 @@
+"""Fill in a schema's statistics from the training rows."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from flagfall.features.schema import DATE_PARTS, Feature, Schema
+from flagfall.kernels.moments import Moments
+
+OUTLIER_SHARE = 0.2  # of a column's variance, from its one farthest value
+FEWEST_ROWS_FOR_OUTLIERS = 100
+
+
+def with_statistics(schema: Schema, moments: Moments, rows: int) -> Schema:
+    measured = {
+        feature.name: _measure(feature, Moments(*(field[slot] for field in moments)), rows)
+        for feature, slot in reversed(list(schema.slots()))
+    }
+    return replace(
+        schema,
+        features=[feature if feature.kind == "ignored" else measured[feature.name] for feature in schema.features],
+        targets=[measured[target.name] for target in schema.targets],
+    )
+
+
+def _measure(feature: Feature, moments: Moments, rows: int) -> Feature:
+    feature = replace(feature, missing=rows - int(moments.present.min()))
+    means, stds = moments.mean.tolist(), np.sqrt(moments.variance()).tolist()
+    if feature.kind == "categorical":
+        return feature
+    if feature.kind == "date":
+        return replace(feature, parts=dict(zip(DATE_PARTS, zip(means, stds, strict=True), strict=True)))
+    if feature.shape:
+        variance = moments.variance().mean() + moments.mean.var()
+        return replace(feature, mean=float(moments.mean.mean()), std=float(np.sqrt(variance)))
+    return replace(feature, mean=means[0], std=stds[0])
+
+
+def outlier_notes(schema: Schema, moments: Moments) -> list[str]:
+    """Name each column whose spread, and so its scaling, is decided by a few wild values."""
+    notes = []
+    for feature, slot in list(schema.slots())[: len(schema.inputs) + len(schema.targets)]:
+        present, mean, squares, low, high = (field[slot.start] for field in moments)
+        if feature.kind == "continuous" and not feature.shape and present >= FEWEST_ROWS_FOR_OUTLIERS:
+            farthest = low if mean - low > high - mean else high
+            share = (farthest - mean) ** 2 / squares if high > low else 0
+            # Many rows can share the blame, so a value that is absurdly far out counts whatever its share.
+            if share > OUTLIER_SHARE or share * present > 100**2:
+                notes.append(
+                    f"A few rows give {feature.name} much of its variance: the value {farthest:,.6g} alone "
+                    f"gives {share:.1%}. If they are errors, drop them with a keep rule."
+                )
+    return notes

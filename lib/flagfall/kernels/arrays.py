@@ -1,0 +1,17 @@
+"""The array types that every layer shares. Kept apart from the compiler, which is slow to import."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+
+
+def read_only(array: Array) -> Array:
+    """Numba compiles again for a writable array, so data of either kind is passed as read-only."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

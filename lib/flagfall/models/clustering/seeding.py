@@ -1,0 +1,125 @@
+"""Starting centres: many restarts on a weighted sample, so that few passes over all rows are needed."""
+
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from flagfall.engine.passes import one_blas_thread
+from flagfall.features.matrix import Block, Matrix
+from flagfall.kernels.arrays import Doubles, Floats
+from flagfall.models.clustering.lloyd import Lloyd, TooFewDistinctRows
+from flagfall.models.clustering.steps import Plain
+
+SAMPLE_ROWS, TRIAL_ROWS = 1 << 17, 1 << 13
+SAMPLE_VALUES = 1 << 24
+TRIAL_ROWS_PER_CENTER = 40
+MOST_RESTARTS = 32
+RESTART_SECONDS = 0.1  # what restarts may cost on small data; on large data they may cost a few full steps
+RESTART_STEPS = 4
+POLISHED = 3
+
+
+class Sample(NamedTuple):
+    """Encoded rows. Each stands for `weights` rows of the data."""
+
+    rows: Floats
+    weights: Floats
+
+    def matrix(self) -> Matrix:
+        return Matrix.of(self.rows, self.weights)
+
+
+def draw_sample(matrix: Matrix, size: int, mass: float, mean_square: float, seed: int, steps: Plain) -> Sample:
+    """About `size` rows. Half are drawn by their squared length, so that rare far rows are among them.
+
+    `mass` is the rows' total weight. With a `mean_square` of zero, the sample is uniform.
+    """
+    if matrix.size <= size:
+        base, slope = np.inf, 0.0
+    elif mean_square > 0:
+        base, slope = size / mass / 2, size / mass / 2 / mean_square
+    else:
+        base, slope = size / mass, 0.0
+    draw = partial(_draw_from_block, steps, min(base, 1e30), slope, seed)
+    rows, weights = zip(*matrix.map("fit", draw, matrix.width / 2, "sample"), strict=True)
+    return Sample(np.concatenate(rows), np.concatenate(weights))
+
+
+def _draw_from_block(steps: Plain, base: float, slope: float, seed: int, block: Block) -> tuple[Floats, Floats]:
+    return steps.draw(block, base, slope, np.random.default_rng([seed, block.index]).random())
+
+
+def sample_size(k: int, width: int) -> int:
+    return max(min(SAMPLE_ROWS, SAMPLE_VALUES // width), 2 * TRIAL_ROWS_PER_CENTER * k)
+
+
+def best_start(
+    matrix: Matrix, sample: Sample, k: int, lloyd: Lloyd, restarts: int | None, at_random: bool, seed: int
+) -> Doubles:
+    """The best centres that restarts find on the sample, largest cluster first."""
+    trial = _thinned(sample, max(TRIAL_ROWS, TRIAL_ROWS_PER_CENTER * k), seed)
+    step_seconds = lloyd.choose(k, matrix.width, 1).nanoseconds_per_row(k, matrix.width) / 1e9
+    seconds = 60 * step_seconds * len(trial.rows) + 0.001
+    affordable = max(RESTART_SECONDS, RESTART_STEPS * step_seconds * matrix.size) / seconds
+    count = restarts or int(np.clip(affordable, 2, MOST_RESTARTS))
+    with one_blas_thread():
+        restart = partial(_restart, trial, k, lloyd, at_random, seed)
+        found = sorted(matrix.engine.map("seed", restart, range(count), count * seconds), key=lambda each: each[0])
+        # Restarts that ended at one optimum have almost the same inertia, and one of them is enough.
+        distinct = [each for i, each in enumerate(found) if i == 0 or each[0] > 1.002 * found[i - 1][0]]
+        starts = [centers for _, centers in distinct[: min(POLISHED, -(-count // 4))]]
+        polish = partial(_polish, sample, lloyd)
+        cost = len(starts) * 10 * step_seconds * len(sample.rows)
+        return min(matrix.engine.map("seed", polish, starts, cost), key=lambda each: each[0])[1]
+
+
+def _thinned(sample: Sample, size: int, seed: int) -> Sample:
+    if len(sample.rows) <= size:
+        return sample
+    mass = float(sample.weights.sum(dtype=float))
+    mean_square = float(np.square(sample.rows).sum(1) @ sample.weights) / mass
+    return draw_sample(sample.matrix(), size, mass, mean_square, seed + 1, Plain())
+
+
+def _restart(trial: Sample, k: int, lloyd: Lloyd, at_random: bool, seed: int, number: int) -> tuple[float, Doubles]:
+    rng = np.random.default_rng([seed, k, number])
+    if at_random:
+        chances = trial.weights / trial.weights.sum(dtype=float)
+        chosen = rng.choice(len(chances), k, replace=np.count_nonzero(chances) < k, p=chances / chances.sum())
+    else:
+        chosen = _plus_plus(trial, k, rng)
+    return _polish(trial, lloyd, trial.rows[chosen].astype(float))
+
+
+def _polish(sample: Sample, lloyd: Lloyd, centers: Doubles) -> tuple[float, Doubles]:
+    matrix = sample.matrix()
+    steps = Plain()
+    # The sample may lack distinct rows that the data has. Steps on all rows will tell.
+    with suppress(TooFewDistinctRows):
+        [descent] = lloyd.descend(matrix, [centers])
+        centers, steps = descent.centers, descent.steps
+    totals = steps.totals(matrix.blocks[0].load(), centers)
+    return totals.inertia, centers[np.argsort(-totals.weights, kind="stable")]
+
+
+def _plus_plus(sample: Sample, k: int, rng: np.random.Generator) -> list[int]:
+    """Greedy k-means++: of a few rows drawn by squared distance, take the one that helps most."""
+    weights = sample.weights
+    columns = np.ascontiguousarray((sample.rows - sample.rows.mean(0)).T)
+    norms = np.square(columns).sum(0)
+    chosen: list[int] = []
+    closest = np.full(len(weights), np.inf, np.float32)
+    while len(chosen) < k:
+        chances = np.cumsum(weights * closest if chosen else weights, dtype=float)
+        draws = rng.random(2 + int(np.log(k)) if chosen else 1) * chances[-1]
+        tried = np.minimum(np.searchsorted(chances, draws, side="right"), len(weights) - 1)
+        distances = -2 * columns[:, tried].T @ columns
+        distances += norms
+        distances += norms[tried, None]
+        np.minimum(distances, closest, out=distances)
+        best = np.argmin(distances @ weights)
+        chosen.append(int(tried[best]))
+        closest = np.maximum(distances[best], 0)
+    return chosen

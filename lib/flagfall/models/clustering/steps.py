@@ -1,0 +1,96 @@
+"""Ways to make one Lloyd step on one block. All give the same labels, up to ties and rounding."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from flagfall.engine.passes import one_blas_thread
+from flagfall.features.matrix import Block
+from flagfall.kernels import bounds, cells
+from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
+from flagfall.kernels.nearest import NO_LABELS, Totals, lloyd_totals
+from flagfall.kernels.sampling import draw_rows
+
+MOST_COLUMNS_FOR_CELLS = 6
+CELLS_NANOSECONDS_PER_ROW = 18  # to sort a block, which pruning must earn back
+FEWEST_ROWS_FOR_CELLS = 4096
+FEWEST_TERMS_FOR_BOUNDS = 128  # columns times centres
+
+
+class Plain:
+    """Compare every row with every centre."""
+
+    name = "plain"
+
+    def nanoseconds_per_row(self, k: int, width: int) -> float:
+        return -(-width // 4) * (2 + 0.17 * k)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        yield
+
+    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
+        """Fills `labels` if they are given."""
+        return lloyd_totals(block.rows(), centers, labels, np.empty(len(labels), np.float32))
+
+    def draw(self, block: Block, base: float, slope: float, phase: float) -> tuple[Floats, Floats]:
+        """Rows chosen as `draw_rows` chooses them, and their weights."""
+        rows = block.rows()
+        chosen, weights = draw_rows(rows, base, slope, phase)
+        return rows.take(chosen), weights
+
+
+class Filtered(Plain):
+    name = "cells"
+
+    def nanoseconds_per_row(self, k: int, width: int) -> float:
+        return 2
+
+    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
+        if block.size < FEWEST_ROWS_FOR_CELLS:
+            return super().totals(block, centers, labels)
+        if (index := block.scratch.get("cells")) is None:
+            index = list(cells.sort_into_cells(block.rows()))
+            block.scratch.put("cells", index)
+        return cells.filtered_totals(cells.Cells(*index), centers, labels)
+
+
+@dataclass(frozen=True)
+class Bounded(Plain):
+    name = "bounds"
+    remember: bool = True
+
+    def nanoseconds_per_row(self, k: int, width: int) -> float:
+        return width * (0.1 + 0.004 * k)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with one_blas_thread():
+            yield
+
+    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
+        narrow, name = np.array(centers, np.float32, order="C"), f"bounds-{len(centers)}"
+        if (saved := block.scratch.get("dense")) is None:
+            saved = [block.dense()]
+            if self.remember:
+                block.scratch.put("dense", saved)
+        rows = read_only(saved[0])
+        if earlier := block.scratch.get(name):
+            known = bounds.Bounds(*(each if each.flags.writeable else each.copy() for each in earlier))
+            bounds.advance_bounds(rows, block.weights, known, narrow)
+        else:
+            known = bounds.start_bounds(rows, block.weights, narrow, self.remember)
+        if self.remember:
+            block.scratch.put(name, list(known))
+        labels[:] = known.labels[: len(labels)]
+        return bounds.bounded_totals(known)
+
+
+def choose_steps(k: int, width: int, steps: int) -> Plain:
+    """The fastest way to make about this many steps."""
+    if width > MOST_COLUMNS_FOR_CELLS:
+        return Bounded(remember=steps > 1) if k * width >= FEWEST_TERMS_FOR_BOUNDS else Plain()
+    saving = Plain().nanoseconds_per_row(k, width) - Filtered().nanoseconds_per_row(k, width)
+    return Filtered() if saving * steps > CELLS_NANOSECONDS_PER_ROW else Plain()

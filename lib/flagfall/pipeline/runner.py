@@ -1,0 +1,75 @@
+"""From a job to a finished run folder."""
+
+from contextlib import suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from flagfall.engine.options import ClusterOptions
+from flagfall.errors import UserError, writing_to
+from flagfall.events import Listener, Notice
+from flagfall.features.dataset import Dataset
+from flagfall.features.settings import listed
+from flagfall.models.contract import Device
+from flagfall.pipeline.job import Job
+from flagfall.pipeline.saved_model import ModelCard
+from flagfall.pipeline.stages import Stages
+from flagfall.sources.locate import find_tables
+from flagfall.sources.plan import Input
+from flagfall.store.files import fingerprint, remove
+from flagfall.store.run_folder import DATA, MODEL, REPORT, RunFolder, claim
+
+
+def run_job(
+    job: Job,
+    out: Path | None,
+    cluster: ClusterOptions,
+    listener: Listener,
+    *,
+    overwrite: bool = False,
+    report: bool = True,
+    device: Device = "auto",
+) -> Path:
+    from flagfall.engine.connect import connect
+
+    source = Input(find_tables(listed(job.data.input)), job.data.layout)
+    path = out or _new_folder(job.name)
+    key = fingerprint(job.seed, job.data, job.model, job.report, [table.file for table in source.tables])
+    try:
+        with claim(path, key, overwrite) as folder:
+            if _is_finished(folder, report):
+                listener(Notice(f"{path} already holds this job's result."))
+                return path
+            with connect(cluster, listener) as engine:
+                Stages(job, source, folder, engine, listener, device).run(report)
+    except UserError:
+        if out is None:
+            remove(path)  # the corrected command will get another name, so nothing here can be resumed
+        raise
+    return path
+
+
+def _new_folder(job: str) -> Path:
+    name = f"{Path(job).name}-{datetime.now():%Y%m%d-%H%M%S}"
+    runs = Path("runs").absolute()
+    with writing_to(runs):
+        runs.mkdir(exist_ok=True)
+        for attempt in count(1):
+            path = runs / (name if attempt == 1 else f"{name}-{attempt}")
+            with suppress(FileExistsError):
+                path.mkdir()
+                break
+    return path
+
+
+def _is_finished(folder: RunFolder, report: bool) -> bool:
+    result = folder.result()
+    if not result or result["fingerprint"] != folder.fingerprint or (report and not (folder.path / REPORT).exists()):
+        return False
+    try:
+        ModelCard.read(folder.path / MODEL).load_model(folder.path / MODEL)
+        dataset = Dataset(folder.path / DATA)
+    except UserError:
+        return False
+    sizes = result["model"].get("sizes")
+    return dataset.is_whole(dataset.labels(len(sizes))) if sizes else dataset.is_whole()

@@ -1,0 +1,49 @@
+"""The `model` folder: all that is needed to apply a fitted model to new rows."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from flagfall.errors import UserError, first_line
+from flagfall.features.schema import Schema
+from flagfall.features.settings import DataSettings
+from flagfall.models.contract import Model
+from flagfall.models.kinds import settings_type
+from flagfall.store.files import write_json
+
+CARD = "model.json"
+
+
+class ModelCard(msgspec.Struct):
+    """Written after the model's own files, so a folder that has one is whole."""
+
+    fingerprint: str
+    settings: dict[str, Any]
+    data: DataSettings
+    schema: Schema
+    summary: dict[str, Any]
+    notes: list[str]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            return msgspec.json.decode((folder / CARD).read_bytes(), type=cls)
+        except (OSError, msgspec.DecodeError) as error:
+            raise _damaged(folder, error) from error
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / CARD, self)
+
+    def load_model(self, folder: Path) -> Model:
+        settings = msgspec.convert(self.settings, settings_type(self.settings["kind"]))
+        try:
+            return settings.load(folder)
+        except UserError:
+            raise
+        except Exception as error:  # each model's library has its own errors for a broken file
+            raise _damaged(folder, error) from error
+
+
+def _damaged(folder: Path, error: Exception) -> UserError:
+    return UserError(f"The model in {folder} is missing or damaged: {first_line(error)}. Run the job again.")

@@ -1,0 +1,49 @@
+"""The parts of a clustering's report."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flagfall.engine.passes import Engine
+from flagfall.events import Listener
+from flagfall.features.dataset import Dataset
+from flagfall.report import tables
+from flagfall.report.charts import Chart, line_chart
+from flagfall.report.maps import draw_maps
+from flagfall.report.settings import ReportSettings
+from flagfall.report.tables import Result
+
+
+class Profile(NamedTuple):
+    """A cluster, with a name, a value and a signed length from -1 to 1 for each telling column."""
+
+    rows: str
+    share: str
+    bars: list[tuple[str, str, float]]
+
+
+def cluster_sections(
+    result: Result, dataset: Dataset, settings: ReportSettings, engine: Engine, listener: Listener
+) -> dict[str, Any]:
+    maps = draw_maps(result, dataset, settings, engine, listener)
+    return {"maps": maps, "profiles": profiles(result), "plots": _charts(result["model"])}
+
+
+def profiles(result: Result) -> list[Profile]:
+    model, table = result["model"], tables.cluster_table(result)
+    centers = np.array(model["scaled_centers"])[:, tables.telling_columns(result)]
+    gaps = centers - np.average(centers, axis=0, weights=model["sizes"])
+    lengths = gaps / np.maximum(np.abs(gaps).max(0), 1e-12)
+    return [
+        Profile(row[1], row[2], list(zip(table.headers[3:], row[3:], length.tolist(), strict=True)))
+        for row, length in zip(table.rows, lengths, strict=False)
+    ]
+
+
+def _charts(model: dict[str, Any]) -> list[Chart]:
+    charts = []
+    if "history" in model:
+        inertias = [*model["history"], model["inertia"]]
+        caption = "The sum of squared distances, in scaled units, from the starting centres on."
+        charts.append(line_chart("Convergence", "Lloyd steps on all rows", "Inertia", range(len(inertias)), {"": inertias}, caption))
+    return charts

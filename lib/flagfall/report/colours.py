@@ -1,0 +1,36 @@
+"""Colours, and pictures as text that a page can hold."""
+
+from base64 import b64encode
+from io import BytesIO
+
+import numpy as np
+from PIL import Image, ImageColor
+
+from flagfall.kernels.arrays import Array
+
+# Each reads on the dark maps and on the white page.
+PALETTE = (
+    "#f5b312", "#2f9bf0", "#f0507a", "#2fc493", "#a37cf5", "#f57a35",
+    "#35c8de", "#a3c93a", "#e879d8", "#6f83f7", "#c79a6b", "#e5484d",
+)  # fmt: skip
+GREY = "#8b93a1"
+HEAT = ("#3b3a8f", "#2a7fb8", "#2fc493", "#d9e021", "#fff6d0")
+
+
+def colour(cluster: int) -> str:
+    return PALETTE[cluster % len(PALETTE)]
+
+
+def rgb(colours: tuple[str, ...] | list[str]) -> Array:
+    return np.array([ImageColor.getrgb(each) for each in colours], np.uint8)
+
+
+def heat(shares: Array) -> Array:
+    """Values from 0 to 1 as colours."""
+    stops = np.linspace(0, 1, len(HEAT))
+    return np.stack([np.interp(shares, stops, channel) for channel in rgb(HEAT).T], -1).astype(np.uint8)
+
+
+def png_uri(pixels: Array) -> str:
+    Image.fromarray(pixels.astype(np.uint8)).save(file := BytesIO(), "PNG", compress_level=3)
+    return f"data:image/png;base64,{b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,74 @@
+"""Rasterise every row of a run, on the workers."""
+
+from dataclasses import dataclass
+from math import cos, radians
+from typing import NamedTuple
+
+import numpy as np
+
+from flagfall.engine.passes import Engine
+from flagfall.events import Advanced, Listener, PassStarted
+from flagfall.features.dataset import Dataset
+from flagfall.kernels.arrays import Array, Doubles
+from flagfall.kernels.raster import add_to_raster
+from flagfall.report.colours import PALETTE
+
+MOST_CHUNKS_PER_TASK = 64  # a raster is larger than a chunk, so each takes many
+NOISE_LAYER = len(PALETTE)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The part of the world that a map shows, and its width in pixels."""
+
+    west: float
+    east: float
+    south: float
+    north: float
+    width: int
+
+    @property
+    def height(self) -> int:
+        shape = (self.north - self.south) / (self.east - self.west) / cos(radians((self.north + self.south) / 2))
+        return round(self.width * min(max(shape, 0.3), 2))
+
+    def pixels(self, longitude: Array, latitude: Array) -> tuple[Doubles, Doubles]:
+        x = (longitude - self.west) * (self.width / (self.east - self.west))
+        return x, (self.north - latitude) * (self.height / (self.north - self.south))
+
+
+class Raster(NamedTuple):
+    counts: Array  # (layer, y, x): a layer for each colour, then one for rows in no cluster
+    sums: Doubles
+    outside: int
+
+
+@dataclass(frozen=True)
+class Rasteriser:
+    dataset: Dataset
+    clusters: int
+    frame: Frame
+    position: tuple[str, ...]
+    mean: str | None
+
+    def run(self, engine: Engine, listener: Listener) -> Raster:
+        chunks = np.arange(len(self.dataset.rows))
+        groups = np.array_split(chunks, min(len(chunks), max(engine.threads, len(chunks) // MOST_CHUNKS_PER_TASK)))
+        listener(PassStarted("report", self.dataset.size))
+        total = None
+        for group, raster in zip(groups, engine.map("report", self, groups, len(groups)), strict=True):
+            listener(Advanced(int(self.dataset.rows[group].sum())))
+            total = Raster(*map(np.add, total, raster)) if total else raster
+        assert total
+        return total
+
+    def __call__(self, chunks: Array) -> Raster:
+        dataset, shape, colours = self.dataset, (self.frame.height, self.frame.width), min(self.clusters, NOISE_LAYER)
+        counts, sums, outside = np.zeros((colours + 1, *shape), np.uint32), np.zeros((2 * bool(self.mean), *shape)), 0
+        layer_of = np.append(np.arange(self.clusters) % colours, colours).astype(np.uint8)
+        for chunk in chunks.tolist():
+            x, y = self.frame.pixels(*(dataset.column(chunk, name) for name in self.position))
+            layers = layer_of[dataset.labels(self.clusters).read(chunk)[: len(x)]]
+            values = dataset.column(chunk, self.mean) if self.mean else np.empty(0)
+            outside += add_to_raster(x, y, layers, values, counts, sums)
+        return Raster(counts, sums, outside)

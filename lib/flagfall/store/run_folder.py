@@ -1,0 +1,132 @@
+"""The run folder. A run is built in `.work`, and takes the earlier result's place only once it is whole."""
+
+import fcntl
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from flagfall.errors import UserError, writing_to
+from flagfall.store.files import move, remove
+
+FORMAT = 1
+RESULT, REPORT, DATA, MODEL, JOB, REQUIREMENTS = ENTRIES = (
+    "result.json",
+    "report.html",
+    "data.zarr",
+    "model",
+    "job.toml",
+    "requirements.txt",
+)
+WORK = ".work"
+LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: Path, fingerprint: str) -> None:
+        self.path, self.fingerprint = path, fingerprint
+        self.work = path / WORK
+        self.staged = self.work / f"run-{fingerprint}"
+        self.scratch = self.work / "scratch"
+
+    def result(self) -> dict[str, Any] | None:
+        """The finished run that is here, of this job or another."""
+        try:
+            return read_result(self.path)
+        except UserError:
+            return None
+
+    def earlier(self, entry: str) -> list[Path]:
+        """Where an earlier attempt or run may have left a stage that can be used again."""
+        attempts = [self.staged, *sorted(set(self.work.glob("run-*")) - {self.staged}), self.path]
+        return [attempt / entry for attempt in attempts if (attempt / entry).exists()]
+
+    def parts(self, fingerprint: str) -> Path:
+        """Where ingest puts its chunks. What an attempt on other input left is of no more use."""
+        wanted = self.work / f"parts-{fingerprint}"
+        for stale in set(self.work.glob("parts-*")) - {wanted}:
+            remove(stale)
+        return wanted
+
+    def publish(self) -> None:
+        move(self.staged, self.work / "ready")
+        self._finish_publishing()
+
+    def _finish_publishing(self) -> None:
+        """Each step can be repeated, so the next run completes a swap that was cut off."""
+        ready, moving, replaced = self.work / "ready", self.work / "moving", self.work / "replaced"
+        if ready.exists():
+            replaced.mkdir(exist_ok=True)
+            for entry in ENTRIES:
+                if (self.path / entry).exists():
+                    move(self.path / entry, replaced / entry)
+            move(ready, moving)
+        if moving.exists():
+            for entry in reversed(ENTRIES):
+                if (moving / entry).exists():
+                    move(moving / entry, self.path / entry)
+            remove(self.work)
+
+    def _check_content(self, overwrite: bool) -> None:
+        if result := self.result():
+            if result.get("fingerprint") != self.fingerprint and not overwrite:
+                raise UserError(
+                    f"{self.path} holds the result of another job or other input. "
+                    "Add --overwrite to replace it, or choose another --out."
+                )
+        elif others := sorted({entry.name for entry in self.path.iterdir()} - {WORK, LOCK}):
+            raise UserError(
+                f"{self.path} is not a run folder, and holds other files such as {others[0]}. "
+                "Choose a new or empty folder for --out."
+            )
+
+
+@contextmanager
+def claim(path: Path, fingerprint: str, overwrite: bool) -> Iterator[RunFolder]:
+    """Take sole use of `path` for one run."""
+    folder = RunFolder(path, fingerprint)
+    with writing_to(path):
+        path.mkdir(parents=True, exist_ok=True)
+        with _locked(path):
+            folder._finish_publishing()
+            folder._check_content(overwrite)
+            remove(folder.scratch)
+            for needed in (folder.staged, folder.scratch):
+                needed.mkdir(parents=True, exist_ok=True)
+            try:
+                yield folder
+            finally:
+                with suppress(OSError):
+                    remove(folder.scratch)
+                    folder.staged.rmdir()
+                    folder.work.rmdir()
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system lets go of the lock when its holder dies, so none is ever stale."""
+    lock = path / LOCK
+    with lock.open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock.stat()  # the last holder may have removed it since it was opened
+        except (BlockingIOError, FileNotFoundError):
+            raise UserError(f"Another run is using {path}. Wait for it, or choose another --out.") from None
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+def read_result(path: Path) -> dict[str, Any]:
+    try:
+        result = json.loads((path / RESULT).read_bytes())
+        version, _ = int(result["format"]), result["fingerprint"]
+    except (OSError, ValueError, KeyError, TypeError):
+        if (path / WORK).exists():
+            raise UserError(f"The run in {path} has not finished. Run its job again to resume it.") from None
+        raise UserError(f"{path} is not a run folder: it has no readable {RESULT}. Check the path.") from None
+    if version > FORMAT:
+        raise UserError(f"{path} was written by a newer Flagfall (format {version}). Upgrade Flagfall to open it.")
+    return result
