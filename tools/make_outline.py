@@ -1,7 +1,7 @@
 """Compute the land outline that the package ships, from the city's borough boundaries.
 
-    pip install pyshp pyproj shapely
-    python tools/make_outline.py nybb_16a.zip > lib/flagfall/sources/new_york.json
+pip install pyshp pyproj shapely
+python tools/make_outline.py nybb_16a.zip > lib/flagfall/sources/new_york.json
 """
 
 import json

@@ -21,7 +21,12 @@ class Run:
         return self.path / REPORT if (self.path / REPORT).exists() else None
 
     def export(
-        self, out: str | Path, columns: Sequence[str] = (), *, overwrite: bool = False, listener: Listener = ignore
+        self,
+        out: str | Path,
+        columns: Sequence[str] = (),
+        *,
+        overwrite: bool = False,
+        listener: Listener = ignore,
     ) -> int:
         """Write the kept rows with their source file, row number and prediction. Returns how many."""
         from flagfall.pipeline.export import export_rows

@@ -34,4 +34,6 @@ def _chunk_frame(dataset: Dataset, clusters: int, chunk: int) -> pd.DataFrame:
             columns[feature.name] = pd.Categorical.from_codes(codes, feature.categories)
         else:
             columns |= dict(zip(feature.stored_names, values[slot], strict=True))
-    return pd.DataFrame(columns | {"prediction": dataset.labels(clusters).read(chunk)[:size].astype(np.int32)})
+    return pd.DataFrame(
+        columns | {"prediction": dataset.labels(clusters).read(chunk)[:size].astype(np.int32)}
+    )

@@ -13,7 +13,7 @@ from flagfall.cli.terminal import printable
 from flagfall.errors import UserError
 
 USER_FAULT, INTERRUPTED = 2, 130
-COLLECT_EVERY = 200_000  # new objects. Imports make this many, and collecting among them wastes 0.2 s.
+COLLECT_EVERY = 1_000_000  # new objects. Imports make 300,000, and collecting among them wastes 0.2 s.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

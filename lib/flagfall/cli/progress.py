@@ -67,7 +67,9 @@ class Bars(Log):
 
         super().__init__()
         console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self.live = Live(console=console, get_renderable=self._draw, refresh_per_second=8, redirect_stdout=False)
+        self.live = Live(
+            console=console, get_renderable=self._draw, refresh_per_second=8, redirect_stdout=False
+        )
 
     def say(self, text: str) -> None:
         self.live.console.print(printable(text), soft_wrap=True)
@@ -81,7 +83,9 @@ class Bars(Log):
 
         grid = Table.grid(Column(width=8), Column(), Column(no_wrap=True), padding=(0, 1))
         for stage in list(self.stages):
-            grid.add_row(stage.name, ProgressBar(max(stage.total, 1), stage.done, width=16), printable(stage.text))
+            grid.add_row(
+                stage.name, ProgressBar(max(stage.total, 1), stage.done, width=16), printable(stage.text)
+            )
         return grid
 
 

@@ -25,7 +25,9 @@ def show_table(table: Table) -> None:
 
     drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for place, header in enumerate(table.headers):
-        drawn.add_column(printable(header), justify="left" if place < table.text_columns else "right", overflow="fold")
+        drawn.add_column(
+            printable(header), justify="left" if place < table.text_columns else "right", overflow="fold"
+        )
     for row in table.rows:
         drawn.add_row(*map(printable, row))
     width = None if sys.stdout.isatty() else WIDTH_WHEN_PIPED

@@ -62,7 +62,7 @@ def _worker_processes(options: ClusterOptions, memory_limit: int | None) -> Spec
         security=Security.temporary(),
         dashboard_address=DASHBOARD,
         scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.ERROR,
+        silence_logs=logging.WARNING,  # so that a worker short of memory is heard of
     )
 
 

@@ -104,7 +104,9 @@ class Dataset:
             windows = []
             for start in range(0, rows, step):
                 size, offsets = min(step, rows - start), self.offsets[chunk]
-                windows.append(StoredBlock(index, array, chunk, start, size, offsets, encoding, complete, scratch))
+                windows.append(
+                    StoredBlock(index, array, chunk, start, size, offsets, encoding, complete, scratch)
+                )
                 index += 1
             chunks.append(windows)
         return chunks

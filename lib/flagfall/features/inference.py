@@ -15,4 +15,6 @@ def infer_schema(source: Input, data: DataSettings, carried: Sequence[str]) -> S
     if not names:
         raise UserError(f"{source.label} has no numeric column. Give an input that has some.")
     features = [Feature(name, "continuous", unit=tlc.UNITS.get(name, "")) for name in dict.fromkeys(names)]
-    return Schema(features, carried=[Feature(n, "continuous") for n in carried if n not in names], scale=data.scale)
+    return Schema(
+        features, carried=[Feature(n, "continuous") for n in carried if n not in names], scale=data.scale
+    )

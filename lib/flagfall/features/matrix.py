@@ -36,7 +36,9 @@ class Block:
         size, width = rows.shape
         encoding = Encoding.plain(np.zeros(width), np.ones(width))
         values = np.ascontiguousarray(rows.T, np.float32)
-        return cls(index, size, values, np.zeros(width), encoding, True, weights=np.array(weights, np.float32))
+        return cls(
+            index, size, values, np.zeros(width), encoding, True, weights=np.array(weights, np.float32)
+        )
 
     def load(self) -> Self:
         return self
@@ -60,7 +62,9 @@ class Block:
     def dense(self) -> Floats:
         """The encoded rows as a (row, column) array, which is not a copy if they are held that way."""
         encoding = self.encoding
-        unscaled = self._plain and np.array_equal(self.offsets, encoding.centre) and (encoding.spread == 1).all()
+        unscaled = (
+            self._plain and np.array_equal(self.offsets, encoding.centre) and (encoding.spread == 1).all()
+        )
         if unscaled and self.values.flags.f_contiguous:
             return read_only(self.values.T[: self.size])
         return transposed(self.rows())
@@ -106,7 +110,9 @@ class Matrix:
         """One pass. Results come in block order, so merging them gives the same on any cluster."""
         size = self.size
         self.listener(PassStarted(stage, size, detail))
-        results = self.engine.map(stage, partial(_apply, function), self.blocks, size * nanoseconds_per_row / 1e9)
+        results = self.engine.map(
+            stage, partial(_apply, function), self.blocks, size * nanoseconds_per_row / 1e9
+        )
         for result, block in zip(results, self.blocks, strict=True):
             self.listener(Advanced(block.size))
             yield result

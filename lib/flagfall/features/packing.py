@@ -88,7 +88,9 @@ class Packer:
     folder: Path
 
     def arrays(self, portion: int) -> BlockArrays:
-        return BlockArrays.at(self.folder / str(portion), self.dtype, len(self.schema.stored_names), self.capacity)
+        return BlockArrays.at(
+            self.folder / str(portion), self.dtype, len(self.schema.stored_names), self.capacity
+        )
 
     def __call__(self, portion: Portion) -> Receipt:
         arrays, path = self.arrays(portion.index), self.folder / f"{portion.index}.receipt"

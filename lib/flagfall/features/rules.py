@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from math import inf, nextafter
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ import pyarrow as pa
 
 from flagfall.errors import UserError
 from flagfall.kernels.arrays import Array
+from flagfall.kernels.moments import keep_between
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
 
 LONGEST_RULE = 20_000
+LARGEST = nextafter(inf, 0)
 QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]+)`""")
 EXAMPLES = """Write it like "0 <= fare < 1000", "kind in ['a', 'b']" or "`pickup time` >= '2024-01-01'"."""
 
@@ -57,8 +60,29 @@ class Comparison:
     test: Callable[[Any, Any], Any]
     other: Column | Constant | list[Constant]
 
-    def passes(self, batch: Batch) -> Array:
+    def narrow(self, batch: Batch, kept: Array) -> None:
         type_ = batch.arrow(self.column).type
+        if isinstance(self.other, float) and arrays.is_number(type_) and self.test is not operator.ne:
+            keep_between(batch.numbers(self.column), *self._range(self._number_for(type_)), kept)
+        else:
+            kept &= self._passes(batch, type_)
+
+    def _range(self, limit: float) -> tuple[float, float]:
+        """The commonest comparisons, as a closed range that one fast loop can test."""
+        below, above = nextafter(limit, -inf), nextafter(limit, inf)
+        return {
+            operator.lt: (-LARGEST, below),
+            operator.le: (-LARGEST, float(limit)),
+            operator.eq: (float(limit), float(limit)),
+            operator.ge: (float(limit), LARGEST),
+            operator.gt: (above, LARGEST),
+        }[self.test]
+
+    def _number_for(self, type_: pa.DataType) -> Any:
+        # A float32 0.1 is not the double 0.1, though the user means it to be.
+        return self._other_as(np.float32 if pa.types.is_float32(type_) else float)
+
+    def _passes(self, batch: Batch, type_: pa.DataType) -> Array:
         if isinstance(self.other, Column):
             return self._against_column(batch, type_, self.other.name)
         if pa.types.is_null(type_):
@@ -70,9 +94,7 @@ class Comparison:
             codes, levels = batch.levels(self.column)
             texts = np.array([level or "" for level in levels], object)
             return (self.test(texts, self._other_as(str)) & (texts != ""))[codes]
-        # A float32 0.1 is not the double 0.1, though the user means it to be.
-        limit = self._other_as(np.float32 if pa.types.is_float32(type_) else float)
-        return self.test(batch.numbers(self.column), limit) & batch.finite(self.column)
+        return self.test(batch.numbers(self.column), self._number_for(type_)) & batch.finite(self.column)
 
     def _against_column(self, batch: Batch, type_: pa.DataType, other: str) -> Array:
         if arrays.is_time(type_):
@@ -99,7 +121,7 @@ class Rule:
         """Clear the rows of `kept` that fail."""
         for comparison in self.comparisons:
             try:
-                kept &= comparison.passes(batch)
+                comparison.narrow(batch, kept)
             except UserError:
                 raise
             except (ValueError, TypeError) as error:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flagfall.features.rules import Rule
+from flagfall.features.rules import LARGEST, Rule
 from flagfall.kernels.arrays import Array
+from flagfall.kernels.moments import keep_between
+from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
 
 MISSING = "missing"
@@ -47,4 +49,7 @@ class Screen:
 
     def _drop_missing(self, batch: Batch, kept: Array) -> None:
         for name in self.required:
-            kept &= batch.present(name)
+            if arrays.is_number(batch.arrow(name).type):
+                keep_between(batch.numbers(name), -LARGEST, LARGEST, kept)
+            else:
+                kept &= batch.present(name)

@@ -17,7 +17,9 @@ def with_statistics(schema: Schema, moments: Moments, rows: int) -> Schema:
     }
     return replace(
         schema,
-        features=[feature if feature.kind == "ignored" else measured[feature.name] for feature in schema.features],
+        features=[
+            feature if feature.kind == "ignored" else measured[feature.name] for feature in schema.features
+        ],
         targets=[measured[target.name] for target in schema.targets],
     )
 

@@ -131,7 +131,9 @@ def _relabel(rows: Floats, weights: Floats, labels: Array, sums: Doubles, row: i
 
 
 @kernel
-def _pick(rows: Floats, weights: Floats, bounds: Bounds, chosen: Array, products: Floats, norms: Floats) -> None:
+def _pick(
+    rows: Floats, weights: Floats, bounds: Bounds, chosen: Array, products: Floats, norms: Floats
+) -> None:
     """Label the chosen rows from their (centre, row) products, and set their bounds afresh."""
     centers, labels, upper, lower, each, _, row_norms, sums, _ = bounds
     size, two = len(chosen), np.float32(2)
@@ -164,7 +166,9 @@ def _pick(rows: Floats, weights: Floats, bounds: Bounds, chosen: Array, products
         if len(each):
             base = row_norms[row] - error
             for center in range(len(centers)):
-                each[row, center] = np.sqrt(max(base + norms[center] - two * products[center, i], np.float32(0)))
+                each[row, center] = np.sqrt(
+                    max(base + norms[center] - two * products[center, i], np.float32(0))
+                )
 
 
 @kernel

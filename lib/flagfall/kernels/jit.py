@@ -1,9 +1,14 @@
-"""How kernels are compiled."""
+"""How kernels are compiled and cached."""
 
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
+from zlib import crc32
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -13,9 +18,31 @@ FAST_MATH = {"reassoc", "contract", "nsz"}
 
 def kernel(function: Function) -> Function:
     """Compile on first call, keep the machine code on disk, and run without the GIL."""
-    return numba.njit(function, cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy")
+    compiled = numba.njit(
+        function, nogil=True, fastmath=FAST_MATH, error_model="numpy", no_cfunc_wrapper=True
+    )
+    compiled._cache = _KernelCache(function)
+    compiled._compilation_chain_init_hook = lambda: None  # other packages' extensions; compiling loads them
+    return compiled
 
 
 def inlined(function: Function) -> Function:
     """For a kernel's step that runs once for each row, where a call would cost more than the work."""
     return numba.njit(function, inline="always", fastmath=FAST_MATH, error_model="numpy")
+
+
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first imports its whole compiler and SciPy: 0.3 s that machine code does not need."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba's own misses a change to a kernel in another file that this one calls."""
+        return super()._index_key(signature, codegen), _source_checksum()
+
+
+@cache
+def _source_checksum() -> int:
+    return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))

@@ -8,6 +8,7 @@ from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.jit import kernel
 
 OFFSET_SAMPLE = 63
+LARGEST_INTEGER = 2**63 - 1
 
 
 class Moments(NamedTuple):
@@ -51,6 +52,13 @@ def new_sums(width: int) -> Doubles:
 
 
 @kernel
+def keep_between(values: Doubles, low: float, high: float, kept: Array) -> None:
+    """Clear the rows of `kept` outside the closed range. NaN is outside any."""
+    for i in range(len(values)):
+        kept[i] &= (low <= values[i]) & (values[i] <= high)
+
+
+@kernel
 def typical_value(values: Doubles, kept: Array) -> float:
     """A middle one of the first kept values, or NaN. Unlike a mean, a wild value cannot move it."""
     found, count = np.empty(OFFSET_SAMPLE), 0
@@ -71,7 +79,7 @@ def typical_value(values: Doubles, kept: Array) -> float:
 def add_to_sums(values: Doubles, kept: Array, offset: float, sums: Doubles) -> None:
     present = total = squares = 0.0
     # Floats are ordered through their bits, because only integer minima vectorise safely around NaN.
-    bits, flip = values.view(np.int64), np.iinfo(np.int64).max
+    bits, flip = values.view(np.int64), LARGEST_INTEGER
     low, high = flip, -flip
     for i in range(len(values)):
         counts = kept[i] & (abs(values[i]) < np.inf)

@@ -5,7 +5,9 @@ from flagfall.kernels.jit import kernel
 
 
 @kernel
-def add_to_raster(x: Doubles, y: Doubles, layers: Array, values: Doubles, counts: Array, sums: Doubles) -> int:
+def add_to_raster(
+    x: Doubles, y: Doubles, layers: Array, values: Doubles, counts: Array, sums: Doubles
+) -> int:
     """`x` and `y` are in pixels. `sums` takes the total and count of finite `values`, if any are given.
 
     Returns the number of rows that are off the map or have no position.

@@ -29,9 +29,9 @@ class Rows(NamedTuple):
         shift, scale = np.zeros(width, np.float32), np.ones(width, np.float32)
         return cls(values, size, shift, scale, np.array(weights, np.float32))
 
-    def take(self, chosen: Array | slice) -> Floats:
+    def take(self, chosen: Array) -> Floats:
         """Some rows, scaled, as a (row, column) array."""
-        return (self.values[:, : self.size][:, chosen].T + self.shift) * self.scale
+        return (self.values.take(chosen, axis=1).T + self.shift) * self.scale
 
 
 @kernel

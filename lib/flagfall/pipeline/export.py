@@ -59,4 +59,7 @@ class _Exporter:
 
     def _chunks(self, chunks: range) -> Iterator[tuple[Array, Array]]:
         for chunk in chunks:
-            yield self.dataset.kept(chunk), self.dataset.labels(self.clusters).read(chunk)[: self.dataset.rows[chunk]]
+            yield (
+                self.dataset.kept(chunk),
+                self.dataset.labels(self.clusters).read(chunk)[: self.dataset.rows[chunk]],
+            )

@@ -80,8 +80,12 @@ def _check(table: dict[str, Any], origin: str) -> Job:
         "model": settings_type(kind),
         "report": ReportSettings,
     }
-    checked = {name: _convert(table.get(name, {}), type_, f"{name}.", origin) for name, type_ in sections.items()}
-    job = msgspec.structs.replace(_convert(table | {name: {} for name in sections}, Job, "", origin), **checked)
+    checked = {
+        name: _convert(table.get(name, {}), type_, f"{name}.", origin) for name, type_ in sections.items()
+    }
+    job = msgspec.structs.replace(
+        _convert(table | {name: {} for name in sections}, Job, "", origin), **checked
+    )
     job.model.kind = kind
     job.data.input = [absolute(location) for location in listed(job.data.input)]
     if not job.data.input:

@@ -23,7 +23,10 @@ def label_rows(
     remove(labels.path)
     labels.declare(len(chunks), ["block", "slot"], fill=-1)
     matrix.listener(PassStarted("label", dataset.size))
-    label, seconds = partial(_label_chunk, clustering, labels), dataset.size * clustering.nanoseconds_per_row() / 1e9
+    label, seconds = (
+        partial(_label_chunk, clustering, labels),
+        dataset.size * clustering.nanoseconds_per_row() / 1e9,
+    )
     found = []
     with clustering.steps.running():
         for chunk, totals in enumerate(matrix.engine.map("label", label, list(enumerate(chunks)), seconds)):
@@ -40,7 +43,9 @@ def label_rows(
     }
 
 
-def _label_chunk(clustering: Clustering, array: BlockArray, work: tuple[int, list[StoredBlock]]) -> list[Totals]:
+def _label_chunk(
+    clustering: Clustering, array: BlockArray, work: tuple[int, list[StoredBlock]]
+) -> list[Totals]:
     chunk, windows = work
     labels, found = np.full(array.block_shape, -1, array.dtype), []
     for window in windows:

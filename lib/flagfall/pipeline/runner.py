@@ -64,7 +64,11 @@ def _new_folder(job: str) -> Path:
 
 def _is_finished(folder: RunFolder, report: bool) -> bool:
     result = folder.result()
-    if not result or result["fingerprint"] != folder.fingerprint or (report and not (folder.path / REPORT).exists()):
+    if (
+        not result
+        or result["fingerprint"] != folder.fingerprint
+        or (report and not (folder.path / REPORT).exists())
+    ):
         return False
     try:
         ModelCard.read(folder.path / MODEL).load_model(folder.path / MODEL)

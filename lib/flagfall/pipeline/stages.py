@@ -52,7 +52,9 @@ class Stages:
         schema.scale = self.job.data.scale
         encoding = Encoding.of(schema)
         chunks = dataset.windows(encoding, self.folder.scratch)
-        matrix = Matrix([block for windows in chunks for block in windows], encoding, self.engine, self.listener)
+        matrix = Matrix(
+            [block for windows in chunks for block in windows], encoding, self.engine, self.listener
+        )
         with self.timed("fit"):
             card, model = self.fit(Problem(matrix, schema, self.job.seed, self.device))
         result = self._result(dataset, card)
@@ -100,7 +102,9 @@ class Stages:
 
     def fit(self, problem: Problem) -> tuple[ModelCard, Model]:
         job, path = self.job, self.folder.staged / MODEL
-        key = fingerprint(__version__, job.data, [table.file for table in self.source.tables], job.model, job.seed)
+        key = fingerprint(
+            __version__, job.data, [table.file for table in self.source.tables], job.model, job.seed
+        )
         for earlier in self.folder.earlier(MODEL):
             with suppress(UserError):
                 if (card := ModelCard.read(earlier)).fingerprint == key:
@@ -134,7 +138,10 @@ class Stages:
             "fingerprint": self.folder.fingerprint,
             "job": self.job.name,
             "description": self.job.description,
-            "input": {"name": self.source.label, "synthetic": any(each.synthetic for each in self.source.tables)},
+            "input": {
+                "name": self.source.label,
+                "synthetic": any(each.synthetic for each in self.source.tables),
+            },
             "rows": {"read": sum(manifest.file_rows), "kept": dataset.size, "dropped": manifest.dropped},
             "features": msgspec.to_builtins(card.schema.features),
             "model": {"kind": self.job.model.kind, **card.summary},

@@ -97,7 +97,13 @@ def _in_order(
             (folder / name).unlink()
             rows, part = arrays.to_numbers(part.column(0)).astype(np.int64), part.remove_column(0)
             if with_sources:
-                part = part.add_column(0, pa.field(SOURCE_ROW, pa.int64(), nullable=False), arrays.from_numpy(rows + rows_before[origin]))
-                part = part.add_column(0, SOURCE_FILE, arrays.from_levels(np.zeros(len(rows), np.int32), [origin]))
+                part = part.add_column(
+                    0,
+                    pa.field(SOURCE_ROW, pa.int64(), nullable=False),
+                    arrays.from_numpy(rows + rows_before[origin]),
+                )
+                part = part.add_column(
+                    0, SOURCE_FILE, arrays.from_levels(np.zeros(len(rows), np.int32), [origin])
+                )
             rows_before[origin] += size
             yield part

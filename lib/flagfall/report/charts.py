@@ -12,7 +12,7 @@ from flagfall.kernels.arrays import Doubles
 from flagfall.report.colours import PALETTE
 
 WIDTH, HEIGHT = 520, 280
-LEFT, RIGHT, TOP, BOTTOM = 64, 16, 12, 42
+LEFT, RIGHT, TOP, BOTTOM = 78, 16, 12, 42
 INKS = (PALETTE[1], *PALETTE[2:], PALETTE[0])
 MOST_DOTS = 30
 
@@ -32,11 +32,25 @@ class Axis(NamedTuple):
             room = 1 if whole else abs(high) / 100 or 1
             low, high = low - room, high + room
         power = 10.0 ** floor(log10((high - low) / 5))
-        step = max(next(power * each for each in (1, 2, 5, 10, 20) if (high - low) / (power * each) <= 6), whole)
+        step = max(
+            next(power * each for each in (1, 2, 5, 10, 20) if (high - low) / (power * each) <= 6), whole
+        )
         places = np.arange(floor(low / step + 1e-9), ceil(high / step - 1e-9) + 1) * step
-        size, suffix = next(((s, x) for s, x in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if step >= s / 100 and abs(places).max() >= 10 * s), (1, ""))
+        size, suffix = next(
+            (
+                (s, x)
+                for s, x in ((1e9, "B"), (1e6, "M"), (1e3, "k"))
+                if step >= s / 100 and abs(places).max() >= 10 * s
+            ),
+            (1, ""),
+        )
         digits = max(0, -floor(log10(step / size) + 1e-9))
-        return cls(label, places[0], places[-1], [(at, f"{at / size + 0:,.{digits}f}{suffix * bool(at)}") for at in places])
+        return cls(
+            label,
+            places[0],
+            places[-1],
+            [(at, f"{at / size + 0:,.{digits}f}{suffix * bool(at)}") for at in places],
+        )
 
 
 class Mark(NamedTuple):
@@ -56,22 +70,37 @@ class Chart:
     image: str = ""  # drawn under the marks, filling the axes
 
     def across(self, values: ArrayLike) -> Doubles:
-        return LEFT + (np.asarray(values, float) - self.x.low) / (self.x.high - self.x.low) * (WIDTH - LEFT - RIGHT)
+        return LEFT + (np.asarray(values, float) - self.x.low) / (self.x.high - self.x.low) * (
+            WIDTH - LEFT - RIGHT
+        )
 
     def up(self, values: ArrayLike) -> Doubles:
-        return TOP + (self.y.high - np.asarray(values, float)) / (self.y.high - self.y.low) * (HEIGHT - TOP - BOTTOM)
+        return TOP + (self.y.high - np.asarray(values, float)) / (self.y.high - self.y.low) * (
+            HEIGHT - TOP - BOTTOM
+        )
 
     def draw(self, xs: ArrayLike, ys: ArrayLike, colour: str, style: str = "line", name: str = "") -> None:
-        points = [f"{x:.1f},{y:.1f}" for x, y in zip(self.across(xs), self.up(ys), strict=True) if np.isfinite(x + y)]
+        points = [
+            f"{x:.1f},{y:.1f}"
+            for x, y in zip(self.across(xs), self.up(ys), strict=True)
+            if np.isfinite(x + y)
+        ]
         path = "".join(f"M{point}h0" for point in points) if style == "dots" else "M" + " ".join(points)
         self.marks.append(Mark(path, colour, style, name))
 
 
 def line_chart(
-    title: str, x_label: str, y_label: str, xs: Sequence[float], series: dict[str, Sequence[float]], caption: str = ""
+    title: str,
+    x_label: str,
+    y_label: str,
+    xs: Sequence[float],
+    series: dict[str, Sequence[float]],
+    caption: str = "",
 ) -> Chart:
     x = Axis.over(x_label, xs, whole=all(value == int(value) for value in xs))
-    chart = Chart(title, x, Axis.over(y_label, np.array(list(series.values()), float).ravel()), caption=caption)
+    chart = Chart(
+        title, x, Axis.over(y_label, np.array(list(series.values()), float).ravel()), caption=caption
+    )
     for place, (name, ys) in enumerate(series.items()):
         chart.draw(xs, ys, INKS[place % len(INKS)], name=name if len(series) > 1 else "")
         if len(xs) <= MOST_DOTS:

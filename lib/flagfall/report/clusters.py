@@ -45,5 +45,14 @@ def _charts(model: dict[str, Any]) -> list[Chart]:
     if "history" in model:
         inertias = [*model["history"], model["inertia"]]
         caption = "The sum of squared distances, in scaled units, from the starting centres on."
-        charts.append(line_chart("Convergence", "Lloyd steps on all rows", "Inertia", range(len(inertias)), {"": inertias}, caption))
+        charts.append(
+            line_chart(
+                "Convergence",
+                "Lloyd steps on all rows",
+                "Inertia",
+                range(len(inertias)),
+                {"": inertias},
+                caption,
+            )
+        )
     return charts

@@ -53,7 +53,9 @@ def draw_maps(
     if frame is None:
         return None
     clusters = len(model["sizes"])
-    counts, sums, outside = Rasteriser(dataset, clusters, frame, position, settings.mean).run(engine, listener)
+    counts, sums, outside = Rasteriser(dataset, clusters, frame, position, settings.mean).run(
+        engine, listener
+    )
     colours = rgb([*PALETTE[: len(counts) - 1], GREY])
     maps = Maps(
         frame,
@@ -64,7 +66,10 @@ def draw_maps(
         _picture(colours[counts.argmax(0)], counts.sum(0)),
     )
     if clusters <= len(PALETTE):
-        maps.each = [_picture(colours[cluster], _shrunk(counts[cluster], SMALL_MAP_WIDTH)) for cluster in range(clusters)]
+        maps.each = [
+            _picture(colours[cluster], _shrunk(counts[cluster], SMALL_MAP_WIDTH))
+            for cluster in range(clusters)
+        ]
         if set(position) <= set(model["columns"]):
             centers = np.array(model["centers"])[:, [model["columns"].index(name) for name in position]]
             maps.centers = list(zip(*frame.pixels(*centers.T), strict=True))
@@ -95,7 +100,9 @@ def _frame(dataset: Dataset, columns: list[int], outline: Outline | None) -> Fra
 
 def _picture(colours: Array, counts: Array) -> str:
     """More rows make a pixel more opaque, on a log scale."""
-    opacity = np.log1p(counts) / np.log1p(max(np.percentile(counts[counts > 0], 97) if counts.any() else 1, 1))
+    opacity = np.log1p(counts) / np.log1p(
+        max(np.percentile(counts[counts > 0], 97) if counts.any() else 1, 1)
+    )
     alpha = np.where(counts > 0, 255 * np.clip(0.3 + 0.7 * opacity, 0, 1), 0)
     return png_uri(np.dstack([np.broadcast_to(colours, (*counts.shape, 3)) * (counts > 0)[..., None], alpha]))
 

@@ -15,7 +15,9 @@ from flagfall.report.settings import ReportSettings
 from flagfall.report.tables import Result
 
 
-def run_page(result: Result, dataset: Dataset, settings: ReportSettings, engine: Engine, listener: Listener) -> str:
+def run_page(
+    result: Result, dataset: Dataset, settings: ReportSettings, engine: Engine, listener: Listener
+) -> str:
     sections = cluster_sections(result, dataset, settings, engine, listener)
     bars = [
         (stage + " (reused)" * (stage in result["reused"]), seconds, f"{seconds:,.2f} s")
@@ -35,6 +37,8 @@ def render(template: str, **values: Any) -> str:
 @cache
 def _environment() -> Environment:
     loader = PackageLoader("flagfall.report")
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
     environment.globals.update(tables=tables, charts=charts, colours=colours)
     return environment

@@ -29,7 +29,9 @@ class Frame:
 
     @property
     def height(self) -> int:
-        shape = (self.north - self.south) / (self.east - self.west) / cos(radians((self.north + self.south) / 2))
+        shape = (
+            (self.north - self.south) / (self.east - self.west) / cos(radians((self.north + self.south) / 2))
+        )
         return round(self.width * min(max(shape, 0.3), 2))
 
     def pixels(self, longitude: Array, latitude: Array) -> tuple[Doubles, Doubles]:
@@ -53,7 +55,9 @@ class Rasteriser:
 
     def run(self, engine: Engine, listener: Listener) -> Raster:
         chunks = np.arange(len(self.dataset.rows))
-        groups = np.array_split(chunks, min(len(chunks), max(engine.threads, len(chunks) // MOST_CHUNKS_PER_TASK)))
+        groups = np.array_split(
+            chunks, min(len(chunks), max(engine.threads, len(chunks) // MOST_CHUNKS_PER_TASK))
+        )
         listener(PassStarted("report", self.dataset.size))
         total = None
         for group, raster in zip(groups, engine.map("report", self, groups, len(groups)), strict=True):
@@ -63,8 +67,16 @@ class Rasteriser:
         return total
 
     def __call__(self, chunks: Array) -> Raster:
-        dataset, shape, colours = self.dataset, (self.frame.height, self.frame.width), min(self.clusters, NOISE_LAYER)
-        counts, sums, outside = np.zeros((colours + 1, *shape), np.uint32), np.zeros((2 * bool(self.mean), *shape)), 0
+        dataset, shape, colours = (
+            self.dataset,
+            (self.frame.height, self.frame.width),
+            min(self.clusters, NOISE_LAYER),
+        )
+        counts, sums, outside = (
+            np.zeros((colours + 1, *shape), np.uint32),
+            np.zeros((2 * bool(self.mean), *shape)),
+            0,
+        )
         layer_of = np.append(np.arange(self.clusters) % colours, colours).astype(np.uint8)
         for chunk in chunks.tolist():
             x, y = self.frame.pixels(*(dataset.column(chunk, name) for name in self.position))

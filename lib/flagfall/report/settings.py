@@ -10,5 +10,7 @@ class ReportSettings(Struct, kw_only=True):
     def position(self, features: list[str]) -> tuple[str, ...]:
         if self.map:
             return self.map
-        pairs = ((name, name.replace("ongitude", "atitude").replace("ONGITUDE", "ATITUDE")) for name in features)
+        pairs = (
+            (name, name.replace("ongitude", "atitude").replace("ONGITUDE", "ATITUDE")) for name in features
+        )
         return next((pair for pair in pairs if pair[0] != pair[1] and pair[1] in features), ())

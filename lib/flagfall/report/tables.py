@@ -51,7 +51,9 @@ def result_tables(result: Result) -> list[Table]:
 
 def dropped_table(result: Result) -> Table:
     read = result["rows"]["read"]
-    rows = [[reason, f"{count:,}", f"{count / read:.2%}"] for reason, count in result["rows"]["dropped"].items()]
+    rows = [
+        [reason, f"{count:,}", f"{count / read:.2%}"] for reason, count in result["rows"]["dropped"].items()
+    ]
     return Table("Rows dropped", ["First rule failed", "Rows", "Share"], rows)
 
 
@@ -60,8 +62,12 @@ def telling_columns(result: Result) -> list[int]:
     model = result["model"]
     spreads = []
     for column in zip(*model["scaled_centers"], strict=True):
-        mean = sum(size * value for size, value in zip(model["sizes"], column, strict=True)) / sum(model["sizes"])
-        spreads.append(sum(size * (value - mean) ** 2 for size, value in zip(model["sizes"], column, strict=True)))
+        mean = sum(size * value for size, value in zip(model["sizes"], column, strict=True)) / sum(
+            model["sizes"]
+        )
+        spreads.append(
+            sum(size * (value - mean) ** 2 for size, value in zip(model["sizes"], column, strict=True))
+        )
     return sorted(sorted(range(len(spreads)), key=lambda column: -spreads[column])[:MOST_COLUMNS])
 
 
@@ -76,13 +82,19 @@ def cluster_table(result: Result) -> Table:
             f"{size / kept:.1%}",
             *(quantity(center[column], names[column], units.get(names[column], "")) for column in shown),
         ]
-        for cluster, (size, center) in enumerate(zip(model["sizes"][:MOST_ROWS], model["centers"], strict=False))
+        for cluster, (size, center) in enumerate(
+            zip(model["sizes"][:MOST_ROWS], model["centers"], strict=False)
+        )
     ]
     footnote = f"Inertia {number(model['inertia'], 6)}"
-    footnote += f" after {counted(model['iterations'], 'step')} on all rows." if "iterations" in model else "."
+    footnote += (
+        f" after {counted(model['iterations'], 'step')} on all rows." if "iterations" in model else "."
+    )
     if len(rows) < len(model["sizes"]) or len(shown) < len(names):
         footnote += f" result.json has all {len(model['sizes']):,} clusters and {len(names):,} columns."
-    return Table("Clusters", ["Cluster", "Rows", "Share", *(names[column] for column in shown)], rows, 1, footnote)
+    return Table(
+        "Clusters", ["Cluster", "Rows", "Share", *(names[column] for column in shown)], rows, 1, footnote
+    )
 
 
 def feature_table(features: list[dict[str, Any]]) -> Table:

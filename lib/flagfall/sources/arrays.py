@@ -77,7 +77,9 @@ def from_levels(places: Array, levels: Sequence[str], present: Array | None = No
     texts = [level.encode() for level in levels]
     ends = np.cumsum([0, *map(len, texts)], dtype=np.int32)
     dictionary = pa.StringArray.from_buffers(len(texts), pa.py_buffer(ends), pa.py_buffer(b"".join(texts)))
-    return pa.DictionaryArray.from_arrays(from_numpy(places.astype(np.int32), present), dictionary, safe=False)
+    return pa.DictionaryArray.from_arrays(
+        from_numpy(places.astype(np.int32), present), dictionary, safe=False
+    )
 
 
 def _buffer(column: pa.Array, dtype: str) -> Array:
@@ -90,4 +92,6 @@ def valid(column: pa.Array) -> Array:
     if column.null_count in (0, len(column)):
         return np.full(len(column), not column.null_count)
     bits = np.frombuffer(column.buffers()[0], np.uint8)
-    return np.unpackbits(bits, count=column.offset + len(column), bitorder="little")[column.offset :].view(bool)
+    return np.unpackbits(bits, count=column.offset + len(column), bitorder="little")[column.offset :].view(
+        bool
+    )

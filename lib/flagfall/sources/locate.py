@@ -30,7 +30,9 @@ def open_table(path: str) -> Table:
     try:
         status = Path(path).stat()
     except OSError as error:
-        raise UserError(f"Cannot open {path}: {error.strerror}. Put it back, or correct the input.") from error
+        raise UserError(
+            f"Cannot open {path}: {error.strerror}. Put it back, or correct the input."
+        ) from error
     return ParquetTable(InputFile(path, status.st_size, status.st_mtime_ns))
 
 

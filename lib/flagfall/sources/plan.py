@@ -137,7 +137,11 @@ class Input:
 
 
 def read_portions(
-    stage: str, function: Callable[[Portion], Result], portions: list[Portion], engine: Engine, listener: Listener
+    stage: str,
+    function: Callable[[Portion], Result],
+    portions: list[Portion],
+    engine: Engine,
+    listener: Listener,
 ) -> Iterator[Result]:
     """One pass over the input files."""
     rows = sum(portion.rows for portion in portions)

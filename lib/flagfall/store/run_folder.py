@@ -128,5 +128,7 @@ def read_result(path: Path) -> dict[str, Any]:
             raise UserError(f"The run in {path} has not finished. Run its job again to resume it.") from None
         raise UserError(f"{path} is not a run folder: it has no readable {RESULT}. Check the path.") from None
     if version > FORMAT:
-        raise UserError(f"{path} was written by a newer Flagfall (format {version}). Upgrade Flagfall to open it.")
+        raise UserError(
+            f"{path} was written by a newer Flagfall (format {version}). Upgrade Flagfall to open it."
+        )
     return result

@@ -46,7 +46,10 @@ def _write_parquet(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
     (schema, groups), rows = _groups(batches), 0
     # Only text repeats enough for a dictionary to pay for the time it takes.
     repeating = [field.name for field in schema if not pa.types.is_primitive(field.type)]
-    with path.open("wb") as file, pq.ParquetWriter(file, schema, use_dictionary=repeating, store_schema=False) as writer:
+    with (
+        path.open("wb") as file,
+        pq.ParquetWriter(file, schema, use_dictionary=repeating, store_schema=False) as writer,
+    ):
         for group in groups:
             writer.write_table(group)
             rows += len(group)
@@ -84,9 +87,13 @@ def _write_zarr(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
     for field in schema:
         integer = pa.types.is_integer(field.type) and not field.nullable
         number = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
-        dtype = "i8" if integer else "f8" if number else "M8[us]" if pa.types.is_timestamp(field.type) else str
+        dtype = (
+            "i8" if integer else "f8" if number else "M8[us]" if pa.types.is_timestamp(field.type) else str
+        )
         name = field.name.replace("/", "_").strip(".") or "_"
-        columns.append(root.create_array(name, shape=(0,), chunks=(1 << 18,), dtype=dtype, dimension_names=["row"]))
+        columns.append(
+            root.create_array(name, shape=(0,), chunks=(1 << 18,), dtype=dtype, dimension_names=["row"])
+        )
     for group in groups:
         for array, column in zip(columns, group.columns, strict=True):
             values = column.cast(pa.string()).fill_null("") if array.dtype.kind in "TO" else column

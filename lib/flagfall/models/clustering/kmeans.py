@@ -69,10 +69,11 @@ class KMeansSettings(ClusteringSettings):
         if not isinstance(self.init, str):
             return lloyd.descend(matrix, [self._given_centers(matrix, ks)])
         size = seeding.sample_size(max(ks), matrix.width)
-        steps = lloyd.choose(max(ks), matrix.width, 1)
+        steps = lloyd.choose(max(ks), matrix.width, matrix.size, 1)
         sample = seeding.draw_sample(matrix, size, spread.mass, spread.mean_square, seed, steps)
         starts = [
-            seeding.best_start(matrix, sample, k, lloyd, self.restarts, self.init == "random", seed) for k in ks
+            seeding.best_start(matrix, sample, k, lloyd, self.restarts, self.init == "random", seed)
+            for k in ks
         ]
         return replace(lloyd, expected_steps=STEPS_AFTER_SEEDING).descend(matrix, starts)
 
@@ -89,4 +90,6 @@ class KMeansSettings(ClusteringSettings):
 
 def require_rows(k: int, rows: int) -> None:
     if k > rows:
-        raise UserError(f"k is {k:,}, but only {rows:,} rows are kept. Choose a smaller k, or give more rows.")
+        raise UserError(
+            f"k is {k:,}, but only {rows:,} rows are kept. Choose a smaller k, or give more rows."
+        )

@@ -36,7 +36,7 @@ class Lloyd:
     tol: float
     variance: float
     expected_steps: int = 20
-    choose: Callable[[int, int, int], Plain] = choose_steps
+    choose: Callable[[int, int, int, int], Plain] = choose_steps
 
     def descend(self, matrix: Matrix, starts: Sequence[Doubles]) -> list[Descent]:
         descents = [Descent(np.array(start, float)) for start in starts]
@@ -48,7 +48,7 @@ class Lloyd:
                 if descent.steps.name == Plain.name:
                     # Having taken this many steps, it is likely to take as many again.
                     ahead = min(max(self.expected_steps, step), self.max_iter - step) + 1
-                    descent.steps = self.choose(len(descent.centers), matrix.width, ahead)
+                    descent.steps = self.choose(len(descent.centers), matrix.width, matrix.size, ahead)
             for descent, totals in zip(moving, sweep(matrix, moving, f"step {step + 1}"), strict=True):
                 self._move(matrix, descent, totals)
         return descents

@@ -47,4 +47,4 @@ class ClusteringSettings(Settings):
 
     def load(self, folder: Path) -> Clustering:
         prototypes = load_arrays(folder)["prototypes"]
-        return Clustering(prototypes, choose_steps(*prototypes.shape, steps=1))
+        return Clustering(prototypes, choose_steps(*prototypes.shape, rows=0, steps=1))

@@ -10,7 +10,7 @@ from flagfall.engine.passes import one_blas_thread
 from flagfall.features.matrix import Block, Matrix
 from flagfall.kernels.arrays import Doubles, Floats
 from flagfall.models.clustering.lloyd import Lloyd, TooFewDistinctRows
-from flagfall.models.clustering.steps import Plain
+from flagfall.models.clustering.steps import Plain, choose_steps
 
 SAMPLE_ROWS, TRIAL_ROWS = 1 << 17, 1 << 13
 SAMPLE_VALUES = 1 << 24
@@ -31,7 +31,9 @@ class Sample(NamedTuple):
         return Matrix.of(self.rows, self.weights)
 
 
-def draw_sample(matrix: Matrix, size: int, mass: float, mean_square: float, seed: int, steps: Plain) -> Sample:
+def draw_sample(
+    matrix: Matrix, size: int, mass: float, mean_square: float, seed: int, steps: Plain
+) -> Sample:
     """About `size` rows. Half are drawn by their squared length, so that rare far rows are among them.
 
     `mass` is the rows' total weight. With a `mean_square` of zero, the sample is uniform.
@@ -47,7 +49,9 @@ def draw_sample(matrix: Matrix, size: int, mass: float, mean_square: float, seed
     return Sample(np.concatenate(rows), np.concatenate(weights))
 
 
-def _draw_from_block(steps: Plain, base: float, slope: float, seed: int, block: Block) -> tuple[Floats, Floats]:
+def _draw_from_block(
+    steps: Plain, base: float, slope: float, seed: int, block: Block
+) -> tuple[Floats, Floats]:
     return steps.draw(block, base, slope, np.random.default_rng([seed, block.index]).random())
 
 
@@ -60,13 +64,15 @@ def best_start(
 ) -> Doubles:
     """The best centres that restarts find on the sample, largest cluster first."""
     trial = _thinned(sample, max(TRIAL_ROWS, TRIAL_ROWS_PER_CENTER * k), seed)
-    step_seconds = lloyd.choose(k, matrix.width, 1).nanoseconds_per_row(k, matrix.width) / 1e9
+    step_seconds = choose_steps(k, matrix.width, 0, 1).nanoseconds_per_row(k, matrix.width) / 1e9
     seconds = 60 * step_seconds * len(trial.rows) + 0.001
     affordable = max(RESTART_SECONDS, RESTART_STEPS * step_seconds * matrix.size) / seconds
     count = restarts or int(np.clip(affordable, 2, MOST_RESTARTS))
     with one_blas_thread():
         restart = partial(_restart, trial, k, lloyd, at_random, seed)
-        found = sorted(matrix.engine.map("seed", restart, range(count), count * seconds), key=lambda each: each[0])
+        found = sorted(
+            matrix.engine.map("seed", restart, range(count), count * seconds), key=lambda each: each[0]
+        )
         # Restarts that ended at one optimum have almost the same inertia, and one of them is enough.
         distinct = [each for i, each in enumerate(found) if i == 0 or each[0] > 1.002 * found[i - 1][0]]
         starts = [centers for _, centers in distinct[: min(POLISHED, -(-count // 4))]]
@@ -79,11 +85,13 @@ def _thinned(sample: Sample, size: int, seed: int) -> Sample:
     if len(sample.rows) <= size:
         return sample
     mass = float(sample.weights.sum(dtype=float))
-    mean_square = float(np.square(sample.rows).sum(1) @ sample.weights) / mass
+    mean_square = float(np.einsum("ij,ij,i->", sample.rows, sample.rows, sample.weights, dtype=float)) / mass
     return draw_sample(sample.matrix(), size, mass, mean_square, seed + 1, Plain())
 
 
-def _restart(trial: Sample, k: int, lloyd: Lloyd, at_random: bool, seed: int, number: int) -> tuple[float, Doubles]:
+def _restart(
+    trial: Sample, k: int, lloyd: Lloyd, at_random: bool, seed: int, number: int
+) -> tuple[float, Doubles]:
     rng = np.random.default_rng([seed, k, number])
     if at_random:
         chances = trial.weights / trial.weights.sum(dtype=float)

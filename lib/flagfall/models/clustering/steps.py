@@ -16,6 +16,7 @@ from flagfall.kernels.sampling import draw_rows
 MOST_COLUMNS_FOR_CELLS = 6
 CELLS_NANOSECONDS_PER_ROW = 18  # to sort a block, which pruning must earn back
 FEWEST_ROWS_FOR_CELLS = 4096
+FEWEST_CENTERS_FOR_SMALL_CELLS, MANY_ROWS = 24, 500_000
 FEWEST_TERMS_FOR_BOUNDS = 128  # columns times centres
 
 
@@ -88,9 +89,11 @@ class Bounded(Plain):
         return bounds.bounded_totals(known)
 
 
-def choose_steps(k: int, width: int, steps: int) -> Plain:
+def choose_steps(k: int, width: int, rows: int, steps: int) -> Plain:
     """The fastest way to make about this many steps."""
     if width > MOST_COLUMNS_FOR_CELLS:
         return Bounded(remember=steps > 1) if k * width >= FEWEST_TERMS_FOR_BOUNDS else Plain()
+    if k < FEWEST_CENTERS_FOR_SMALL_CELLS and rows < MANY_ROWS:
+        return Plain()  # there is too little to gain to be worth loading more kernels
     saving = Plain().nanoseconds_per_row(k, width) - Filtered().nanoseconds_per_row(k, width)
     return Filtered() if saving * steps > CELLS_NANOSECONDS_PER_ROW else Plain()

@@ -1,0 +1,1 @@
+"""Flagfall beside its peers: `python -m benchmarks [SUITE...]`."""
