@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench gpu
 
 run: $(VENV)/.base  ## make run INPUT='trips/*.parquet'
 	$(BIN)/flagfall run taxi $(if $(INPUT),"$(INPUT)")
@@ -19,6 +19,11 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.bench  ## make bench ARGS='taxi.month --seeds 3'
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu: $(VENV)/.dev  ## on a machine with an NVIDIA card
+	$(INSTALL) '.[cupy]'
+	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/pytest tests/gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

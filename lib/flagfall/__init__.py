@@ -8,6 +8,9 @@ __version__ = "0.1.0"
 # Loaded on first use: importing everything takes longer than clustering a month of trips.
 _EXPORTS = {
     "run": "flagfall.api.verbs",
+    "compare": "flagfall.api.verbs",
+    "KMeans": "flagfall.api.kmeans",
+    "StandardScaler": "flagfall.api.scaler",
     "open_run": "flagfall.api.finished_run",
     "Run": "flagfall.api.finished_run",
     "UserError": "flagfall.errors",

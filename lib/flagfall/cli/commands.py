@@ -1,11 +1,12 @@
 """What each command does: call a verb and show its result. Each imports only what it needs."""
 
 from argparse import Namespace
+from datetime import datetime
 from typing import Any
 
 import flagfall
 from flagfall.cli.progress import progress_display
-from flagfall.cli.terminal import show_run, show_table
+from flagfall.cli.terminal import show_run, show_table, show_tables
 from flagfall.report.tables import Table
 
 
@@ -20,6 +21,15 @@ def export(options: Namespace) -> None:
         finished = flagfall.open_run(options.run)
         rows = finished.export(options.out, options.columns, overwrite=options.overwrite, listener=listener)
     print(f"Wrote {rows:,} rows to {options.out}")
+
+
+def compare(options: Namespace) -> None:
+    out = None if options.no_report else options.out or f"runs/compare-{datetime.now():%Y%m%d-%H%M%S}.html"
+    with progress_display() as listener:
+        compared = flagfall.compare(*options.runs, out=out, overwrite=options.overwrite, listener=listener)
+    show_tables(compared.tables, compared.notes)
+    if out:
+        print(f"Report: {out}")
 
 
 def jobs(options: Namespace) -> None:
@@ -50,5 +60,5 @@ def _overrides(options: Namespace) -> dict[str, Any]:
 
 
 def _cluster_settings(options: Namespace) -> dict[str, Any]:
-    names = ("scheduler", "scheduler_file", "workers", "threads", "memory_limit")
+    names = ("scheduler", "scheduler_file", "workers", "threads", "memory_limit", "device")
     return {name: getattr(options, name) for name in names}

@@ -25,6 +25,11 @@ def build_parser() -> ArgumentParser:
     _table_options(export)
     _columns_option(export)
 
+    compare = command("compare", "show runs side by side: metrics, maps and a cross-table of clusters")
+    compare.add_argument("runs", metavar="RUN", nargs="+", help="a run folder")
+    _file_options(compare, "the HTML page (default: runs/compare-TIMESTAMP.html)")
+    compare.add_argument("--no-report", action="store_true", help="skip the HTML page")
+
     jobs = command("jobs", "list the built-in jobs, or print one to copy and edit")
     jobs.add_argument("name", metavar="NAME", nargs="?")
     return parser
@@ -50,7 +55,11 @@ def _set_option(parser: ArgumentParser) -> None:
 
 
 def _table_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--out", metavar="FILE", required=True, help=TABLE_HELP)
+    _file_options(parser, TABLE_HELP, required=True)
+
+
+def _file_options(parser: ArgumentParser, meaning: str, required: bool = False) -> None:
+    parser.add_argument("--out", metavar="FILE", required=required, help=meaning)
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
 
 
@@ -65,6 +74,9 @@ def _cluster_options(parser: ArgumentParser) -> None:
     group.add_argument("--workers", metavar="N", type=int, help="local worker processes")
     group.add_argument("--threads", metavar="N", type=int, help="threads for each worker")
     group.add_argument("--memory-limit", metavar="SIZE", help="memory for each worker, like 4GB")
+    group.add_argument(
+        "--device", choices=["auto", "cpu", "gpu"], default="auto", help="default: a GPU if one works"
+    )
 
 
 def _names(text: str) -> list[str]:

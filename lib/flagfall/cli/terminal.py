@@ -39,16 +39,15 @@ def show_table(table: Table) -> None:
         console.print(printable(table.footnote), style="dim")
 
 
-def show_notes(notes: list[str]) -> None:
+def show_tables(tables: list[Table], notes: list[str]) -> None:
+    for table in tables:
+        show_table(table)
+        print()
     for note in notes:
         print(f"Note: {printable(note)}")
 
 
 def show_run(run: "Run") -> None:
-    print(printable(headline(run.result)))
-    for table in result_tables(run.result):
-        print()
-        show_table(table)
-    print()
-    show_notes(run.result["notes"])
+    print(printable(headline(run.result)), end="\n\n")
+    show_tables(result_tables(run.result), run.result["notes"])
     print(f"Report: {run.report}" if run.report else f"Run: {run.path}")

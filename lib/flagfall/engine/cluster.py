@@ -1,13 +1,18 @@
 """Passes on a Dask cluster."""
 
+import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from copy import copy
+from itertools import count
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from distributed import Client, Future, KilledWorker
 
+from flagfall.engine.devices import Probe, current_gpu
 from flagfall.engine.passes import Engine, Item, Result
 from flagfall.errors import UserError
 
@@ -16,10 +21,38 @@ CHECK_SECONDS = 2
 ABANDON_SECONDS = 5
 
 
+class Seat(NamedTuple):
+    worker: str
+    gpu: int = 0
+
+
 class Cluster(Engine):
     def __init__(self, client: Client) -> None:
         self.client = client
+        self.seats: list[Seat] = []
+        self._turn = count()
         self._await_workers()
+
+    def on_gpus(self, probe: Probe) -> Engine | str:
+        """One worker drives each GPU: a host's workers share out its cards."""
+        found = self.client.run(probe)
+        if all(isinstance(names, str) for names in found.values()):
+            return str(next(iter(found.values()), "there are no workers"))
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        visible = self.client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
+        engine, taken = copy(self), Counter[tuple[str, str]]()
+        engine.seats, engine.gpus = [], ()
+        for address in sorted(found.keys() & workers.keys() & visible.keys()):
+            names, cards = found[address], (workers[address]["host"], visible[address])
+            if isinstance(names, list) and taken[cards] < len(names):
+                engine.seats.append(Seat(address, taken[cards]))
+                engine.gpus += (names[taken[cards]],)
+                taken[cards] += 1
+        return engine
+
+    def _batches(self, items: Sequence[Item], seconds: float) -> list[Sequence[Item]]:
+        self._turn = count()  # so that each pass sends a block to the GPU that already holds it
+        return super()._batches(items, seconds)
 
     def _await_workers(self) -> None:
         """Count the threads that can take work now, waiting a while if there are none."""
@@ -40,7 +73,12 @@ class Cluster(Engine):
             time.sleep(0.1)
 
     def _submit(self, name: str, function: Callable[[Item], Result], batch: Sequence[Item]) -> Future[Any]:
-        return self.client.submit(_Task(function, batch), key=f"{name}-{uuid4().hex}")
+        key = f"{name}-{uuid4().hex}"
+        if not self.seats:
+            return self.client.submit(_Task(function, batch), key=key)
+        seat = self.seats[next(self._turn) % len(self.seats)]
+        task = _Task(function, batch, seat.gpu)
+        return self.client.submit(task, key=key, workers=[seat.worker], allow_other_workers=True)
 
     def _collect(self, task: Future[Any]) -> list[Any]:
         while True:
@@ -71,10 +109,11 @@ class Cluster(Engine):
 class _Task:
     """One batch of a pass. As a plain object, it is not searched by Dask for keys and futures."""
 
-    def __init__(self, function: Callable[[Any], Any], batch: Sequence[Any]) -> None:
-        self.function, self.batch = function, batch
+    def __init__(self, function: Callable[[Any], Any], batch: Sequence[Any], gpu: int = 0) -> None:
+        self.function, self.batch, self.gpu = function, batch, gpu
 
     def __call__(self) -> list[Any] | Exception:
+        current_gpu.set(self.gpu)
         try:
             return [self.function(item) for item in self.batch]
         except (UserError, OSError) as error:

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import dask
 from dask.system import CPU_COUNT
@@ -11,6 +12,7 @@ from dask.utils import parse_bytes
 from distributed import LocalCluster, Scheduler, Security, SpecCluster, Worker
 from distributed.comm import inproc
 
+from flagfall.engine.devices import installed_gpus
 from flagfall.engine.options import ClusterOptions
 from flagfall.errors import UserError
 
@@ -25,6 +27,8 @@ def local_cluster(options: ClusterOptions) -> Iterator[SpecCluster]:
     routes = dask.config.get("distributed.scheduler.http.routes")
     settings = {"distributed.scheduler.http.routes": [*routes, "flagfall.engine.dashboard"]}
     memory_limit = _memory_limit(options.memory_limit)
+    if not options.workers and options.device != "cpu" and (gpus := installed_gpus()) > 1:
+        options = replace(options, workers=gpus)
     with dask.config.set(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Port \d+ is already in use")
         start = _worker_processes if options.workers else _worker_in_this_process
@@ -35,7 +39,7 @@ def local_cluster(options: ClusterOptions) -> Iterator[SpecCluster]:
 
 def _worker_in_this_process(options: ClusterOptions, memory_limit: int | None) -> SpecCluster:
     # Left unset, this makes Dask ask the system for a route to a public address.
-    inproc.global_manager._ip = LOOPBACK  # type: ignore[assignment]
+    inproc.global_manager._ip = LOOPBACK
     common = {"protocol": "inproc://", "dashboard": False}
     worker = {
         "nthreads": options.threads or CPU_COUNT,

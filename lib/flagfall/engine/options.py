@@ -1,8 +1,11 @@
 """Which cluster a job runs on."""
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from flagfall.errors import UserError
+
+Device = Literal["auto", "cpu", "gpu"]
 
 
 @dataclass(frozen=True)
@@ -14,11 +17,14 @@ class ClusterOptions:
     workers: int | None = None
     threads: int | None = None
     memory_limit: str | None = None
+    device: Device = "auto"
 
     def __post_init__(self) -> None:
         for name, count in (("workers", self.workers), ("threads", self.threads)):
             if count is not None and count < 1:
                 raise UserError(f"--{name} must be at least 1, but is {count}.")
+        if self.device not in get_args(Device):
+            raise UserError(f"The device must be auto, cpu or gpu, but is {self.device!r}.")
         if self.scheduler and self.scheduler_file:
             raise UserError("Give --scheduler or --scheduler-file, not both.")
         if (self.scheduler or self.scheduler_file) and self.shapes_local_cluster:

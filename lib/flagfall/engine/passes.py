@@ -6,10 +6,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from copy import copy
 from functools import cache
 from itertools import islice
 from math import ceil
 from typing import Any, Self, TypeVar
+
+from flagfall.engine.devices import Probe
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,6 +26,15 @@ class Engine(ABC):
     """Somewhere to run passes. Results never depend on which engine ran them."""
 
     threads: int
+    gpus: tuple[str, ...] = ()  # the cards that its tasks drive
+
+    def on_gpus(self, probe: Probe) -> "Engine | str":
+        """An engine whose tasks each drive a GPU, or the reason why there is none."""
+        if isinstance(names := probe(), str):
+            return names
+        engine = copy(self)
+        engine.gpus = (names[0],)
+        return engine
 
     def map(
         self, name: str, function: Callable[[Item], Result], items: Sequence[Item], seconds: float

@@ -19,6 +19,7 @@ from flagfall.store import chunked
 from flagfall.store.chunked import BlockArray
 from flagfall.store.scratch import DiskScratch, MemoryScratch
 
+DROPPED = -2  # as a label: the row was not kept. Noise is -1.
 WINDOW_VALUES = 4_000_000  # of encoded rows, which one-hot columns make far wider than stored ones
 
 
@@ -115,3 +116,22 @@ class Dataset:
         """Which of the chunk's source rows it holds."""
         bits = self.arrays.kept.read(chunk)
         return np.unpackbits(bits, count=self.source_rows[chunk], bitorder="little").view(bool)
+
+
+class SourceLabels:
+    """A label for each source row of one portion, in order."""
+
+    def __init__(self, dataset: Dataset, clusters: int, portion: int) -> None:
+        blocks = dataset.manifest.portion_blocks
+        self._chunks = iter(range(sum(blocks[:portion]), sum(blocks[: portion + 1])))
+        self._dataset, self._stored, self._held = dataset, dataset.labels(clusters), np.empty(0, np.int32)
+
+    def take(self, count: int) -> Array:
+        """The next `count`, or as many as are left."""
+        while len(self._held) < count and (chunk := next(self._chunks, None)) is not None:
+            kept = self._dataset.kept(chunk)
+            labels = np.full(len(kept), DROPPED, np.int32)
+            labels[kept] = self._stored.read(chunk)[: self._dataset.rows[chunk]]
+            self._held = np.concatenate([self._held, labels])
+        taken, self._held = self._held[:count], self._held[count:]
+        return taken

@@ -11,7 +11,7 @@ from flagfall.engine.passes import Engine, Threads
 from flagfall.events import Advanced, Listener, PassStarted, ignore
 from flagfall.features.encoding import Encoding
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
-from flagfall.kernels.rows import UNWEIGHTED, Rows, transposed
+from flagfall.kernels.rows import UNWEIGHTED, Rows, by_column, transposed
 from flagfall.store.scratch import MemoryScratch, Scratch
 
 Result = TypeVar("Result")
@@ -54,24 +54,29 @@ class Block:
     def rows(self) -> Rows:
         """The encoded rows for a kernel. Plain numbers are not copied: the kernel scales them."""
         encoding, values = self.encoding, self.values[: self.encoding.width]
-        if self._plain and values.flags.c_contiguous:
-            shift, scale = self.offsets[: encoding.width] - encoding.centre, 1 / encoding.spread
+        shift, scale = self.offsets[: len(values)] - encoding.centre[: len(values)], 1 / encoding.spread
+        if self._plain and values.dtype == np.float32 and values.flags.c_contiguous:
             return Rows(read_only(values), self.size, shift.astype("f4"), scale.astype("f4"), self.weights)
+        if self._plain and values.flags.f_contiguous:
+            return Rows.of(by_column(values.T[: self.size], shift, scale), self.weights)
         return Rows.of(self.columns(), self.weights)
 
     def dense(self) -> Floats:
         """The encoded rows as a (row, column) array, which is not a copy if they are held that way."""
-        encoding = self.encoding
-        unscaled = (
-            self._plain and np.array_equal(self.offsets, encoding.centre) and (encoding.spread == 1).all()
-        )
-        if unscaled and self.values.flags.f_contiguous:
-            return read_only(self.values.T[: self.size])
-        return transposed(self.rows())
+        encoding, rows = self.encoding, self.values.T[: self.size]
+        if not (
+            self._plain
+            and rows.flags.c_contiguous
+            and rows.shape[1] == encoding.width
+            and (encoding.spread == 1).all()
+        ):
+            return transposed(self.rows())
+        shift = self.offsets - encoding.centre
+        return read_only(np.asarray(rows + shift if shift.any() else rows, np.float32))
 
     @property
     def _plain(self) -> bool:
-        return self.complete and self.encoding.only_scales and self.values.dtype == np.float32
+        return self.complete and self.encoding.only_scales
 
 
 class BlockHandle(Protocol):
@@ -89,6 +94,7 @@ class Matrix:
     encoding: Encoding
     engine: Engine
     listener: Listener = ignore
+    remembers: bool = True  # a block's scratch lasts from one pass to the next
 
     @classmethod
     def of(cls, rows: Array, weights: Array = UNWEIGHTED) -> Self:

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from flagfall.kernels.arrays import Array, Doubles
+from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.kernels.jit import kernel
 
 OFFSET_SAMPLE = 63
@@ -110,3 +110,26 @@ def pack(values: Doubles, kept: Array, offset: float, target: Array) -> None:
         slot += np.uint64(kept[i])
     for i in range(np.int64(slot)):
         target[i] = target[i] if abs(target[i]) < np.inf else np.float32(np.nan)
+
+
+def row_moments(rows: Array) -> Moments:
+    """Of a (row, column) array."""
+    offsets, sums = np.zeros(rows.shape[1]), np.ascontiguousarray(new_sums(rows.shape[1]).T)
+    _add_rows(read_only(rows), offsets, sums)
+    return Moments.from_sums(sums.T, offsets)
+
+
+@kernel
+def _add_rows(rows: Array, offsets: Doubles, sums: Doubles) -> None:
+    for i in range(len(rows)):
+        for column in range(rows.shape[1]):
+            value = np.float64(rows[i, column])
+            if abs(value) < np.inf:
+                if sums[0, column] == 0:
+                    offsets[column] = value
+                gap = value - offsets[column]
+                sums[0, column] += 1
+                sums[1, column] += gap
+                sums[2, column] += gap * gap
+                sums[3, column] = value if value < sums[3, column] else sums[3, column]
+                sums[4, column] = value if value > sums[4, column] else sums[4, column]

@@ -132,12 +132,14 @@ def nearest(rows: Rows, centers: Array) -> tuple[Array, Floats]:
 @kernel
 def _add_labelled(rows: Rows, labels: Array, sums: Doubles, mass: Doubles) -> float:
     tile, weights = new_tile(len(rows.shift)), np.ones(TILE, np.float32)
-    everyone = np.arange(len(mass)).astype(np.int32)
+    everyone, known = np.arange(len(mass)).astype(np.int32), np.zeros(TILE, np.int32)
     squares = 0.0
     for start in range(0, rows.size, TILE):
         size = min(TILE, rows.size - start)
         load_tile(rows, start, size, tile, weights)
-        add_tile(tile, size, labels[start:], weights, everyone, sums, mass)
+        for i in range(size):
+            known[i], weights[i] = max(labels[start + i], 0), labels[start + i] >= 0
+        add_tile(tile, size, known, weights, everyone, sums, mass)
         for column in range(len(rows.shift)):
             for i in range(size):
                 squares += tile[column, i] * tile[column, i] * weights[i]
@@ -145,7 +147,7 @@ def _add_labelled(rows: Rows, labels: Array, sums: Doubles, mass: Doubles) -> fl
 
 
 def group_totals(rows: Rows, labels: Array, groups: int) -> Totals:
-    """Totals for given labels. The inertia is about the origin."""
+    """Unweighted totals for given labels, leaving out negative ones. The inertia is about the origin."""
     width = len(rows.shift)
     sums, mass = np.zeros((groups, -(-width // GROUP) * GROUP)), np.zeros(groups)
     squares = _add_labelled(rows, labels.astype(np.int32), sums, mass)

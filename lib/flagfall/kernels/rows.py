@@ -71,6 +71,23 @@ def transposed(rows: Rows) -> Floats:
     return read_only(target)
 
 
+@kernel
+def _by_column(rows: Array, shift: Array, scale: Array, target: Floats) -> None:
+    for start in range(0, len(rows), TILE):
+        some = rows[start : start + TILE]
+        for column in range(rows.shape[1]):
+            line, plus, times = target[column, start:], shift[column], scale[column]
+            for i in range(len(some)):
+                line[i] = (some[i, column] + plus) * times
+
+
+def by_column(rows: Array, shift: Array, scale: Array) -> Floats:
+    """A (row, column) array, scaled in its own precision, as a (column, row) one."""
+    target = np.empty(rows.shape[::-1], np.float32)
+    _by_column(read_only(rows), shift.astype(rows.dtype), scale.astype(rows.dtype), target)
+    return target
+
+
 def pad_columns(points: Array) -> Floats:
     """A (point, column) array with as many columns as a tile has."""
     count, width = points.shape

@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
 
+from flagfall.engine.options import Device
+from flagfall.engine.passes import Engine
+from flagfall.errors import UserError
 from flagfall.features.matrix import Block, Matrix
 from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Array
@@ -15,7 +18,6 @@ from flagfall.kernels.arrays import Array
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 NotNegative = Annotated[float, Meta(ge=0)]
-Device = Literal["auto", "cpu", "gpu"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,6 @@ class Problem:
     matrix: Matrix
     schema: Schema
     seed: int = 0
-    device: Device = "auto"
     checkpoints: Path | None = None  # a folder that outlives a killed run
 
 
@@ -47,7 +48,7 @@ class Model(ABC):
 class Fitted(NamedTuple):
     model: Model
     summary: dict[str, Any]  # for `model` in result.json
-    notes: list[str] = []
+    notes: list[str]
 
 
 class Settings(Struct, kw_only=True):
@@ -56,6 +57,12 @@ class Settings(Struct, kw_only=True):
     supervised: ClassVar[bool] = True
     dtype: ClassVar[str] = "float32"  # how the features are stored
     kind: str = ""
+
+    def place(self, engine: Engine, device: Device) -> Engine:
+        """The engine to fit on: this one, or its GPUs."""
+        if device == "gpu":
+            raise UserError(f"The model kind {self.kind} does not run on a GPU. Use --device auto or cpu.")
+        return engine
 
     def fit(self, problem: Problem) -> Fitted:
         raise NotImplementedError

@@ -7,6 +7,9 @@ from flagfall.models.contract import Settings
 
 KINDS = {
     "kmeans": "clustering.kmeans:KMeansSettings",
+    "kmedoids": "clustering.kmedoids:KMedoidsSettings",
+    "hierarchical": "clustering.hierarchical:HierarchicalSettings",
+    "dbscan": "clustering.dbscan:DbscanSettings",
 }
 
 

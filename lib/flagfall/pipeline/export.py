@@ -1,6 +1,6 @@
 """A run's own kept rows, each with its cluster, led back to its source."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener
-from flagfall.features.dataset import Dataset
+from flagfall.features.dataset import DROPPED, Dataset, SourceLabels
 from flagfall.kernels.arrays import Array
 from flagfall.pipeline.saved_model import ModelCard
 from flagfall.pipeline.table_output import Transform, copied_columns, write_rows
@@ -43,23 +43,11 @@ class _Exporter:
     types: dict[str, pa.DataType]
 
     def __call__(self, portion: Portion) -> Transform:
-        first = sum(self.dataset.manifest.portion_blocks[: portion.index])
-        chunks = self._chunks(range(first, first + self.dataset.manifest.portion_blocks[portion.index]))
-        kept, labels = np.empty(0, bool), np.empty(0, np.int32)
+        stored = SourceLabels(self.dataset, self.clusters, portion.index)
 
         def transform(batch: Batch) -> tuple[Array, dict[str, pa.Array]]:
-            nonlocal kept, labels
-            while len(kept) < batch.size:
-                kept, labels = map(np.concatenate, zip((kept, labels), next(chunks), strict=True))
-            rows, kept = np.flatnonzero(kept[: batch.size]), kept[batch.size :]
-            chosen, labels = labels[: len(rows)], labels[len(rows) :]
-            return rows, batch.take(rows, self.types) | {"prediction": arrays.from_numpy(chosen)}
+            labels = stored.take(batch.size)
+            rows = np.flatnonzero(labels != DROPPED)
+            return rows, batch.take(rows, self.types) | {"prediction": arrays.from_numpy(labels[rows])}
 
         return transform
-
-    def _chunks(self, chunks: range) -> Iterator[tuple[Array, Array]]:
-        for chunk in chunks:
-            yield (
-                self.dataset.kept(chunk),
-                self.dataset.labels(self.clusters).read(chunk)[: self.dataset.rows[chunk]],
-            )

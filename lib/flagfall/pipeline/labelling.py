@@ -27,18 +27,19 @@ def label_rows(
         partial(_label_chunk, clustering, labels),
         dataset.size * clustering.nanoseconds_per_row() / 1e9,
     )
-    found = []
+    found: list[Totals] = []
     with clustering.steps.running():
         for chunk, totals in enumerate(matrix.engine.map("label", label, list(enumerate(chunks)), seconds)):
             found = [reduce(Totals.merge, found + totals)] if totals else found
             matrix.listener(Advanced(int(dataset.rows[chunk])))
     chunked.write_group(dataset.path, dataset.manifest)
     centers, inertia = clustering.centers_and_inertia(found[0])
-    return {
+    sizes = found[0].weights.round().astype(int).tolist()
+    return ({"noise": dataset.size - sum(sizes)} if sum(sizes) < dataset.size else {}) | {
         "columns": matrix.encoding.names,
         "centers": matrix.encoding.to_own_units(centers).tolist(),
         "scaled_centers": centers.tolist(),
-        "sizes": found[0].weights[: clustering.count].round().astype(int).tolist(),
+        "sizes": sizes,
         "inertia": inertia,
     }
 

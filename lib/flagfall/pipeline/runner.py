@@ -10,7 +10,6 @@ from flagfall.errors import UserError, writing_to
 from flagfall.events import Listener, Notice
 from flagfall.features.dataset import Dataset
 from flagfall.features.settings import listed
-from flagfall.models.contract import Device
 from flagfall.pipeline.job import Job
 from flagfall.pipeline.saved_model import ModelCard
 from flagfall.pipeline.stages import Stages
@@ -28,7 +27,6 @@ def run_job(
     *,
     overwrite: bool = False,
     report: bool = True,
-    device: Device = "auto",
 ) -> Path:
     from flagfall.engine.connect import connect
 
@@ -41,7 +39,7 @@ def run_job(
                 listener(Notice(f"{path} already holds this job's result."))
                 return path
             with connect(cluster, listener) as engine:
-                Stages(job, source, folder, engine, listener, device).run(report)
+                Stages(job, source, folder, engine, listener, cluster.device).run(report)
     except UserError:
         if out is None:
             remove(path)  # the corrected command will get another name, so nothing here can be resumed

@@ -24,6 +24,7 @@ class ModelCard(msgspec.Struct):
     schema: Schema
     summary: dict[str, Any]
     notes: list[str]
+    device: str
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -12,6 +12,7 @@ import msgspec
 import tomli_w
 
 from flagfall import __version__
+from flagfall.engine.options import Device
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener, Notice
@@ -24,7 +25,8 @@ from flagfall.features.rules import parse_rule
 from flagfall.features.screen import Screen
 from flagfall.features.statistics import outlier_notes, with_statistics
 from flagfall.models.clustering.prototypes import Clustering
-from flagfall.models.contract import Device, Model, Problem
+from flagfall.models.contract import Model, Problem
+from flagfall.models.placement import device_name
 from flagfall.pipeline.job import Job
 from flagfall.pipeline.labelling import label_rows
 from flagfall.pipeline.saved_model import ModelCard
@@ -46,17 +48,16 @@ class Stages:
     reused: list[str] = field(default_factory=list)
 
     def run(self, report: bool) -> None:
+        placed = self.job.model.place(self.engine, self.device)
         with self.timed("ingest"):
             dataset = self.ingest()
         schema = with_statistics(dataset.manifest.schema, dataset.moments, dataset.size)
         schema.scale = self.job.data.scale
         encoding = Encoding.of(schema)
         chunks = dataset.windows(encoding, self.folder.scratch)
-        matrix = Matrix(
-            [block for windows in chunks for block in windows], encoding, self.engine, self.listener
-        )
+        matrix = Matrix([block for windows in chunks for block in windows], encoding, placed, self.listener)
         with self.timed("fit"):
-            card, model = self.fit(Problem(matrix, schema, self.job.seed, self.device))
+            card, model = self.fit(Problem(matrix, schema, self.job.seed))
         result = self._result(dataset, card)
         assert isinstance(model, Clustering)
         with self.timed("label"):
@@ -115,7 +116,15 @@ class Stages:
         remove(path)
         path.mkdir()
         model.save(path)
-        card = ModelCard(key, msgspec.to_builtins(job.model), job.data, problem.schema, summary, notes)
+        card = ModelCard(
+            key,
+            msgspec.to_builtins(job.model),
+            job.data,
+            problem.schema,
+            summary,
+            notes,
+            device_name(problem.matrix.engine),
+        )
         card.write(path)
         return card, model
 
@@ -142,6 +151,7 @@ class Stages:
                 "name": self.source.label,
                 "synthetic": any(each.synthetic for each in self.source.tables),
             },
+            "device": card.device,
             "rows": {"read": sum(manifest.file_rows), "kept": dataset.size, "dropped": manifest.dropped},
             "features": msgspec.to_builtins(card.schema.features),
             "model": {"kind": self.job.model.kind, **card.summary},

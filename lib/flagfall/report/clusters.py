@@ -8,7 +8,8 @@ from flagfall.engine.passes import Engine
 from flagfall.events import Listener
 from flagfall.features.dataset import Dataset
 from flagfall.report import tables
-from flagfall.report.charts import Chart, line_chart
+from flagfall.report.charts import INKS, Axis, Chart, line_chart
+from flagfall.report.colours import GREY
 from flagfall.report.maps import draw_maps
 from flagfall.report.settings import ReportSettings
 from flagfall.report.tables import Result
@@ -55,4 +56,23 @@ def _charts(model: dict[str, Any]) -> list[Chart]:
                 caption,
             )
         )
+    if candidates := model.get("candidates"):
+        ks = [each["k"] for each in candidates]
+        for title, score in (("Elbow", "inertia"), ("Silhouette", "silhouette")):
+            chart = line_chart(title, "k", score.title(), ks, {"": [each[score] for each in candidates]})
+            chart.draw(
+                [model["k"]] * 2, [chart.y.low, chart.y.high], GREY, "guide", f"chosen: k = {model['k']}"
+            )
+            charts.insert(-1, chart)
+    if tree := model.get("dendrogram"):
+        charts.append(_dendrogram(tree, model["k"]))
     return charts
+
+
+def _dendrogram(tree: dict[str, Any], k: int) -> Chart:
+    across = Axis("The last merges, each of two groups of rows", 0, np.max(tree["across"]) + 5, [])
+    chart = Chart("Dendrogram", across, Axis.over("Distance", [0, np.max(tree["heights"])]))
+    for xs, heights in zip(tree["across"], tree["heights"], strict=True):
+        chart.draw(xs, heights, INKS[0])
+    chart.draw([across.low, across.high], [tree["cut"]] * 2, INKS[1], "guide", f"cut into {k} clusters")
+    return chart

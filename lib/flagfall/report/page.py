@@ -1,11 +1,13 @@
 """Self-contained HTML pages."""
 
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from flagfall.engine.passes import Engine
+from flagfall.errors import UserError, writing_to
 from flagfall.events import Listener
 from flagfall.features.dataset import Dataset
 from flagfall.report import charts, colours, tables
@@ -13,6 +15,7 @@ from flagfall.report.charts import Bars
 from flagfall.report.clusters import cluster_sections
 from flagfall.report.settings import ReportSettings
 from flagfall.report.tables import Result
+from flagfall.store.files import write_whole
 
 
 def run_page(
@@ -27,7 +30,26 @@ def run_page(
 
 
 def notebook_summary(result: Result) -> str:
-    return render("notebook.html", result=result)
+    return render(
+        "notebook.html",
+        headline=tables.headline(result),
+        contents=tables.result_tables(result),
+        notes=result["notes"],
+    )
+
+
+def check_page(out: str | Path | None, overwrite: bool) -> Path | None:
+    path = None if out is None else Path(out).expanduser().absolute()
+    if path and path.exists() and not (overwrite and path.is_file()):
+        raise UserError(f"{path} already exists. Add --overwrite to replace a file, or choose another --out.")
+    return path
+
+
+def write_page(path: Path | None, template: str, **values: Any) -> None:
+    if path:
+        with writing_to(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, render(template, **values).encode())
 
 
 def render(template: str, **values: Any) -> str:

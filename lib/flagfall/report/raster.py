@@ -44,6 +44,9 @@ class Raster(NamedTuple):
     sums: Doubles
     outside: int
 
+    def merge(self, other: "Raster") -> "Raster":
+        return Raster(self.counts + other.counts, self.sums + other.sums, self.outside + other.outside)
+
 
 @dataclass(frozen=True)
 class Rasteriser:
@@ -59,10 +62,10 @@ class Rasteriser:
             chunks, min(len(chunks), max(engine.threads, len(chunks) // MOST_CHUNKS_PER_TASK))
         )
         listener(PassStarted("report", self.dataset.size))
-        total = None
+        total: Raster | None = None
         for group, raster in zip(groups, engine.map("report", self, groups, len(groups)), strict=True):
             listener(Advanced(int(self.dataset.rows[group].sum())))
-            total = Raster(*map(np.add, total, raster)) if total else raster
+            total = total.merge(raster) if total else raster
         assert total
         return total
 

@@ -27,7 +27,7 @@ def number(value: float | None, digits: int = 4) -> str:
 
 def quantity(value: float, name: str, unit: str) -> str:
     if unit == "dollars":
-        return f"{'-' * (round(value, 2) < 0)}${abs(value):,.2f}"
+        return f"{'-' if round(value, 2) < 0 else ''}${abs(value):,.2f}"
     if unit:
         return f"{value:,.2f} {'mi' if unit == 'miles' else 'min' if unit == 'minutes' else unit}"
     return f"{value:.4f}" if name.lower().endswith(("longitude", "latitude")) else number(value)
@@ -40,13 +40,20 @@ def input_name(result: Result) -> str:
 
 def headline(result: Result) -> str:
     rows = result["rows"]
-    return f"{result['job']}: kept {rows['kept']:,} of {rows['read']:,} rows from {input_name(result)}"
+    kept = f"kept {rows['kept']:,} of {rows['read']:,} rows from {input_name(result)}"
+    return f"{result['job']}: {kept}; {result['model']['kind']} on {result['device']}"
 
 
 def result_tables(result: Result) -> list[Table]:
     """What is shown when a run ends."""
     dropped = [dropped_table(result)] if result["rows"]["kept"] < result["rows"]["read"] else []
-    return [*dropped, cluster_table(result)]
+    choices = [candidate_table(result["model"]["candidates"])] if "candidates" in result["model"] else []
+    return [*dropped, *choices, cluster_table(result)]
+
+
+def candidate_table(candidates: list[dict[str, float]]) -> Table:
+    rows = [[str(each["k"]), number(each["inertia"], 6), f"{each['silhouette']:.3f}"] for each in candidates]
+    return Table("Choosing k", ["k", "Inertia", "Silhouette"], rows)
 
 
 def dropped_table(result: Result) -> Table:
@@ -90,6 +97,8 @@ def cluster_table(result: Result) -> Table:
     footnote += (
         f" after {counted(model['iterations'], 'step')} on all rows." if "iterations" in model else "."
     )
+    if noise := model.get("noise"):
+        footnote += f" {counted(noise, 'row')} ({noise / kept:.1%}) lie in no cluster, and have the label -1."
     if len(rows) < len(model["sizes"]) or len(shown) < len(names):
         footnote += f" result.json has all {len(model['sizes']):,} clusters and {len(names):,} columns."
     return Table(

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from flagfall.errors import UserError, writing_to
 from flagfall.store.files import move, remove
+from flagfall.store.scratch import forget_finished_runs
 
 FORMAT = 1
 RESULT, REPORT, DATA, MODEL, JOB, REQUIREMENTS = ENTRIES = (
@@ -28,7 +30,7 @@ class RunFolder:
         self.path, self.fingerprint = path, fingerprint
         self.work = path / WORK
         self.staged = self.work / f"run-{fingerprint}"
-        self.scratch = self.work / "scratch"
+        self.scratch = self.work / f"scratch-{uuid4().hex}"  # unique, because workers remember it
 
     def result(self) -> dict[str, Any] | None:
         """The finished run that is here, of this job or another."""
@@ -91,7 +93,8 @@ def claim(path: Path, fingerprint: str, overwrite: bool) -> Iterator[RunFolder]:
         with _locked(path):
             folder._finish_publishing()
             folder._check_content(overwrite)
-            remove(folder.scratch)
+            for stale in folder.work.glob("scratch-*"):
+                remove(stale)
             for needed in (folder.staged, folder.scratch):
                 needed.mkdir(parents=True, exist_ok=True)
             try:
@@ -99,6 +102,7 @@ def claim(path: Path, fingerprint: str, overwrite: bool) -> Iterator[RunFolder]:
             finally:
                 with suppress(OSError):
                     remove(folder.scratch)
+                    forget_finished_runs()
                     folder.staged.rmdir()
                     folder.work.rmdir()
 

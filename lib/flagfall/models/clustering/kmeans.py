@@ -6,16 +6,22 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from msgspec import Meta
 
+from flagfall.engine.options import Device
+from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.features.matrix import Matrix
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.clustering import seeding
-from flagfall.models.clustering.lloyd import Descent, Lloyd, sweep
+from flagfall.models.clustering.gpu_steps import OnGpu, gpu_steps, working_gpus
+from flagfall.models.clustering.lloyd import STEPS_FROM_ANYWHERE, Chooser, Descent, Lloyd, sweep
 from flagfall.models.clustering.prototypes import Clustering, ClusteringSettings
-from flagfall.models.clustering.steps import Plain
+from flagfall.models.clustering.silhouette import SILHOUETTE_ROWS, elbow, silhouettes
+from flagfall.models.clustering.steps import Plain, choose_steps
 from flagfall.models.contract import Count, Fitted, NotNegative, Problem
+from flagfall.models.placement import choose_engine
 
 MOST_CLUSTERS = 10_000
+DEFAULT_K = 6
 STEPS_AFTER_SEEDING = 3
 ClusterCount = Annotated[int, Meta(ge=1, le=MOST_CLUSTERS)]
 
@@ -32,7 +38,8 @@ def measure_spread(matrix: Matrix, steps: Plain) -> Spread:
     [totals] = sweep(matrix, [Descent(np.zeros((1, matrix.width)), steps=steps)], "spread")
     mass = float(totals.weights[0])
     mean_square = totals.inertia / mass
-    return Spread(mass, mean_square, max(mean_square - np.square(totals.sums / mass).sum(), 0) / matrix.width)
+    variance = mean_square - float(np.square(totals.sums / mass).sum())
+    return Spread(mass, mean_square, max(variance, 0) / matrix.width)
 
 
 def spread_of(problem: Problem) -> Spread:
@@ -40,42 +47,83 @@ def spread_of(problem: Problem) -> Spread:
     if problem.schema.scale == "standard" and matrix.encoding.only_scales and matrix.width == len(inputs):
         mean_square = sum(bool(feature.std) for feature in inputs) * (1 - 1 / matrix.size)
         return Spread(matrix.size, mean_square, mean_square / matrix.width)
-    return measure_spread(matrix, Plain())
+    return measure_spread(matrix, OnGpu() if matrix.engine.gpus else Plain())
+
+
+def chooser(matrix: Matrix) -> Chooser:
+    if matrix.engine.gpus:
+        return gpu_steps
+    return choose_steps if matrix.remembers else lambda k, width, rows, steps: choose_steps(k, width, rows, 1)
 
 
 class KMeansSettings(ClusteringSettings):
-    k: ClusterCount | None = None
+    k: ClusterCount | Annotated[list[ClusterCount], Meta(min_length=1, max_length=100)] | None = None
+    choose: Literal["silhouette", "elbow"] = "silhouette"
     init: Literal["k-means++", "random"] | list[list[float]] = "k-means++"
     restarts: Count | None = None
     max_iter: Count = 300
     tol: NotNegative = 1e-4
 
+    @property
+    def expected_steps(self) -> int:
+        return min(self.max_iter, STEPS_AFTER_SEEDING if isinstance(self.init, str) else STEPS_FROM_ANYWHERE)
+
+    def place(self, engine: Engine, device: Device) -> Engine:
+        return choose_engine(engine, device, working_gpus, "cupy")
+
     def fit(self, problem: Problem) -> Fitted:
-        [descent] = self.descend(problem.matrix, spread_of(problem), problem.seed)
-        summary: dict[str, Any] = {
-            "k": len(descent.centers),
-            "iterations": len(descent.inertias),
-            "converged": descent.converged,
-            "history": descent.inertias,
-            "method": descent.steps.name,
+        descents = self.descend(problem.matrix, spread_of(problem), problem.seed)
+        for descent in descents:
+            if descent.too_few_rows:
+                raise too_few_distinct_rows(len(descent.centers))
+        best, summary, notes = self._choose(problem, descents) if len(descents) > 1 else (descents[0], {}, [])
+        summary |= {
+            "k": len(best.centers),
+            "iterations": len(best.inertias),
+            "converged": best.converged,
+            "history": best.inertias,
+            "method": best.steps.name,
         }
-        notes = [f"k-means had not converged after {self.max_iter} steps. Raise model.max_iter."]
-        return Fitted(Clustering(descent.centers, descent.steps), summary, [] if descent.converged else notes)
+        if not best.converged:
+            notes.append(f"k-means had not converged after {self.max_iter} steps. Raise model.max_iter.")
+        return Fitted(Clustering(best.centers, best.steps), summary, notes)
 
     def descend(self, matrix: Matrix, spread: Spread, seed: int) -> list[Descent]:
-        lloyd = Lloyd(self.max_iter, self.tol, spread.variance)
-        ks = [self.k or (6 if isinstance(self.init, str) else len(self.init))]
-        require_rows(max(ks), matrix.size)
-        if not isinstance(self.init, str):
-            return lloyd.descend(matrix, [self._given_centers(matrix, ks)])
-        size = seeding.sample_size(max(ks), matrix.width)
-        steps = lloyd.choose(max(ks), matrix.width, matrix.size, 1)
-        sample = seeding.draw_sample(matrix, size, spread.mass, spread.mean_square, seed, steps)
-        starts = [
-            seeding.best_start(matrix, sample, k, lloyd, self.restarts, self.init == "random", seed)
-            for k in ks
+        """One descent for each k."""
+        default = DEFAULT_K if isinstance(self.init, str) else len(self.init)
+        ks = sorted(set(self.k)) if isinstance(self.k, list) else [self.k or default]
+        require_rows(ks[-1], matrix.size)
+        lloyd = Lloyd(self.max_iter, self.tol, spread.variance, choose=chooser(matrix))
+        if isinstance(self.init, str):
+            size, steps = (
+                seeding.sample_size(ks[-1], matrix.width),
+                OnGpu() if matrix.engine.gpus else Plain(),
+            )
+            sample = seeding.draw_sample(matrix, size, spread.mass, spread.mean_square, seed, steps)
+            at_random = self.init == "random"
+            starts = [
+                seeding.best_start(matrix, sample, k, lloyd, self.restarts, at_random, seed) for k in ks
+            ]
+        else:
+            starts = [self._given_centers(matrix, ks)]
+        return replace(lloyd, expected_steps=self.expected_steps).descend(matrix, starts)
+
+    def _choose(self, problem: Problem, descents: list[Descent]) -> tuple[Descent, dict[str, Any], list[str]]:
+        matrix, ks = problem.matrix, [len(descent.centers) for descent in descents]
+        inertias = [totals.inertia for totals in sweep(matrix, descents, "compare")]
+        rows, _ = seeding.draw_sample(matrix, SILHOUETTE_ROWS, matrix.size, 0, problem.seed, Plain())
+        scores = silhouettes(rows, [descent.centers for descent in descents])
+        picks = {"silhouette": int(np.argmax(scores)), "elbow": elbow(ks, inertias)}
+        note = (
+            f"k = {ks[picks[self.choose]]} was chosen by {self.choose} (model.choose). The best silhouette, on "
+            f"{len(rows):,} of the {matrix.size:,} rows, is at k = {ks[picks['silhouette']]}; "
+            f"the elbow is at k = {ks[picks['elbow']]}."
+        )
+        candidates = [
+            {"k": k, "inertia": each, "silhouette": score}
+            for k, each, score in zip(ks, inertias, scores, strict=True)
         ]
-        return replace(lloyd, expected_steps=STEPS_AFTER_SEEDING).descend(matrix, starts)
+        return descents[picks[self.choose]], {"candidates": candidates}, [note]
 
     def _given_centers(self, matrix: Matrix, ks: list[int]) -> Doubles:
         if ks != [len(self.init)] or {len(center) for center in self.init} != {matrix.width}:
@@ -93,3 +141,7 @@ def require_rows(k: int, rows: int) -> None:
         raise UserError(
             f"k is {k:,}, but only {rows:,} rows are kept. Choose a smaller k, or give more rows."
         )
+
+
+def too_few_distinct_rows(k: int) -> UserError:
+    return UserError(f"k is {k:,}, but there are fewer distinct rows than that. Choose a smaller k.")

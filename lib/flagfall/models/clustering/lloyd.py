@@ -6,18 +6,14 @@ from functools import partial, reduce
 
 import numpy as np
 
-from flagfall.errors import UserError
 from flagfall.features.matrix import Block, Matrix
 from flagfall.kernels.arrays import Doubles, Floats
 from flagfall.kernels.nearest import Totals, nearest
 from flagfall.models.clustering.steps import Plain, choose_steps
 
 ROUNDING = 1e-13  # of the variance: a squared distance below this is float32's noise
-
-
-class TooFewDistinctRows(UserError):
-    def __init__(self, k: int) -> None:
-        super().__init__(f"k is {k:,}, but there are fewer distinct rows than that. Choose a smaller k.")
+STEPS_FROM_ANYWHERE = 20
+Chooser = Callable[[int, int, int, int], Plain]
 
 
 @dataclass
@@ -25,6 +21,7 @@ class Descent:
     centers: Doubles
     inertias: list[float] = field(default_factory=list)  # before each step
     converged: bool = False
+    too_few_rows: bool = False  # a cluster is empty, and every row already lies on a centre
     steps: Plain = field(default_factory=Plain)
 
 
@@ -35,8 +32,8 @@ class Lloyd:
     max_iter: int
     tol: float
     variance: float
-    expected_steps: int = 20
-    choose: Callable[[int, int, int, int], Plain] = choose_steps
+    expected_steps: int = STEPS_FROM_ANYWHERE
+    choose: Chooser = choose_steps
 
     def descend(self, matrix: Matrix, starts: Sequence[Doubles]) -> list[Descent]:
         descents = [Descent(np.array(start, float)) for start in starts]
@@ -60,8 +57,10 @@ class Lloyd:
             centers[empty] = descent.centers[empty]
             far = self._farthest_rows(matrix, descent.centers, int(empty.sum()))
             centers[np.flatnonzero(empty)[: len(far)]] = far
+            descent.too_few_rows = not len(far)
         moved = np.square(centers - descent.centers).sum()
-        descent.converged = not empty.any() and moved <= max(self.tol, ROUNDING) * self.variance
+        settled = not empty.any() and moved <= max(self.tol, ROUNDING) * self.variance
+        descent.converged = bool(settled or descent.too_few_rows)
         descent.centers = centers
         descent.inertias.append(totals.inertia)
 
@@ -69,10 +68,7 @@ class Lloyd:
         search = partial(_farthest_in_block, centers, count)
         found = matrix.map("fit", search, Plain().nanoseconds_per_row(*centers.shape), "an empty cluster")
         far = reduce(lambda some, more: _farthest(np.concatenate([some, more]), count), found)
-        far = far[far[:, 0] > 100 * ROUNDING * (self.variance + np.square(far[:, 1:]).sum(1))]
-        if not len(far):
-            raise TooFewDistinctRows(len(centers))
-        return far[:, 1:]
+        return far[far[:, 0] > 100 * ROUNDING * (self.variance + np.square(far[:, 1:]).sum(1)), 1:]
 
 
 def sweep(matrix: Matrix, descents: Sequence[Descent], detail: str) -> list[Totals]:

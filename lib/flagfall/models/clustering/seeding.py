@@ -1,6 +1,6 @@
 """Starting centres: many restarts on a weighted sample, so that few passes over all rows are needed."""
 
-from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from flagfall.engine.passes import one_blas_thread
 from flagfall.features.matrix import Block, Matrix
 from flagfall.kernels.arrays import Doubles, Floats
-from flagfall.models.clustering.lloyd import Lloyd, TooFewDistinctRows
+from flagfall.models.clustering.lloyd import Lloyd
 from flagfall.models.clustering.steps import Plain, choose_steps
 
 SAMPLE_ROWS, TRIAL_ROWS = 1 << 17, 1 << 13
@@ -19,6 +19,7 @@ MOST_RESTARTS = 32
 RESTART_SECONDS = 0.1  # what restarts may cost on small data; on large data they may cost a few full steps
 RESTART_STEPS = 4
 POLISHED = 3
+MOST_ROWS_SORTED = 1000
 
 
 class Sample(NamedTuple):
@@ -69,7 +70,7 @@ def best_start(
     affordable = max(RESTART_SECONDS, RESTART_STEPS * step_seconds * matrix.size) / seconds
     count = restarts or int(np.clip(affordable, 2, MOST_RESTARTS))
     with one_blas_thread():
-        restart = partial(_restart, trial, k, lloyd, at_random, seed)
+        restart = partial(_restart, trial, k, replace(lloyd, choose=choose_steps), at_random, seed)
         found = sorted(
             matrix.engine.map("seed", restart, range(count), count * seconds), key=lambda each: each[0]
         )
@@ -82,6 +83,10 @@ def best_start(
 
 
 def _thinned(sample: Sample, size: int, seed: int) -> Sample:
+    if len(sample.rows) <= MOST_ROWS_SORTED:
+        # Sorted and merged, so that neither the rows' order nor repeats in place of weights matter.
+        rows, places = np.unique(sample.rows, axis=0, return_inverse=True)
+        return Sample(rows, np.bincount(places.ravel(), sample.weights).astype(np.float32))
     if len(sample.rows) <= size:
         return sample
     mass = float(sample.weights.sum(dtype=float))
@@ -95,21 +100,19 @@ def _restart(
     rng = np.random.default_rng([seed, k, number])
     if at_random:
         chances = trial.weights / trial.weights.sum(dtype=float)
-        chosen = rng.choice(len(chances), k, replace=np.count_nonzero(chances) < k, p=chances / chances.sum())
+        chosen = rng.choice(
+            len(chances), k, replace=bool(np.count_nonzero(chances) < k), p=chances / chances.sum()
+        )
     else:
-        chosen = _plus_plus(trial, k, rng)
+        chosen = np.array(_plus_plus(trial, k, rng))
     return _polish(trial, lloyd, trial.rows[chosen].astype(float))
 
 
 def _polish(sample: Sample, lloyd: Lloyd, centers: Doubles) -> tuple[float, Doubles]:
     matrix = sample.matrix()
-    steps = Plain()
-    # The sample may lack distinct rows that the data has. Steps on all rows will tell.
-    with suppress(TooFewDistinctRows):
-        [descent] = lloyd.descend(matrix, [centers])
-        centers, steps = descent.centers, descent.steps
-    totals = steps.totals(matrix.blocks[0].load(), centers)
-    return totals.inertia, centers[np.argsort(-totals.weights, kind="stable")]
+    [descent] = lloyd.descend(matrix, [centers])
+    totals = descent.steps.totals(matrix.blocks[0].load(), descent.centers)
+    return totals.inertia, descent.centers[np.argsort(-totals.weights, kind="stable")]
 
 
 def _plus_plus(sample: Sample, k: int, rng: np.random.Generator) -> list[int]:

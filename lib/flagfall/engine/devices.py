@@ -1,0 +1,21 @@
+"""Which GPU a task drives."""
+
+import ctypes
+from collections.abc import Callable
+from contextvars import ContextVar
+
+# Run on a worker, it names the GPUs that a library can use there, or says why it can use none.
+Probe = Callable[[], list[str] | str]
+
+current_gpu = ContextVar("current_gpu", default=0)
+
+
+def installed_gpus() -> int:
+    """Asked of NVIDIA's driver itself, because importing CuPy or torch to ask takes a second."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int(0)
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return 0 if failed else count.value

@@ -1,0 +1,75 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from flagfall.cli.main import main
+from tests.trips import make_trips
+
+settings.register_profile(
+    "quick", max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "FLAGFALL_DATA" not in os.environ:
+        pytest.skip("FLAGFALL_DATA is not set")
+    return Path(os.environ["FLAGFALL_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def real_trips(data):
+    return data / "taxi/yellow_2015_2016h1/yellow_2016-01_random50k.parquet"
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    if "FLAGFALL_DATA" in os.environ:
+        monkeypatch.setenv("FLAGFALL_DATA", str(Path(os.environ["FLAGFALL_DATA"]).resolve()))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FLAGFALL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("FLAGFALL_MIRROR", "http://127.0.0.1:9")  # no test may download from elsewhere
+
+
+@pytest.fixture
+def trips(tmp_path):
+    make_trips(3000).to_parquet(path := tmp_path / "trips.parquet", row_group_size=700)
+    return path
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Make a small input span many portions and blocks."""
+    monkeypatch.setattr("flagfall.sources.plan.PORTION_ROWS", 1000)
+    monkeypatch.setattr("flagfall.features.ingest.MOST_SLOTS", 256)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command that must succeed. Returns its standard output."""
+
+    def run(*arguments):
+        status = main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        assert status == 0, err
+        return out
+
+    return run
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Run a command that must be refused with one short message. Returns the message."""
+
+    def run(*arguments):
+        status = main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        assert (status, out) == (2, ""), err
+        assert "Traceback" not in err
+        assert err.splitlines()[-1].startswith("flagfall: ")
+        return err.splitlines()[-1]
+
+    return run

@@ -1,0 +1,89 @@
+import kmedoids
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.cluster import hierarchy
+from sklearn.cluster import DBSCAN
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score, pairwise_distances, silhouette_score
+
+import flagfall
+from tests.trips import FEATURES, plausible
+
+SETTINGS = {"kmedoids": {"k": 6}, "hierarchical": {"k": 6}, "dbscan": {"eps": 0.15, "min_samples": 10}}
+
+
+def direct(kind, rows):
+    if kind == "kmedoids":
+        return kmedoids.fasterpam(pairwise_distances(rows.astype("f4")), 6, random_state=0, n_cpu=1).labels
+    if kind == "hierarchical":
+        return hierarchy.fcluster(hierarchy.ward(rows), 6, "maxclust")
+    return DBSCAN(0.15, min_samples=10).fit_predict(rows)
+
+
+def blobs(size, centers):
+    rows, truth = make_blobs(size, centers=centers, cluster_std=0.5, random_state=0)
+    pd.DataFrame(rows, columns=["x", "y"]).to_parquet("blobs.parquet", row_group_size=1000)
+    return rows, truth
+
+
+@pytest.mark.parametrize("kind", SETTINGS)
+def test_real_pickups_agree_with_the_library(data, kind):
+    path = data / "taxi/yellow_2015_2016h1/yellow_2016-01_random10k.parquet"
+    run = flagfall.run("taxi-spatial", path, set={"model": {"kind": kind, **SETTINGS[kind]}})
+    kept = plausible(pd.read_parquet(path))[FEATURES[:2]]
+    expected = direct(kind, ((kept - kept.mean()) / kept.std()).to_numpy())
+    assert adjusted_rand_score(expected, run.to_dask().prediction.compute()) == pytest.approx(1, abs=1e-3)
+    assert run.result["model"]["exact"]
+    assert ("Dendrogram" in run.report.read_text()) == (kind == "hierarchical")
+
+
+@pytest.mark.parametrize("kind", SETTINGS)
+def test_a_summary_stands_in_for_many_rows_and_says_so(kind, monkeypatch):
+    monkeypatch.setattr("flagfall.models.clustering.summaries.COPIES", 1500)
+    rows, truth = blobs(30_000, [[0, 0], [9, 0], [0, 9], [9, 9], [20, 4], [4, 20]])
+    run = flagfall.run({"model": {"kind": kind, **SETTINGS[kind]}}, "blobs.parquet", report=False)
+    model = run.result["model"]
+    assert adjusted_rand_score(truth, run.to_dask().prediction.compute()) > 0.999
+    assert not model["exact"]
+    assert "weighted summary" in run.result["notes"][0]
+    assert sum(model["sizes"]) + model.get("noise", 0) == 30_000
+    assert kind != "kmedoids" or pairwise_distances(model["centers"], rows).min(1).max() < 1e-4
+
+
+def test_dbscan_leaves_noise_out_of_the_clusters(small_blocks):
+    rows, _ = blobs(3000, [[0, 0], [5, 5]])
+    job = {"data": {"scale": "none"}, "model": {"kind": "dbscan", **SETTINGS["dbscan"]}}
+    run, expected = flagfall.run(job, "blobs.parquet"), direct("dbscan", rows)
+    labels = run.to_dask().prediction.compute().to_numpy()
+    assert (adjusted_rand_score(expected, labels), run.result["model"]["noise"]) == (1, sum(expected == -1))
+    np.testing.assert_allclose(run.result["model"]["centers"][0], rows[labels == 0].mean(0), atol=1e-5)
+
+
+def test_k_is_chosen_from_candidates_that_share_passes():
+    rows, _ = blobs(2000, [[0, 0], [9, 0], [0, 9], [9, 9]])
+    events = []
+    run = flagfall.run({"model": {"k": [2, 3, 4, 5, 6, 7, 8]}}, "blobs.parquet", listener=events.append)
+    model, scaled = run.result["model"], (rows - rows.mean(0)) / rows.std(0, ddof=1)
+    assert model["k"] == 4
+    assert model["candidates"][2]["silhouette"] == pytest.approx(
+        silhouette_score(scaled, run.to_dask().prediction.compute()), abs=1e-4
+    )
+    assert model["candidates"][2]["inertia"] == pytest.approx(model["inertia"])
+    assert [getattr(event, "detail", "") for event in events].count("step 1") == 1
+    assert all(title in run.report.read_text() for title in ("Elbow", "Silhouette"))
+
+
+def test_compare_crosses_the_rows_that_both_runs_read(cli, trips, small_blocks):
+    runs = [flagfall.run(job, trips, out=job, report=False) for job in ("taxi", "taxi-tips")]
+    one, other = (run.to_dask().compute().set_index("source_row").prediction for run in runs)
+    both, crossed = (
+        pd.concat([one, other], axis=1, join="inner", keys=["a", "b"]),
+        flagfall.compare(*runs).tables[1],
+    )
+    assert [[int(cell) for cell in row[1:7]] for row in crossed.rows[:6]] == pd.crosstab(
+        both.a, both.b
+    ).values.tolist()
+    assert f"{adjusted_rand_score(both.a, both.b):.3f}" in crossed.footnote
+    assert "taxi-tips" in cli("compare", "taxi", "taxi-tips", "--out", "page.html")
+    assert (runs[0].path.parent / "page.html").read_text().count('class="map"') == 2
