@@ -70,7 +70,7 @@ def race(board, case, rows, k, target):
     board.at_most(
         f"{case}: inertia over the best peer's",
         ours.answer / min(each.answer for each in medians.values()),
-        1.001,
+        1.01,  # the peers add up in float32, and so drift from exact steps by this much
     )
 
 

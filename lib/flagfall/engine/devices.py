@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cache
 
 # Run on a worker, it names the GPUs that a library can use there, or says why it can use none.
 Probe = Callable[[], list[str] | str]
@@ -10,6 +11,7 @@ Probe = Callable[[], list[str] | str]
 current_gpu = ContextVar("current_gpu", default=0)
 
 
+@cache
 def installed_gpus() -> int:
     """Asked of NVIDIA's driver itself, because importing CuPy or torch to ask takes a second."""
     try:

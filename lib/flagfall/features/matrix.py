@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
 from flagfall.kernels.rows import UNWEIGHTED, Rows, by_column, transposed
 from flagfall.store.scratch import MemoryScratch, Scratch
 
+MOST_VALUES_KEPT = 1 << 18  # below this, making the rows again for each pass costs as much as the pass
 Result = TypeVar("Result")
 
 
@@ -53,6 +54,13 @@ class Block:
 
     def rows(self) -> Rows:
         """The encoded rows for a kernel. Plain numbers are not copied: the kernel scales them."""
+        return self._kept_rows if self.size * self.encoding.width <= MOST_VALUES_KEPT else self._rows()
+
+    @cached_property
+    def _kept_rows(self) -> Rows:
+        return self._rows()
+
+    def _rows(self) -> Rows:
         encoding, values = self.encoding, self.values[: self.encoding.width]
         shift, scale = self.offsets[: len(values)] - encoding.centre[: len(values)], 1 / encoding.spread
         if self._plain and values.dtype == np.float32 and values.flags.c_contiguous:

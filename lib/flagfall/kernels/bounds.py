@@ -79,6 +79,7 @@ def _by_products(rows: Floats, weights: Floats, bounds: Bounds, chosen: Array, f
     step = max(256, PRODUCT_VALUES // max(len(centers), width) * 2)
     gathered = np.empty((0 if first else min(step, len(chosen)), width), np.float32)
     center_norms = np.einsum("ij,ij->i", centers, centers)
+    doubled = np.ascontiguousarray(-2 * centers.T)
     for start in range(0, len(chosen), step):
         some = chosen[start : start + step]
         if first:
@@ -87,7 +88,7 @@ def _by_products(rows: Floats, weights: Floats, bounds: Bounds, chosen: Array, f
         else:
             tile = gathered[: len(some)]
             _gather(rows, some, tile)
-        _pick(rows, weights, bounds, some, centers @ tile.T, center_norms)
+        _pick(rows, weights, bounds, some, tile @ doubled, center_norms)
 
 
 @kernel
@@ -134,41 +135,52 @@ def _relabel(rows: Floats, weights: Floats, labels: Array, sums: Doubles, row: i
 def _pick(
     rows: Floats, weights: Floats, bounds: Bounds, chosen: Array, products: Floats, norms: Floats
 ) -> None:
-    """Label the chosen rows from their (centre, row) products, and set their bounds afresh."""
+    """Label the chosen rows, and set their bounds afresh. `products` become squared distances."""
     centers, labels, upper, lower, each, _, row_norms, sums, _ = bounds
-    size, two = len(chosen), np.float32(2)
-    best, second = np.full(size, np.inf, np.float32), np.full(size, np.inf, np.float32)
-    nearest = np.zeros(size, np.int32)
-    for center in range(len(centers)):
-        line, norm = products[center], norms[center]
-        for i in range(size):
-            score, lead = norm - two * line[i], best[i]
-            worse = lead if score < lead else score
-            second[i] = worse if worse < second[i] else second[i]
-            nearest[i] = center if score < lead else nearest[i]
-            best[i] = score if score < lead else lead
-    rounding, largest = np.float32(2.4e-7 * (2 + np.sqrt(rows.shape[1]))), norms.max()
-    for i in range(size):
-        row, label = chosen[i], nearest[i]
+    k, zero, label_bits = len(centers), np.float32(0), np.int32(1)
+    while label_bits < k:
+        label_bits = np.int32(2 * label_bits + 1)
+    for i in range(len(chosen)):
+        norm = row_norms[chosen[i]]
+        for center in range(k):
+            products[i, center] = abs(products[i, center] + norms[center] + norm)
+    keys = np.empty((2, len(chosen)), np.int32)
+    _two_least(products.view(np.int32), label_bits, keys)
+    best, second = keys.view(np.float32)
+    rounding = np.float32(2.4e-7 * (2 + np.sqrt(rows.shape[1]) + label_bits))
+    largest = zero
+    for norm in norms:
+        largest = max(largest, norm)
+    for i in range(len(chosen)):
+        row, label = chosen[i], keys[0, i] & label_bits
         error = rounding * (row_norms[row] + largest)
-        upper[row] = np.sqrt(max(row_norms[row] + best[i] + error, np.float32(0)))
-        lower[row] = np.sqrt(max(row_norms[row] + second[i] - error, np.float32(0)))
-        if second[i] - best[i] <= two * error:
+        upper[row], lower[row] = np.sqrt(best[i] + error), np.sqrt(max(second[i] - error, zero))
+        if second[i] - error <= best[i] + error:
             least = np.float32(np.inf)
-            for center in range(len(centers)):
-                if norms[center] - two * products[center, i] - best[i] <= two * error:
+            for center in range(k):
+                if products[i, center] - error <= best[i] + error:
                     distance = _distance(rows, row, centers, center)
                     if distance < least:
                         label, least = center, distance
             upper[row], lower[row] = least, 0
         if label != labels[row]:
             _relabel(rows, weights, labels, sums, row, label)
-        if len(each):
-            base = row_norms[row] - error
-            for center in range(len(centers)):
-                each[row, center] = np.sqrt(
-                    max(base + norms[center] - two * products[center, i], np.float32(0))
-                )
+        for center in range(k if len(each) else 0):
+            each[row, center] = np.sqrt(abs(products[i, center] - error)) * (products[i, center] > error)
+
+
+@kernel
+def _two_least(bits: Array, label_bits: int, keys: Array) -> None:
+    """Positive floats order like their bits. With the label in the lowest, one integer minimum finds both."""
+    others = np.int32(~label_bits)
+    for i in range(len(bits)):
+        least = np.int32(0x7FFFFFFF)
+        for center in range(bits.shape[1]):
+            least = min(least, np.int32(bits[i, center] & others | center))
+        gap = np.uint32(0x7FFFFFFF - least - 1)
+        for center in range(bits.shape[1]):
+            gap = min(gap, np.uint32((bits[i, center] & others | center) - least - 1))  # its own wraps round
+        keys[0, i], keys[1, i] = least, min(least + gap + 1, 0x7F800000)
 
 
 @kernel
