@@ -43,7 +43,7 @@ def trips(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a small input span many portions and blocks."""
-    monkeypatch.setattr("flagfall.sources.plan.PORTION_ROWS", 1000)
+    monkeypatch.setattr("flagfall.sources.table.PORTION_ROWS", 1000)
     monkeypatch.setattr("flagfall.features.ingest.MOST_SLOTS", 256)
 
 

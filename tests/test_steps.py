@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from flagfall.engine.passes import Threads
 from flagfall.features.matrix import Block, Matrix
-from flagfall.kernels.moments import Moments, row_moments
+from flagfall.kernels.columns import row_moments
+from flagfall.kernels.moments import Moments
 from flagfall.models.clustering.lloyd import Lloyd
 from flagfall.models.clustering.seeding import draw_sample
 from flagfall.models.clustering.steps import Bounded, Filtered, Plain, choose_steps

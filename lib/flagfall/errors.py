@@ -23,21 +23,21 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(listed[:MOST_CHOICES_LISTED])}{more}"
 
 
-def first_line(error: BaseException) -> str:
+def first_line(error: object) -> str:
     """A library's message, cut to fit inside one of ours."""
     return str(error).strip().partition("\n")[0].rstrip(".")[:200] or type(error).__name__
 
 
 @contextmanager
-def writing_to(destination: Path) -> Iterator[None]:
+def writing_to(destination: Path, other_place: str = "choose another --out") -> Iterator[None]:
     """Turn the operating system's refusals to write into advice."""
     try:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            remedy = "Free some space and run the same command again, or choose another --out."
+            remedy = f"Free some space and run the same command again, or {other_place}."
         elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
-            remedy = "Choose another --out."
+            remedy = f"{other_place[0].upper()}{other_place[1:]}."
         else:
             raise
         raise UserError(f"Cannot write {destination}: {error.strerror}. {remedy}") from error

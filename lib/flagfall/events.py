@@ -18,6 +18,7 @@ class PassStarted:
     stage: str
     rows: int
     detail: str = ""
+    unit: str = "rows"
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,16 @@ class Advanced:
     rows: int
 
 
-Event = Notice | PassStarted | Advanced
+@dataclass(frozen=True)
+class Measured:
+    """A fit's inertia or loss, after `step` steps."""
+
+    name: str
+    step: float
+    value: float
+
+
+Event = Notice | PassStarted | Advanced | Measured
 Listener = Callable[[Event], None]
 
 

@@ -1,8 +1,8 @@
 """NumPy and Dask arrays as the blocks that the jobs' own code works on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -42,10 +42,19 @@ def checked(estimator: BaseEstimator, X: Any, fitting: bool, allow_nan: bool = F
     )
 
 
-def as_block(encoding: Encoding, rows: Array, weights: Array | None = None, index: int = 0) -> Block:
-    weights = UNWEIGHTED if weights is None else np.array(weights, np.float32)
+def as_block(encoding: Encoding, rows: Array, extras: Array | None, index: int) -> Block:
+    """`extras` are the targets if the encoding has any, and otherwise the weights."""
+    has_targets = encoding.targets[1] > 0
+    weights = UNWEIGHTED if extras is None or has_targets else np.array(extras, np.float32).ravel()
     values = np.ascontiguousarray(rows).T
-    return Block(index, len(rows), values, np.zeros(rows.shape[1]), encoding, complete=True, weights=weights)
+    block = Block(index, len(rows), values, np.zeros(len(values)), encoding, complete=True, weights=weights)
+    if not has_targets or extras is None:
+        return block
+    joined = np.empty(
+        (encoding.targets[1], len(rows)), np.result_type(rows, extras if extras.dtype.kind == "f" else rows)
+    )
+    joined[: encoding.width], joined[encoding.width :] = values, extras.reshape(len(rows), -1).T
+    return replace(block, values=joined, offsets=np.zeros(len(joined)))
 
 
 def split_rows(X: Array) -> list[slice]:
@@ -71,52 +80,65 @@ class LazyBlock:
         return self.delayed.compute()
 
 
+@dataclass(frozen=True)
+class ArrayBlock:
+    """Rows and their targets, which are joined only while a task needs them."""
+
+    size: int
+    load: Callable[[], Block]
+
+
 @contextmanager
-def array_matrix(X: Any, weights: Any = None) -> Iterator[Matrix]:
+def array_matrix(X: Any, weights: Any = None, targets: Any = None) -> Iterator[Matrix]:
     """Arrays in this process's memory run on plain threads, and so never wait for a cluster to start."""
+    width, extras = X.shape[1], weights if targets is None else targets
+    outputs = (0, 0) if targets is None else (width, width + (targets.shape[1] if targets.ndim > 1 else 1))
     if is_lazy(X):
+        from dask import delayed
+
         from flagfall.engine.graphs import Graphs, hold
 
-        chunks, sizes = hold(X if weights is None else beside(X, weights))
-        if not sum(sizes):
+        chunks, sizes = hold(X if extras is None else beside(X, extras))
+        if not (chunks := [chunk for chunk, size in zip(chunks, sizes, strict=True) if size]):
             raise ValueError("Found an array with 0 samples, while a minimum of 1 is required.")
         if is_lazy(chunks[0]):
-            from dask import delayed
-
-            first = next(chunk for chunk, size in zip(chunks, sizes, strict=True) if size)
-            encoding = centring(first[:CENTRE_SAMPLE, : X.shape[1]].compute())
+            encoding = replace(centring(chunks[0][:CENTRE_SAMPLE, :width].compute()), targets=outputs)
             wrap = delayed(partial(_chunk_block, encoding))
-            lazy = [LazyBlock(size, wrap(chunks[index], index)) for index, size in enumerate(sizes) if size]
+            lazy = [
+                LazyBlock(size, wrap(chunks[index], index)) for index, size in enumerate(filter(None, sizes))
+            ]
             yield Matrix(lazy, encoding, Graphs(), remembers=False)
             return
-        parts = [
-            (chunk[:, : X.shape[1]], None if weights is None else chunk[:, -1])
-            for chunk in chunks
-            if len(chunk)
-        ]
+        parts = [(chunk[:, :width], None if extras is None else chunk[:, width:]) for chunk in chunks]
     else:
-        parts = [(X, weights)]
-    encoding = centring(parts[0][0])
+        parts = [(X, None if extras is None else np.asarray(extras))]
+    encoding = replace(centring(parts[0][0]), targets=outputs)
     cuts = [
         (rows[cut], None if each is None else each[cut]) for rows, each in parts for cut in split_rows(rows)
     ]
+    blocks = [
+        ArrayBlock(len(cut[0]), partial(as_block, encoding, *cut, index)) for index, cut in enumerate(cuts)
+    ]
     with Threads() as engine:
-        yield Matrix([as_block(encoding, *cut, index) for index, cut in enumerate(cuts)], encoding, engine)
+        yield Matrix([block.load() for block in blocks] if targets is None else blocks, encoding, engine)
 
 
-def beside(X: Any, column: Any) -> Any:
-    """`X` with more columns, which may be of another kind of array or cut into other chunks."""
-    if not is_lazy(X):
-        return np.column_stack([X, np.asarray(column)])
+def beside(X: Any, columns: Any) -> Any:
+    """A Dask array with more columns, which may be a NumPy array or cut into other chunks."""
     import dask.array as da
 
-    column = column.to_dask_array() if hasattr(column, "to_dask_array") else da.asarray(column)
-    column = column[:, None] if column.ndim == 1 else column
-    if np.isnan(X.shape[0] + column.shape[0]):
-        X, column = X.compute_chunk_sizes(), column.compute_chunk_sizes()
-    return da.concatenate([X, column.rechunk((X.chunks[0], -1))], axis=1).rechunk({1: -1})
+    columns = columns.to_dask_array() if hasattr(columns, "to_dask_array") else da.asarray(columns)
+    columns = columns[:, None] if columns.ndim == 1 else columns
+    X, columns = (
+        each.copy().compute_chunk_sizes() if np.isnan(each.shape[0]) else each for each in (X, columns)
+    )
+    if len(X) != len(columns):
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: {[len(X), len(columns)]}"
+        )
+    return da.concatenate([X, columns.rechunk((X.chunks[0], -1))], axis=1).rechunk({1: -1})
 
 
 def _chunk_block(encoding: Encoding, chunk: Array, index: int) -> Block:
     width = encoding.width
-    return as_block(encoding, chunk[:, :width], chunk[:, width] if chunk.shape[1] > width else None, index)
+    return as_block(encoding, chunk[:, :width], chunk[:, width:] if chunk.shape[1] > width else None, index)

@@ -1,24 +1,87 @@
 """A finished run, from Python."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from flagfall.engine.passes import Threads
+import msgspec
+
+from flagfall.api.inputs import locations, output_path, scratch_folder
+from flagfall.engine.options import ClusterOptions, light_engine
 from flagfall.events import Listener, ignore
-from flagfall.store.run_folder import REPORT, read_result
+from flagfall.store.run_folder import DATA, MODEL, REPORT, read_result
+
+if TYPE_CHECKING:
+    from flagfall.api.schemas import TableSchema
+    from flagfall.pipeline.applying import Applier
+    from flagfall.pipeline.table_output import Written
+
+Overrides = Mapping[str, Any] | None
 
 
 class Run:
-    """A run folder. `result` is its result.json."""
+    """A run folder. `result` is its result.json.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    Inputs are paths, names or frames. `set` takes the keys that say how to read them, like "data.decimal".
+    `cluster` takes `scheduler`, `workers` and the other cluster options.
+    """
+
+    def __init__(self, path: Path, module: Any = None) -> None:
+        self.path, self._module = path, module
         self.result: dict[str, Any] = read_result(path)
 
     @property
     def report(self) -> Path | None:
         return self.path / REPORT if (self.path / REPORT).exists() else None
+
+    @property
+    def schema(self) -> "TableSchema":
+        from flagfall.api.schemas import TableSchema
+        from flagfall.pipeline.saved_model import ModelCard
+
+        card = ModelCard.read(self.path / MODEL)
+        return TableSchema(card.schema, card.data)
+
+    @property
+    def model(self) -> Any:
+        """The fitted torch module, XGBoost booster or scikit-learn estimator, for kinds that have one."""
+        return self._applier().model.native()
+
+    def predict(
+        self,
+        *inputs: Any,
+        out: str | Path | None = None,
+        columns: Sequence[str] = (),
+        set: Overrides = None,
+        overwrite: bool = False,
+        listener: Listener = ignore,
+        **cluster: Any,
+    ) -> Any:
+        """A prediction for each input row: written to `out`, or else returned as a pandas frame."""
+        from flagfall.pipeline.table_output import check_output
+
+        if out is None:
+            import pandas as pd
+
+            with scratch_folder() as folder:
+                file = Path(folder, "predictions.parquet")
+                return pd.read_parquet(
+                    self.predict(
+                        *inputs, out=file, columns=columns, set=set, listener=listener, **cluster
+                    ).path
+                )
+        check_output(path := output_path(out), overwrite)
+        applier = self._applier(set or {})
+        with locations(inputs, path) as names, light_engine(ClusterOptions(**cluster), listener) as engine:
+            return applier.predict(names, columns, path, engine, listener)
+
+    def evaluate(
+        self, *inputs: Any, set: Overrides = None, listener: Listener = ignore, **cluster: Any
+    ) -> dict[str, Any]:
+        """`metrics` on new rows, those of the `baseline`, and the `rows` read and dropped."""
+        applier = self._applier(set or {})
+        with locations(inputs) as names, light_engine(ClusterOptions(**cluster), listener) as engine:
+            return applier.evaluate(names, engine, listener)
 
     def export(
         self,
@@ -27,30 +90,50 @@ class Run:
         *,
         overwrite: bool = False,
         listener: Listener = ignore,
-    ) -> int:
-        """Write the kept rows with their source file, row number and prediction. Returns how many."""
-        from flagfall.pipeline.export import export_rows
+        **cluster: Any,
+    ) -> "Written":
+        """Write the run's own kept rows with their source file, row number and prediction."""
+        from flagfall.features.dataset import Dataset
         from flagfall.pipeline.table_output import check_output
 
-        check_output(path := Path(out).expanduser().absolute(), overwrite)
-        with Threads() as engine:
-            return export_rows(self.path, path, columns, engine, listener)
+        check_output(path := output_path(out), overwrite)
+        applier = self._applier()
+        with light_engine(ClusterOptions(**cluster), listener) as engine:
+            return applier.export(Dataset(self.path / DATA), columns, path, engine, listener)
 
     def to_dask(self) -> Any:
         """The kept rows as a Dask frame: source file and row, stored columns in their own units, prediction."""
         from flagfall.api.frames import run_frame
+        from flagfall.features.dataset import Dataset
 
-        return run_frame(self.path, self.result)
+        return run_frame(Dataset(self.path / DATA), self._applier())
+
+    def _applier(self, reading: Overrides = None) -> "Applier":
+        """`reading` is given for new input, which has its own labels and may spell its values another way."""
+        from flagfall.pipeline.applying import Applier
+        from flagfall.pipeline.saved_model import ModelCard
+        from flagfall.pipeline.sections import with_reading
+
+        card = ModelCard.read(self.path / MODEL)
+        if reading is not None:
+            card = msgspec.structs.replace(card, data=with_reading(card.data, reading))
+        return Applier(card, card.load_model(self.path / MODEL, self._module))
 
     def __repr__(self) -> str:
         return f"<Run {self.result['job']!r}: {self.result['rows']['kept']:,} rows, in {self.path}>"
 
     def _repr_html_(self) -> str:
-        from flagfall.report.page import notebook_summary
+        from flagfall.report.html import render
+        from flagfall.report.result_tables import headline, result_tables
 
-        return notebook_summary(self.result)
+        return render(
+            "notebook.html",
+            headline=headline(self.result),
+            contents=result_tables(self.result),
+            notes=self.result["notes"],
+        )
 
 
-def open_run(path: str | Path) -> Run:
-    """Open a run folder. No code in it is ever executed."""
-    return Run(Path(path).expanduser().absolute())
+def open_run(path: str | Path, module: Any = None) -> Run:
+    """Open a run folder. No code in it is ever executed, so a run of your own torch module needs `module`."""
+    return Run(output_path(path), module)

@@ -9,7 +9,8 @@ from sklearn.utils import Tags
 
 from flagfall.api.array_blocks import array_matrix, checked, is_lazy
 from flagfall.features.matrix import Block
-from flagfall.kernels.moments import Moments, row_moments
+from flagfall.kernels.columns import row_moments
+from flagfall.kernels.moments import Moments
 
 
 class StandardScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

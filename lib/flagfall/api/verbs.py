@@ -1,10 +1,11 @@
-"""The command line's verbs, from Python."""
+"""The verbs that fit models, and `compare`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flagfall.api.finished_run import Run, open_run
+from flagfall.api.inputs import locations, output_path
 from flagfall.engine.options import ClusterOptions
 from flagfall.engine.passes import Threads
 from flagfall.errors import UserError
@@ -15,27 +16,60 @@ from flagfall.pipeline.runner import run_job
 if TYPE_CHECKING:
     from flagfall.report.comparison import Comparison
 
+JobSource = str | Path | Mapping[str, Any]
+
 
 def run(
-    job: str | Path | Mapping[str, Any],
-    *inputs: str | Path,
+    job: JobSource,
+    *inputs: Any,
     set: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     report: bool = True,
     listener: Listener = ignore,
+    search: bool = False,
     **cluster: Any,
 ) -> Run:
     """Run a built-in job, a job file, or a job given as a dictionary.
 
-    `inputs` replace the job's own, and `set` overrides its fields: `{"model.k": 8}`. `cluster` takes
-    `scheduler`, `scheduler_file`, `workers`, `threads`, `memory_limit` and `device`; without them, the current
-    `distributed.Client` is used if there is one. `listener` is called with each progress event.
+    `inputs` are paths, names, or pandas or Dask frames, and replace the job's own. `set` overrides its
+    fields: `{"model.k": 8}`. `cluster` takes `scheduler`, `scheduler_file`, `workers`, `threads`,
+    `memory_limit` and `device`; without them, the current `distributed.Client` is used if there is one.
+    `listener` is called with each progress event.
     """
-    checked = load_job(job, [str(each) for each in inputs], set or {})
-    folder = None if out is None else Path(out).expanduser().absolute()
-    options = ClusterOptions(**cluster)
-    return Run(run_job(checked, folder, options, listener, overwrite=overwrite, report=report))
+    folder, options = None if out is None else output_path(out), ClusterOptions(**cluster)
+    with locations(inputs, folder) as names:
+        checked = load_job(job, names, set or {})
+        path = run_job(checked, folder, options, listener, overwrite=overwrite, report=report, search=search)
+    return Run(path, getattr(checked.model, "module", None))
+
+
+def tune(job: JobSource, *inputs: Any, **options: Any) -> Run:
+    """Search the job's `[tune]` grid, and run the best. `options` are those of `run`."""
+    return run(job, *inputs, search=True, **options)
+
+
+def fit(
+    *inputs: Any,
+    target: str | Sequence[str] | None = None,
+    features: Sequence[str] = (),
+    model: Any = None,
+    **options: Any,
+) -> Run:
+    """Fit without a job: predict `target`, or else cluster. `model` is a kind, or your own torch module.
+
+    `options` are those of `run`.
+    """
+    named = model is None or isinstance(model, str)
+    job = {
+        "name": "fit",
+        "data": {
+            "features": list(features),
+            "target": target if isinstance(target, str | None) else list(target or []),
+        },
+        "model": ({"kind": model} if model else {}) if named else {"kind": "network", "module": model},
+    }
+    return run(job, *inputs, **options)
 
 
 def compare(
@@ -46,7 +80,7 @@ def compare(
 ) -> "Comparison":
     """The runs' metrics and cross-tables of their clusters. `out` names an HTML page that adds their maps."""
     from flagfall.pipeline.comparison import compare_runs
-    from flagfall.report.page import check_page, write_page
+    from flagfall.report.html import check_page, write_page
 
     if len(runs) < 2:
         raise UserError("There is nothing to compare with. Name at least two runs.")

@@ -6,7 +6,8 @@ from typing import Any
 
 import flagfall
 from flagfall.cli.progress import progress_display
-from flagfall.cli.terminal import show_run, show_table, show_tables
+from flagfall.cli.terminal import printable, show_images, show_run, show_table, show_tables
+from flagfall.report.result_tables import dropped_table, metric_table
 from flagfall.report.tables import Table
 
 
@@ -16,11 +17,86 @@ def run(options: Namespace) -> None:
     show_run(finished)
 
 
+def fit(options: Namespace) -> None:
+    choices = {"target": options.target, "features": options.features, "model": options.model}
+    with progress_display() as listener:
+        finished = flagfall.fit(*options.inputs, **choices, listener=listener, **_run_settings(options))
+    show_run(finished)
+
+
+def tune(options: Namespace) -> None:
+    with progress_display() as listener:
+        finished = flagfall.tune(options.job, *options.inputs, listener=listener, **_run_settings(options))
+    show_run(finished)
+
+
+def predict(options: Namespace) -> None:
+    output = {"out": options.out, "overwrite": options.overwrite, "columns": options.columns}
+    with progress_display() as listener:
+        written = flagfall.open_run(options.run).predict(
+            *options.inputs, **output, listener=listener, **_reading(options)
+        )
+    _show_written(written, "Rows with no prediction")
+
+
+def evaluate(options: Namespace) -> None:
+    with progress_display() as listener:
+        found = flagfall.open_run(options.run).evaluate(
+            *options.inputs, listener=listener, **_reading(options)
+        )
+    if options.json:
+        return _show_json(found)
+    metrics = metric_table(
+        {"Model": found["metrics"], "Baseline": found["baseline"]},
+        f"On {found['rows']['kept']:,} of {found['rows']['read']:,} rows.",
+    )
+    return show_tables(
+        [dropped_table(found)] * any(found["rows"]["dropped"].values()) + [metrics], found["notes"]
+    )
+
+
+def describe(options: Namespace) -> None:
+    with progress_display() as listener:
+        described = flagfall.describe(
+            *options.inputs,
+            out=options.out,
+            overwrite=options.overwrite,
+            listener=listener,
+            **_reading(options),
+        )
+    if options.json:
+        return _show_json(described.as_json())
+    print(printable(described.headline), end="\n\n")
+    show_tables(described.tables(), described.notes)
+    if described.examples:
+        show_images(described.examples)
+    return print(f"Report: {options.out}") if options.out else None
+
+
+def prepare(options: Namespace) -> None:
+    output = {"out": options.out, "overwrite": options.overwrite, "features": options.features}
+    with progress_display() as listener:
+        written = flagfall.prepare(*options.inputs, **output, listener=listener, **_reading(options))
+    _show_written(written, "Rows dropped")
+
+
 def export(options: Namespace) -> None:
     with progress_display() as listener:
         finished = flagfall.open_run(options.run)
-        rows = finished.export(options.out, options.columns, overwrite=options.overwrite, listener=listener)
-    print(f"Wrote {rows:,} rows to {options.out}")
+        written = finished.export(
+            options.out,
+            options.columns,
+            overwrite=options.overwrite,
+            listener=listener,
+            **_cluster_settings(options),
+        )
+    _show_written(written, "")
+
+
+def fetch(options: Namespace) -> None:
+    with progress_display() as listener:
+        paths = flagfall.fetch(*options.names, listener=listener)
+    print(*paths, sep="\n")
 
 
 def compare(options: Namespace) -> None:
@@ -43,18 +119,40 @@ def jobs(options: Namespace) -> None:
         show_table(Table("", ["Job", "What it does"], rows, text_columns=2))
 
 
+def _show_written(written: Any, title: str) -> None:
+    if any(written.counts.values()):
+        show_tables(
+            [
+                dropped_table({"rows": {"read": written.read, "dropped": written.counts}})._replace(
+                    title=title
+                )
+            ],
+            [],
+        )
+    print(f"Wrote {written.rows:,} rows to {written.path}")
+
+
+def _show_json(content: Any) -> None:
+    import msgspec
+
+    print(msgspec.json.format(msgspec.json.encode(content), indent=1).decode())
+
+
+def _reading(options: Namespace) -> dict[str, Any]:
+    return {"set": _overrides(options), **_cluster_settings(options)}
+
+
 def _run_settings(options: Namespace) -> dict[str, Any]:
     return {
-        "set": _overrides(options),
         "out": options.out,
         "overwrite": options.overwrite,
         "report": not options.no_report,
-        **_cluster_settings(options),
+        **_reading(options),
     }
 
 
 def _overrides(options: Namespace) -> dict[str, Any]:
-    from flagfall.pipeline.job import parse_override
+    from flagfall.pipeline.sections import parse_override
 
     return dict(map(parse_override, options.set))
 

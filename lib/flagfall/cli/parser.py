@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 
 from flagfall import __version__
 
-INPUT_HELP = "a file, folder or glob"
+INPUT_HELP = "a file, folder, glob, URL or catalogue name"
 TABLE_HELP = "a .csv, .parquet or .zarr file"
 
 
@@ -20,10 +20,54 @@ def build_parser() -> ArgumentParser:
     _job_arguments(run)
     _run_options(run)
 
+    fit = command("fit", "fit a model without a job file: predict a target, or else cluster")
+    _inputs(fit)
+    fit.add_argument("--target", metavar="COL", help="the column to predict")
+    _features_option(fit)
+    fit.add_argument(
+        "--model", metavar="KIND", help="kmeans, linear, logistic, forest, xgboost, network, ..."
+    )
+    _run_options(fit)
+
+    tune = command("tune", "search a job's [tune] grid, and refit the best")
+    _job_arguments(tune)
+    _run_options(tune)
+
+    predict = command("predict", "write a saved model's prediction for each input row")
+    predict.add_argument("run", metavar="RUN", help="a run folder")
+    _inputs(predict)
+    _table_options(predict)
+    _columns_option(predict)
+    _reading_options(predict)
+
+    evaluate = command("evaluate", "measure a saved model on new data, beside a baseline")
+    evaluate.add_argument("run", metavar="RUN", help="a run folder")
+    _inputs(evaluate)
+    _json_option(evaluate)
+    _reading_options(evaluate)
+
+    describe = command("describe", "show each column's statistics and kind")
+    _inputs(describe)
+    _json_option(describe)
+    _file_options(describe, "also write an HTML page with histograms")
+    _reading_options(describe)
+
+    prepare = command("prepare", "write the cleaned table without fitting")
+    _inputs(prepare)
+    _table_options(prepare)
+    _features_option(prepare)
+    _reading_options(prepare)
+
+    fetch = command("fetch", "download data sets into the cache")
+    fetch.add_argument(
+        "names", metavar="NAME", nargs="+", help="like penguins, mnist or yellow:2024-01..2024-12"
+    )
+
     export = command("export", "write a run's kept rows with their cluster or prediction")
     export.add_argument("run", metavar="RUN", help="a run folder")
     _table_options(export)
     _columns_option(export)
+    _cluster_options(export)
 
     compare = command("compare", "show runs side by side: metrics, maps and a cross-table of clusters")
     compare.add_argument("runs", metavar="RUN", nargs="+", help="a run folder")
@@ -40,17 +84,44 @@ def _job_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("inputs", metavar="INPUT", nargs="*", help=f"{INPUT_HELP}, in place of data.input")
 
 
+def _inputs(parser: ArgumentParser) -> None:
+    parser.add_argument("inputs", metavar="INPUT", nargs="+", help=INPUT_HELP)
+
+
+def _features_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--features",
+        metavar="A,B",
+        type=_names,
+        default=[],
+        help="the columns to use (default: all that suit)",
+    )
+
+
+def _json_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
+
+
+def _reading_options(parser: ArgumentParser) -> None:
+    _set_option(parser, "data.decimal=,")
+    _cluster_options(parser)
+
+
 def _run_options(parser: ArgumentParser) -> None:
-    _set_option(parser)
+    _set_option(parser, "model.k=8")
     parser.add_argument("--out", metavar="DIR", help="the run folder (default: runs/JOB-TIMESTAMP)")
     parser.add_argument("--overwrite", action="store_true", help="replace another run in --out")
     parser.add_argument("--no-report", action="store_true", help="skip the HTML report")
     _cluster_options(parser)
 
 
-def _set_option(parser: ArgumentParser) -> None:
+def _set_option(parser: ArgumentParser, example: str) -> None:
     parser.add_argument(
-        "--set", metavar="KEY=VALUE", action="append", default=[], help="override a job field: model.k=8"
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help=f"override a job field, like {example}",
     )
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flagfall.cli.terminal import printable
-from flagfall.events import Advanced, Event, Listener, Notice, PassStarted
+from flagfall.events import Advanced, Event, Listener, Measured, Notice, PassStarted
+from flagfall.report.tables import number
 
 LOG_SECONDS = 15
 
@@ -17,6 +18,8 @@ LOG_SECONDS = 15
 class Stage:
     name: str
     detail: str = ""
+    measure: str = ""
+    unit: str = "rows"
     total: int = 0  # rows of the present pass
     done: int = 0
     rows: int = 0  # of all passes
@@ -27,7 +30,7 @@ class Stage:
     def text(self) -> str:
         rate = self.rows / max(self.seconds, 1e-6)
         speed = f"{rate / 1e6:,.1f}M" if rate >= 1e6 else f"{rate:,.0f}"
-        return f"{self.done:>13,} rows  {speed:>8} rows/s  {self.seconds:6.1f} s  {self.detail}".rstrip()
+        return f"{self.done:>13,} {self.unit}  {speed:>8} {self.unit}/s  {self.seconds:6.1f} s  {self.detail}  {self.measure}".rstrip()
 
 
 class Log:
@@ -39,11 +42,13 @@ class Log:
         match event:
             case Notice(text):
                 self.say(text)
-            case PassStarted(name, rows, detail):
+            case PassStarted(name, rows, detail, unit):
                 if not self.stages or self.stages[-1].name != name:
                     self.end_stage()
-                    self.stages.append(Stage(name))
+                    self.stages.append(Stage(name, unit=unit))
                 self.stages[-1].detail, self.stages[-1].total, self.stages[-1].done = detail, rows, 0
+            case Measured(name, _, value) if self.stages:
+                self.stages[-1].measure = f"{name} {number(value, 6)}"
             case Advanced(rows):
                 stage = self.stages[-1]
                 stage.done, stage.rows = stage.done + rows, stage.rows + rows

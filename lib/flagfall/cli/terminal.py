@@ -4,13 +4,16 @@ import re
 import sys
 from typing import TYPE_CHECKING
 
-from flagfall.report.tables import Table, headline, result_tables
+from flagfall.report.result_tables import headline, result_tables
+from flagfall.report.tables import Table
 
 if TYPE_CHECKING:
     from flagfall.api.finished_run import Run
+    from flagfall.report.description import Example
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 WIDTH_WHEN_PIPED = 1000
+SHADES, IMAGE_SIZE, IMAGES_SHOWN = " .:-=+*#%@", (12, 24), 3
 
 
 def printable(text: str) -> str:
@@ -45,6 +48,28 @@ def show_tables(tables: list[Table], notes: list[str]) -> None:
         print()
     for note in notes:
         print(f"Note: {printable(note)}")
+
+
+def show_images(examples: "list[Example]") -> None:
+    """As characters, darkest first, so that they also show in a log."""
+    import numpy as np
+
+    from flagfall.report.colours import displayable
+
+    drawn = []
+    for pixels, label in examples[:IMAGES_SHOWN]:
+        grey = displayable(pixels).reshape(*displayable(pixels).shape[:2], -1).mean(2)
+        lines, columns = (
+            np.linspace(0, side - 1, count).astype(int)
+            for side, count in zip(grey.shape, IMAGE_SIZE, strict=True)
+        )
+        shades = (grey[np.ix_(lines, columns)] * len(SHADES) / 256).astype(int)
+        drawn.append(
+            ["".join(SHADES[shade] for shade in line) for line in shades]
+            + [printable(label)[: IMAGE_SIZE[1]].center(IMAGE_SIZE[1])]
+        )
+    for line in zip(*drawn, strict=True):
+        print("  ".join(line).rstrip())
 
 
 def show_run(run: "Run") -> None:

@@ -4,32 +4,29 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from copy import copy
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import uuid4
 
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, span
 
 from flagfall.engine.devices import Probe, current_gpu
-from flagfall.engine.passes import Engine, Item, Result
-from flagfall.errors import UserError
+from flagfall.engine.passes import Engine, Item, Result, Seat
+from flagfall.errors import UserError, first_line
+from flagfall.events import Listener, Notice
 
 PATIENCE_SECONDS = 60  # how long a job waits while no worker can take a task
 CHECK_SECONDS = 2
 ABANDON_SECONDS = 5
-
-
-class Seat(NamedTuple):
-    worker: str
-    gpu: int = 0
+MOST_GANG_ATTEMPTS = 5
 
 
 class Cluster(Engine):
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.seats: list[Seat] = []
+        self._gpu_seats: list[Seat] = []
         self._turn = count()
         self._await_workers()
 
@@ -38,17 +35,54 @@ class Cluster(Engine):
         found = self.client.run(probe)
         if all(isinstance(names, str) for names in found.values()):
             return str(next(iter(found.values()), "there are no workers"))
-        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        seats = {seat.worker: seat for seat in self.seats()}
         visible = self.client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
         engine, taken = copy(self), Counter[tuple[str, str]]()
-        engine.seats, engine.gpus = [], ()
-        for address in sorted(found.keys() & workers.keys() & visible.keys()):
-            names, cards = found[address], (workers[address]["host"], visible[address])
+        engine._gpu_seats, engine.gpus = [], ()
+        for address in sorted(found.keys() & seats.keys() & visible.keys()):
+            names, cards = found[address], (seats[address].host, visible[address])
             if isinstance(names, list) and taken[cards] < len(names):
-                engine.seats.append(Seat(address, taken[cards]))
+                engine._gpu_seats.append(seats[address]._replace(gpu=taken[cards]))
                 engine.gpus += (names[taken[cards]],)
                 taken[cards] += 1
         return engine
+
+    def seats(self) -> list[Seat]:
+        self._await_workers()
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        if self._gpu_seats:
+            if seats := [seat for seat in self._gpu_seats if seat.worker in workers]:
+                return seats
+            raise UserError("Every worker with a GPU has left. Start some, and run the same command again.")
+        return [
+            Seat(
+                address,
+                "127.0.0.1" if address.startswith("inproc") else each["host"],
+                each["nthreads"],
+                each["memory_limit"] or 0,
+            )
+            for address, each in sorted(workers.items())
+        ]
+
+    def gang(
+        self, stage: str, entry: str, payload: Any, seats: Callable[[], list[Seat]], listener: Listener
+    ) -> Any:
+        """Each rank is a child process of a worker. After a loss, `entry` resumes from its own checkpoint."""
+        from flagfall.engine.gang import Gang, RankLost
+
+        for _ in range(MOST_GANG_ATTEMPTS):
+            try:
+                return Gang(self.client, seats(), listener).run(stage, entry, payload)
+            except RankLost as error:
+                cause = first_line(error)
+                listener(Notice(f"{cause}. Training goes on from its last checkpoint."))
+        raise UserError(
+            f"Training was cut off {MOST_GANG_ATTEMPTS} times. The last time: {cause}. If memory ran out, give the "
+            "workers more. The same command resumes from the last checkpoint."
+        )
+
+    def span(self, *names: str) -> AbstractContextManager[Any]:
+        return span("flagfall", *names)
 
     def _batches(self, items: Sequence[Item], seconds: float) -> list[Sequence[Item]]:
         self._turn = count()  # so that each pass sends a block to the GPU that already holds it
@@ -74,10 +108,10 @@ class Cluster(Engine):
 
     def _submit(self, name: str, function: Callable[[Item], Result], batch: Sequence[Item]) -> Future[Any]:
         key = f"{name}-{uuid4().hex}"
-        if not self.seats:
+        if not self._gpu_seats:
             return self.client.submit(_Task(function, batch), key=key)
-        seat = self.seats[next(self._turn) % len(self.seats)]
-        task = _Task(function, batch, seat.gpu)
+        seat = self._gpu_seats[next(self._turn) % len(self._gpu_seats)]
+        task = _Task(function, batch, seat.gpu or 0)
         return self.client.submit(task, key=key, workers=[seat.worker], allow_other_workers=True)
 
     def _collect(self, task: Future[Any]) -> list[Any]:

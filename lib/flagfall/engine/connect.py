@@ -28,15 +28,25 @@ def connect(options: ClusterOptions, listener: Listener) -> Iterator[Cluster]:
         yield Cluster(client)
 
 
+def current_client() -> Client | None:
+    try:
+        return Client.current()
+    except ValueError:
+        return None
+
+
+def configured_address() -> str | None:
+    return dask.config.get("scheduler-address", None)
+
+
 def _existing_client(options: ClusterOptions, stack: ExitStack) -> Client | None:
     if options.shapes_local_cluster:
         return None
     address, file = options.scheduler, options.scheduler_file
     if not (address or file):
-        try:
-            return Client.current()
-        except ValueError:
-            address = dask.config.get("scheduler-address", None)
+        if client := current_client():
+            return client
+        address = configured_address()
     if not (address or file):
         return None
     if file and not Path(file).is_file():

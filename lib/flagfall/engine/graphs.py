@@ -6,8 +6,8 @@ from uuid import uuid4
 
 import dask
 import psutil
-from distributed import Client
 
+from flagfall.engine.connect import current_client
 from flagfall.engine.passes import Engine, Item, Result, usable_cores
 
 MEMORY_SHARE = 0.25
@@ -17,7 +17,7 @@ class Graphs(Engine):
     """An item with a `delayed` attribute stands for that value."""
 
     def __init__(self) -> None:
-        client = _current_client()
+        client = current_client()
         self.threads = sum(client.nthreads().values()) if client else usable_cores()
 
     def _batches(self, items: Sequence[Item], seconds: float) -> list[Sequence[Item]]:
@@ -40,17 +40,10 @@ def hold(array: Any) -> tuple[list[Any], list[int]]:
     On a cluster they are persisted. Without one they are NumPy arrays if they fit easily in memory, and
     are otherwise computed again in each pass.
     """
-    client, chunks = _current_client(), list(array.to_delayed().ravel())
+    client, chunks = current_client(), list(array.to_delayed().ravel())
     if client:
         chunks = [dask.delayed(future) for future in client.compute(chunks)]
     known = all(size == size for size in array.chunks[0])
     sizes = list(array.chunks[0] if known else dask.compute(*map(dask.delayed(len), chunks)))
     fits = sum(sizes) * array.shape[1] * array.itemsize < MEMORY_SHARE * psutil.virtual_memory().available
     return list(dask.compute(*chunks)) if fits and not client else chunks, sizes
-
-
-def _current_client() -> Client | None:
-    try:
-        return Client.current()
-    except ValueError:
-        return None

@@ -5,14 +5,17 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from functools import cache
 from itertools import islice
 from math import ceil
-from typing import Any, Self, TypeVar
+from pkgutil import resolve_name
+from typing import Any, NamedTuple, Self, TypeVar
 
 from flagfall.engine.devices import Probe
+from flagfall.engine.rank import Message, Rank
+from flagfall.events import Listener
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,6 +23,16 @@ Result = TypeVar("Result")
 TASK_SECONDS = 0.1  # a Dask task costs about 2 ms
 SHORTEST_TASK_SECONDS = 0.001  # below this, sharing out the work costs more than it saves
 TASKS_AHEAD_PER_THREAD = 4  # bounds the finished results that wait for an earlier one
+
+
+class Seat(NamedTuple):
+    """Where a rank or a GPU's task can run."""
+
+    worker: str
+    host: str
+    threads: int
+    memory: int = 0  # the worker's limit, if it has one
+    gpu: int | None = None
 
 
 class Engine(ABC):
@@ -35,6 +48,30 @@ class Engine(ABC):
         engine = copy(self)
         engine.gpus = (names[0],)
         return engine
+
+    def seats(self) -> list[Seat]:
+        """One for each worker, or for each GPU."""
+        return [Seat("", "127.0.0.1", self.threads)]
+
+    def gang(
+        self, stage: str, entry: str, payload: Any, seats: Callable[[], list[Seat]], listener: Listener
+    ) -> Any:
+        """Run `entry(rank, payload)` on each of `seats()` at once, and return rank 0's result.
+
+        Without a cluster there is one rank, in this thread.
+        """
+
+        def send(message: Message) -> None:
+            if message[0] == "event":
+                listener(message[1])
+
+        return resolve_name(entry)(
+            Rank(threads=self.threads, gpu=0 if self.gpus else None, send=send), payload
+        )
+
+    def span(self, *names: str) -> AbstractContextManager[Any]:
+        """Groups the tasks of a stage on the dashboard."""
+        return nullcontext()
 
     def map(
         self, name: str, function: Callable[[Item], Result], items: Sequence[Item], seconds: float

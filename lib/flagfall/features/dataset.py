@@ -1,6 +1,5 @@
 """The ingested rows, as they lie in `data.zarr`."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -9,18 +8,15 @@ import msgspec
 import numpy as np
 
 from flagfall.errors import UserError
-from flagfall.features.encoding import Encoding
-from flagfall.features.matrix import Block
 from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.moments import Moments
+from flagfall.sources.plan import Plan
 from flagfall.sources.table import InputFile
 from flagfall.store import chunked
 from flagfall.store.chunked import BlockArray
-from flagfall.store.scratch import DiskScratch, MemoryScratch
 
 DROPPED = -2  # as a label: the row was not kept. Noise is -1.
-WINDOW_VALUES = 4_000_000  # of encoded rows, which one-hot columns make far wider than stored ones
 
 
 class Manifest(msgspec.Struct):
@@ -32,7 +28,9 @@ class Manifest(msgspec.Struct):
     capacity: int
     files: list[InputFile]
     file_rows: list[int]
+    plan: Plan
     portion_blocks: list[int]
+    training_portions: int  # the others are the test input's
     dropped: dict[str, int]
     notes: list[str]
 
@@ -45,26 +43,6 @@ class BlockArrays(NamedTuple):
     def at(cls, path: Path, dtype: str, columns: int, capacity: int) -> Self:
         features = BlockArray(path / "features", dtype, (columns, capacity))
         return cls(features, BlockArray(path / "kept", "uint8", (capacity // 8,)))
-
-
-@dataclass(frozen=True)
-class StoredBlock:
-    """Rows `start` to `stop` of one chunk."""
-
-    index: int
-    array: BlockArray
-    chunk: int
-    start: int
-    size: int
-    offsets: Doubles
-    encoding: Encoding
-    complete: bool
-    scratch: Path | None
-
-    def load(self) -> Block:
-        values = self.array.read(self.chunk)[:, self.start :]
-        scratch = DiskScratch(self.scratch, self.index) if self.scratch else MemoryScratch()
-        return Block(self.index, self.size, values, self.offsets, self.encoding, self.complete, scratch)
 
 
 class Dataset:
@@ -93,24 +71,23 @@ class Dataset:
         place = self.manifest.schema.stored_names.index(name)
         return self.arrays.features.read(chunk)[place, : self.rows[chunk]] + self.offsets[chunk, place]
 
+    def present(self, name: str) -> int:
+        """The rows that have a value in a stored column, if there is one of that name."""
+        names = self.manifest.schema.stored_names
+        return int(self.moments.present[names.index(name)]) if name in names else 0
+
+    @cached_property
+    def class_column(self) -> int | None:
+        schema = self.manifest.schema
+        return schema.target_columns.start if schema.classes else None
+
+    @property
+    def split(self) -> BlockArray:
+        """0 for a training row and 1 for a test row."""
+        return BlockArray(self.path / "split", "int8", (self.manifest.capacity,))
+
     def is_whole(self, *others: BlockArray) -> bool:
         return all(array.holds(block) for array in (*self.arrays, *others) for block in range(len(self.rows)))
-
-    def windows(self, encoding: Encoding, scratch: Path | None = None) -> list[list[StoredBlock]]:
-        """For each chunk, its rows in stretches that are small enough to encode."""
-        complete = bool((self.moments.present[encoding.sources] == self.size).all())
-        step = self.manifest.capacity if encoding.only_scales else max(WINDOW_VALUES // encoding.width, 256)
-        chunks, index, array = [], 0, self.arrays.features
-        for chunk, rows in enumerate(self.rows.tolist()):
-            windows = []
-            for start in range(0, rows, step):
-                size, offsets = min(step, rows - start), self.offsets[chunk]
-                windows.append(
-                    StoredBlock(index, array, chunk, start, size, offsets, encoding, complete, scratch)
-                )
-                index += 1
-            chunks.append(windows)
-        return chunks
 
     def kept(self, chunk: int) -> Array:
         """Which of the chunk's source rows it holds."""
@@ -121,10 +98,10 @@ class Dataset:
 class SourceLabels:
     """A label for each source row of one portion, in order."""
 
-    def __init__(self, dataset: Dataset, clusters: int, portion: int) -> None:
+    def __init__(self, dataset: Dataset, stored: BlockArray, portion: int) -> None:
         blocks = dataset.manifest.portion_blocks
         self._chunks = iter(range(sum(blocks[:portion]), sum(blocks[: portion + 1])))
-        self._dataset, self._stored, self._held = dataset, dataset.labels(clusters), np.empty(0, np.int32)
+        self._dataset, self._stored, self._held = dataset, stored, np.empty(0, np.int32)
 
     def take(self, count: int) -> Array:
         """The next `count`, or as many as are left."""

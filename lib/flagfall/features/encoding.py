@@ -9,7 +9,7 @@ from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Array, Doubles
 
 MOST_ONE_HOT = 500  # the rarer categories of a larger column share one indicator
-BRIGHTEST_PIXEL = 255.0
+WINDOW_VALUES = 4_000_000  # encoded at once: one-hot columns make rows far wider than they are stored
 
 
 class OneHot(NamedTuple):
@@ -30,6 +30,7 @@ class Encoding:
     fill: Doubles  # what stands in for a missing value of each scaled column
     flagged: list[int]  # stored columns with an indicator for missing values
     one_hots: list[OneHot]
+    targets: tuple[int, int] = (0, 0)  # the stored columns from and before which they lie
 
     @classmethod
     def plain(cls, centre: Doubles, spread: Doubles) -> Self:
@@ -49,7 +50,7 @@ class Encoding:
                 mean, std = moments[place % len(moments)]
                 scaling = (mean, std or 1.0) if schema.scale == "standard" else (0.0, 1.0)
                 if feature.shape and schema.scale == "standard":
-                    scaling = (0.0, BRIGHTEST_PIXEL)
+                    scaling = (0.0, feature.brightest)
                 scaled.append((name, feature.name, slot.start + place, mean, *scaling))
         names, owners, sources, fill, centre, spread = ([each[i] for each in scaled] for i in range(6))
         flagged, one_hots = [], []
@@ -74,6 +75,7 @@ class Encoding:
             np.array(fill),
             flagged,
             one_hots,
+            (schema.target_columns.start, schema.target_columns.stop),
         )
 
     @property
@@ -84,16 +86,24 @@ class Encoding:
     def only_scales(self) -> bool:
         return self.width == len(self.sources)
 
-    def encode(self, values: Array, offsets: Doubles, dtype: Any) -> Array:
+    def window(self, rows: int) -> int:
+        """How many of `rows` to encode at once."""
+        return max(rows if self.only_scales else WINDOW_VALUES // self.width, 256)
+
+    def encode(
+        self, values: Array, offsets: Doubles, dtype: Any, out: Array | None = None, complete: bool = False
+    ) -> Array:
         """A (model column, row) array from a (stored column, row) array that lacks its `offsets`."""
         count, size = len(self.sources), values.shape[1]
-        encoded = np.empty((self.width, size), dtype)
+        encoded = np.empty((self.width, size), dtype) if out is None else out
         scaled, centre, spread = encoded[:count], self.centre[:count], self.spread[:count]
         shift = (offsets[self.sources] - centre).astype(dtype)
         np.add(values[:count] if self.only_scales else values[self.sources], shift[:, None], out=scaled)
         scaled *= (1 / spread).astype(dtype)[:, None]
-        if np.isnan(scaled.sum()):
+        if not complete and np.isnan(scaled.sum()):
             np.copyto(scaled, ((self.fill - centre) / spread)[:, None], where=np.isnan(scaled))
+        if self.only_scales:
+            return encoded
         encoded[count:] = 0
         encoded[count : count + len(self.flagged)] = np.isnan(values[self.flagged])
         for source, start, columns in self.one_hots:

@@ -20,7 +20,8 @@ from flagfall.store import chunked
 from flagfall.store.files import link, remove
 
 BLOCK_VALUES = 1 << 20
-FEWEST_SLOTS, MOST_SLOTS = 1 << 8, 1 << 18
+MOST_VALUES_PRECISE = 1 << 25
+FEWEST_SLOTS, MOST_SLOTS = 1 << 6, 1 << 18
 
 
 def ingest(
@@ -28,7 +29,6 @@ def ingest(
     schema: Schema,
     screen: Screen,
     *,
-    dtype: str,
     fingerprint: str,
     path: Path,
     parts: Path,
@@ -39,6 +39,9 @@ def ingest(
     names = list(dict.fromkeys([feature.name for feature in schema.stored] + screen.columns))
     notes, portions = source.require(names), source.portions(names)
     width = len(schema.stored_names)
+    # Exact coefficients need float64. On large input, speed matters more and the rounding averages out.
+    small = sum(portion.rows for portion in portions) * width <= MOST_VALUES_PRECISE
+    dtype = "float64" if schema.targets and small and not schema.image_shape else "float32"
     packer = Packer(schema, screen, dtype, _capacity(width, portions), parts)
     if not parts.exists():
         _check_room(parts, packer.capacity * width * np.dtype(dtype).itemsize, packer.capacity, portions)
@@ -55,9 +58,11 @@ def ingest(
         packer.capacity,
         files=[table.file for table in source.tables],
         file_rows=[file_rows[table.file.path] for table in source.tables],
+        plan=source.plan,
+        training_portions=source.training_portions,
         portion_blocks=[len(receipt.rows) for receipt in receipts],
         dropped=dict(zip(screen.reasons, dropped.tolist(), strict=True)),
-        notes=notes,
+        notes=[*source.notes, *notes],
     )
     require_rows(source, sum(manifest.file_rows), manifest.dropped)
     _assemble(path, packer, receipts)

@@ -1,7 +1,7 @@
 """What a model sees: blocks of encoded rows, and passes over them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol, Self, TypeVar
 
@@ -11,6 +11,7 @@ from flagfall.engine.passes import Engine, Threads
 from flagfall.events import Advanced, Listener, PassStarted, ignore
 from flagfall.features.encoding import Encoding
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
+from flagfall.kernels.dealing import gather
 from flagfall.kernels.rows import UNWEIGHTED, Rows, by_column, transposed
 from flagfall.store.scratch import MemoryScratch, Scratch
 
@@ -48,9 +49,25 @@ class Block:
         """Stored columns in their own units."""
         return self.values[columns, : self.size] + self.offsets[columns, None]
 
+    def take(self, rows: Array) -> Self:
+        return replace(self, size=len(rows), values=gather(read_only(self.values), rows.astype(np.uint32)))
+
+    def targets(self) -> Doubles:
+        """A (row, target) array in the targets' own units. A class is its number."""
+        return self.stored(slice(*self.encoding.targets)).T
+
+    def unencoded(self) -> Floats:
+        """The stored inputs as a (row, column) array, with NaN for a missing value or an unseen category."""
+        width = self.encoding.targets[0]
+        rows = np.empty((self.size, width), np.float32)
+        np.add(self.values[:width, : self.size].T, self.offsets[:width], out=rows, casting="same_kind")
+        for source, _, _ in self.encoding.one_hots:
+            rows[rows[:, source] < 0, source] = np.nan
+        return rows
+
     def columns(self, dtype: Any = np.float32) -> Array:
         """The encoded rows as a (column, row) array."""
-        return self.encoding.encode(self.values[:, : self.size], self.offsets, dtype)
+        return self.encoding.encode(self.values[:, : self.size], self.offsets, dtype, complete=self.complete)
 
     def rows(self) -> Rows:
         """The encoded rows for a kernel. Plain numbers are not copied: the kernel scales them."""

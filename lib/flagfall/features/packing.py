@@ -1,5 +1,6 @@
 """The ingest task: decode a portion once, and screen, measure and store its rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -9,10 +10,14 @@ import numpy as np
 
 from flagfall.errors import UserError
 from flagfall.features.dataset import BlockArrays
+from flagfall.features.encoding import Encoding
+from flagfall.features.matrix import Block
 from flagfall.features.schema import Schema
 from flagfall.features.screen import Screen
 from flagfall.kernels.arrays import Array, read_only
-from flagfall.kernels.moments import Moments, add_to_sums, new_sums, pack, typical_value
+from flagfall.kernels.columns import add_rows_to_sums, add_to_sums, pack, typical_value
+from flagfall.kernels.moments import Moments, new_sums
+from flagfall.sources.batch import Batch
 from flagfall.sources.plan import Portion
 from flagfall.store.files import write_whole
 
@@ -70,13 +75,37 @@ class BlockBuffer:
         self.size += count
         self.source_rows += len(kept)
 
+    def check_range(self, origin: str) -> None:
+        present, *_, low, high = self._sums.T
+        extremes = np.where(present > 0, np.maximum(-low, high), 0)
+        if extremes.max() > LARGEST_VALUE:
+            name = next(feature.name for feature, slot in self.slots if extremes.argmax() < slot.stop)
+            raise UserError(
+                f"Column {name!r} of {origin} reaches {extremes.max():.3g} in size; the limit is {LARGEST_VALUE:g}. "
+                f'Drop such rows with a keep rule, like "-1e9 < {name} < 1e9", or rescale it.'
+            )
+
     def _add_pixels(self, slot: slice, pixels: Array) -> None:
-        target = self.values[slot, self.size : self.size + pixels.shape[1]]
-        target[:] = pixels
+        self.values[slot, self.size : self.size + pixels.shape[1]] = pixels
         self._offsets[slot] = 0
-        everyone = np.ones(pixels.shape[1], bool)
-        for values, sums in zip(target, self._sums[slot], strict=True):
-            add_to_sums(read_only(values.astype(float)), everyone, 0.0, sums)
+        add_rows_to_sums(read_only(np.ascontiguousarray(pixels.T)), self._offsets[slot], self._sums[slot])
+
+
+def batch_blocks(
+    schema: Schema, encoding: Encoding, batch: Batch, kept: Array, dtype: str
+) -> Iterator[Block]:
+    """A batch's kept rows, as ingest would have stored them."""
+    buffer = BlockBuffer(schema, dtype, batch.size)
+    buffer.add([feature.stored_values(batch) for feature in schema.stored], kept)
+    buffer.check_range(batch.origin)
+    complete, step = (
+        bool((buffer.moments.present[encoding.sources] == buffer.size).all()),
+        encoding.window(buffer.size),
+    )
+    for start in range(0, buffer.size, step):
+        yield Block(
+            0, min(step, buffer.size - start), buffer.values[:, start:], buffer.offsets, encoding, complete
+        )
 
 
 @dataclass(frozen=True)
@@ -113,7 +142,7 @@ class Packer:
 
         def flush(origin: str) -> None:
             moments.append(buffer.moments)
-            self._check_range(moments[-1], origin)
+            buffer.check_range(origin)
             buffer.values[:, buffer.size :] = np.nan
             arrays.features.write(len(receipt.rows), buffer.values)
             arrays.kept.write(len(receipt.rows), np.packbits(buffer.kept, bitorder="little"))
@@ -140,12 +169,3 @@ class Packer:
         receipt.dropped = dropped.tolist()
         receipt.moments = np.array(reduce(Moments.merge, moments)).tolist()
         return receipt
-
-    def _check_range(self, moments: Moments, origin: str) -> None:
-        extremes = np.where(moments.present > 0, np.maximum(-moments.low, moments.high), 0)
-        if extremes.max() > LARGEST_VALUE:
-            name = self.schema.stored_names[extremes.argmax()]
-            raise UserError(
-                f"Column {name!r} of {origin} reaches {extremes.max():.3g} in size; the limit is "
-                f'{LARGEST_VALUE:g}. Drop such rows with a keep rule, like "-1e9 < {name} < 1e9", or rescale it.'
-            )

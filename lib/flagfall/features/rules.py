@@ -4,7 +4,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from math import inf, nextafter
 from typing import Any
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from flagfall.errors import UserError
 from flagfall.kernels.arrays import Array
-from flagfall.kernels.moments import keep_between
+from flagfall.kernels.columns import keep_between
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
 
@@ -111,14 +111,24 @@ class Comparison:
 class Rule:
     text: str
     comparisons: tuple[Comparison, ...]
+    waiver: str | None = None  # a row with a value in this column passes, unless it lacks one that is tested
 
     @property
     def columns(self) -> list[str]:
         others = [each.other.name for each in self.comparisons if isinstance(each.other, Column)]
-        return list(dict.fromkeys([each.column for each in self.comparisons] + others))
+        return list(
+            dict.fromkeys(
+                [each.column for each in self.comparisons] + others + ([self.waiver] if self.waiver else [])
+            )
+        )
 
     def narrow(self, batch: Batch, kept: Array) -> None:
         """Clear the rows of `kept` that fail."""
+        if self.waiver:
+            waived = kept & batch.finite(self.waiver) & batch.finite(self.comparisons[0].column)
+            replace(self, waiver=None).narrow(batch, kept)
+            kept |= waived
+            return
         for comparison in self.comparisons:
             try:
                 comparison.narrow(batch, kept)

@@ -8,10 +8,12 @@ import numpy as np
 from msgspec import Struct
 
 from flagfall.errors import UserError
+from flagfall.features.settings import Kind
 from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.sources.batch import Batch
 
-Kind = Literal["continuous", "categorical", "date", "ignored"]
+Holding = Literal["text", "numbers", "booleans"]
+IDENTIFIER = "identifier"
 DATE_PARTS = ("year", "month", "day", "weekday", "hour")
 UNSEEN = -1.0  # the code of a category that the schema does not know
 
@@ -25,9 +27,11 @@ class Feature(Struct, omit_defaults=True):
     std: float | None = None
     missing: int | None = None
     categories: list[str] = []
-    holds: Literal["text", "numbers", "booleans"] = "text"  # what the categories were before they were text
+    counts: list[int] = []  # of a target's classes
+    holds: Holding = "text"  # what the categories were before they were text
     parts: dict[str, tuple[float, float]] = {}  # a date's parts, each with its mean and standard deviation
     shape: tuple[int, ...] = ()
+    brightest: float = 0  # what an image's pixels are divided by
     reason: str = ""
     unit: str = ""
 
@@ -68,6 +72,19 @@ class Schema(Struct, omit_defaults=True):
     @property
     def inputs(self) -> list[Feature]:
         return [feature for feature in self.features if feature.kind != "ignored"]
+
+    @property
+    def classes(self) -> list[str]:
+        return self.targets[0].categories if self.targets else []
+
+    @property
+    def target_columns(self) -> slice:
+        start = sum(len(feature.stored_names) for feature in self.inputs)
+        return slice(start, start + len(self.targets))
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return next((feature.shape for feature in self.inputs if feature.shape), ())
 
     @property
     def stored(self) -> list[Feature]:

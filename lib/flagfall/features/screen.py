@@ -1,15 +1,20 @@
 """Which rows of a batch are kept, and why the others are not."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from flagfall.features.rules import LARGEST, Rule
+from flagfall.features.rules import LARGEST, Rule, parse_rule
+from flagfall.features.schema import Schema
+from flagfall.features.settings import DataSettings, listed
 from flagfall.kernels.arrays import Array
-from flagfall.kernels.moments import keep_between
-from flagfall.sources import arrays
+from flagfall.kernels.columns import keep_between
+from flagfall.sources import arrays, tlc
 from flagfall.sources.batch import Batch
+from flagfall.sources.layout import folded
+from flagfall.sources.plan import Input
 
 MISSING = "missing"
 
@@ -18,6 +23,26 @@ MISSING = "missing"
 class Screen:
     required: list[str]  # columns that must have a value
     rules: list[Rule]
+
+    @classmethod
+    def of(cls, data: DataSettings, source: Input) -> Self:
+        """The job's rules. Trips also get the usual ones for fare and distance, unless the job has its own."""
+        rules = [parse_rule(text) for text in dict.fromkeys(data.keep)]
+        if source.is_tlc:
+            tested = {tlc.NAMES.get(folded(name)) for rule in rules for name in rule.columns}
+            rules += [
+                parse_rule(text)
+                for name, text in tlc.RULES.items()
+                if name not in tested and source.types(name)
+            ]
+            rules = [_sparing_zones(rule, source) for rule in rules]
+        return cls(listed(data.target), rules)
+
+    def requiring(self, names: list[str]) -> Self:
+        return replace(self, required=[*self.required, *names])
+
+    def for_schema(self, schema: Schema, data: DataSettings) -> Self:
+        return self.requiring([feature.name for feature in schema.inputs] if data.missing == "drop" else [])
 
     @property
     def reasons(self) -> list[str]:
@@ -53,3 +78,19 @@ class Screen:
                 keep_between(batch.numbers(name), -LARGEST, LARGEST, kept)
             else:
                 kept &= batch.present(name)
+
+
+def _sparing_zones(rule: Rule, source: Input) -> Rule:
+    """A box round the whole city is there to catch bad GPS fixes, so a zone's centroid need not be in it."""
+    name, *others = rule.columns
+    end, _, axis = name.rpartition("_")
+    if (
+        others
+        or end not in tlc.ZONE_IDS
+        or axis not in tlc.CITY_BOX
+        or not source.types(tlc.zone_column(name))
+    ):
+        return rule
+    just_inside, kept = np.array(tlc.CITY_BOX[axis]) + np.array([1e-6, -1e-6]), np.ones(2, bool)
+    rule.narrow(Batch("the city", 2, {name: arrays.from_numpy(just_inside)}), kept)
+    return replace(rule, waiver=tlc.zone_column(name)) if kept.all() else rule

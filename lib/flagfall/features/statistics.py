@@ -3,8 +3,11 @@
 import numpy as np
 from msgspec.structs import replace
 
+from flagfall.features.matrix import Block
 from flagfall.features.schema import DATE_PARTS, Feature, Schema
-from flagfall.kernels.moments import Moments
+from flagfall.kernels.arrays import read_only
+from flagfall.kernels.columns import add_to_sums
+from flagfall.kernels.moments import Moments, new_sums
 
 OUTLIER_SHARE = 0.2  # of a column's variance, from its one farthest value
 FEWEST_ROWS_FOR_OUTLIERS = 100
@@ -22,6 +25,15 @@ def with_statistics(schema: Schema, moments: Moments, rows: int) -> Schema:
         ],
         targets=[measured[target.name] for target in schema.targets],
     )
+
+
+def block_moments(block: Block) -> Moments:
+    """Of the stored columns."""
+    sums, everyone = new_sums(len(block.values)), np.ones(block.size, bool)
+    for values, totals in zip(block.values, sums, strict=True):
+        add_to_sums(read_only(values[: block.size].astype(float, copy=False)), everyone, 0.0, totals)
+    sums[:, 3:] += block.offsets[:, None]
+    return Moments.from_sums(sums, block.offsets)
 
 
 def _measure(feature: Feature, moments: Moments, rows: int) -> Feature:

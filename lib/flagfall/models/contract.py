@@ -1,7 +1,9 @@
 """What every kind of model provides: settings that fit it, and a model that predicts, saves and loads."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from importlib.util import find_spec
+from io import BytesIO
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -9,25 +11,19 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from flagfall.engine.options import Device
-from flagfall.engine.passes import Engine
+from flagfall.engine.passes import Engine, one_blas_thread
 from flagfall.errors import UserError
-from flagfall.features.matrix import Block, Matrix
+from flagfall.features.matrix import Block
+from flagfall.features.problem import Problem
 from flagfall.features.schema import Schema
+from flagfall.features.settings import DataSettings
 from flagfall.kernels.arrays import Array
+from flagfall.store.files import write_whole
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
+Fraction = Annotated[float, Meta(gt=0, lt=1)]
 NotNegative = Annotated[float, Meta(ge=0)]
-
-
-@dataclass(frozen=True)
-class Problem:
-    """The training rows, and all else that a model may know."""
-
-    matrix: Matrix
-    schema: Schema
-    seed: int = 0
-    checkpoints: Path | None = None  # a folder that outlives a killed run
 
 
 class Model(ABC):
@@ -44,6 +40,14 @@ class Model(ABC):
         """A rough cost of `predict`, for sharing out the work."""
         return 100
 
+    def running(self) -> AbstractContextManager[Any]:
+        """What holds while a pass calls `predict`."""
+        return one_blas_thread()
+
+    def native(self) -> Any:
+        """The object of the library that fitted it."""
+        raise UserError("This kind of model is no library's object. Its numbers are in result['model'].")
+
 
 class Fitted(NamedTuple):
     model: Model
@@ -55,8 +59,20 @@ class Settings(Struct, kw_only=True):
     """The `[model]` table of a job."""
 
     supervised: ClassVar[bool] = True
-    dtype: ClassVar[str] = "float32"  # how the features are stored
+    extra: ClassVar[str] = ""  # the optional part of Flagfall that brings its `packages`
+    packages: ClassVar[tuple[str, ...]] = ()
     kind: str = ""
+
+    def check(self, data: DataSettings) -> None:
+        """Refuse settings that cannot work, before any row is read. A formula also fills in `data`."""
+        if self.supervised != bool(data.target):
+            cause, remedy = (
+                ("needs", "Name one with --target or data.target")
+                if self.supervised
+                else ("takes no", "Leave it out, or choose another kind")
+            )
+            raise UserError(f"The model kind {self.kind} {cause} {'a ' * self.supervised}target. {remedy}.")
+        require_extra(f"The model kind {self.kind}", self.extra, self.packages)
 
     def place(self, engine: Engine, device: Device) -> Engine:
         """The engine to fit on: this one, or its GPUs."""
@@ -67,14 +83,21 @@ class Settings(Struct, kw_only=True):
     def fit(self, problem: Problem) -> Fitted:
         raise NotImplementedError
 
-    def load(self, folder: Path) -> Model:
+    def load(self, folder: Path, schema: Schema) -> Model:
         raise NotImplementedError
 
 
+def require_extra(what: str, extra: str, packages: tuple[str, ...]) -> None:
+    if lacking := [package for package in packages if not find_spec(package)]:
+        raise UserError(
+            f"{what} needs {lacking[0]}, which is not installed. Install Flagfall with its [{extra}] extra."
+        )
+
+
 def save_arrays(folder: Path, **arrays: Any) -> None:
-    np.savez(folder / "arrays.npz", allow_pickle=False, **arrays)
+    np.savez(content := BytesIO(), allow_pickle=False, **arrays)
+    write_whole(folder / "arrays.npz", content.getvalue())
 
 
 def load_arrays(folder: Path) -> dict[str, Array]:
-    with np.load(folder / "arrays.npz", allow_pickle=False) as stored:
-        return dict(stored)
+    return dict(np.load(BytesIO((folder / "arrays.npz").read_bytes()), allow_pickle=False))

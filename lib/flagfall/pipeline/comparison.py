@@ -1,19 +1,21 @@
 """Runs side by side."""
 
+import tomllib
 from functools import partial
 from itertools import combinations
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
 from flagfall.features.dataset import DROPPED, Dataset, SourceLabels
 from flagfall.kernels.arrays import Array
-from flagfall.pipeline.job import load_job
 from flagfall.report import comparison
 from flagfall.report.comparison import Comparison
 from flagfall.report.maps import draw_maps
+from flagfall.report.settings import ReportSettings
 from flagfall.store.run_folder import DATA, JOB, read_result
 
 STEP_ROWS = 1 << 20
@@ -32,7 +34,7 @@ def compare_runs(paths: list[Path], with_maps: bool, engine: Engine, listener: L
     ]
     for (name, _, result, dataset), (other_name, _, other_result, other) in combinations(clusterings, 2):
         ks = len(result["model"]["sizes"]), len(other_result["model"]["sizes"])
-        if dataset.manifest.files != other.manifest.files:
+        if dataset.manifest.files != other.manifest.files or dataset.manifest.plan != other.manifest.plan:
             compared.notes.append(
                 f"{name} and {other_name} read different files, so their rows cannot be matched."
             )
@@ -47,7 +49,13 @@ def compare_runs(paths: list[Path], with_maps: bool, engine: Engine, listener: L
             )
             compared.tables.append(comparison.cross_table(name, other_name, np.asarray(counts)))
     for name, path, result, dataset in clusterings if with_maps else []:
-        if maps := draw_maps(result, dataset, load_job(path / JOB, [], {}).report, engine, listener):
+        if maps := draw_maps(
+            result,
+            dataset,
+            msgspec.convert(tomllib.loads((path / JOB).read_text("utf-8"))["report"], ReportSettings),
+            engine,
+            listener,
+        ):
             compared.maps.append((name, maps))
     return compared
 
@@ -56,7 +64,9 @@ def _cross(one: Dataset, other: Dataset, ks: tuple[int, int], portion: int) -> A
     """Source rows by their label in each run. Places 0 and 1 count dropped rows and noise."""
     shape = (ks[0] - DROPPED, ks[1] - DROPPED)
     counts = np.zeros(shape, int)
-    left, right = SourceLabels(one, ks[0], portion), SourceLabels(other, ks[1], portion)
+    left, right = (
+        SourceLabels(each, each.labels(k), portion) for each, k in zip((one, other), ks, strict=True)
+    )
     while len(labels := left.take(STEP_ROWS)):
         pairs = (labels - DROPPED) * shape[1] + (right.take(STEP_ROWS) - DROPPED)
         counts += np.bincount(pairs, minlength=counts.size).reshape(shape)

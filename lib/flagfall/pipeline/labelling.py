@@ -1,13 +1,13 @@
 """The label stage: store every kept row's cluster."""
 
 from functools import partial, reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from flagfall.events import Advanced, PassStarted
-from flagfall.features.dataset import Dataset, StoredBlock
-from flagfall.features.matrix import Matrix
+from flagfall.features.problem import Problem
+from flagfall.features.subsets import StoredBlock
 from flagfall.kernels.nearest import Totals
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.store import chunked
@@ -15,10 +15,12 @@ from flagfall.store.chunked import BlockArray
 from flagfall.store.files import remove
 
 
-def label_rows(
-    dataset: Dataset, chunks: list[list[StoredBlock]], matrix: Matrix, clustering: Clustering
-) -> dict[str, Any]:
+def label_rows(problem: Problem, clustering: Clustering) -> dict[str, Any]:
     """Returns the clusters' part of the result."""
+    dataset, matrix = problem.rows.dataset, problem.matrix
+    chunks: list[list[StoredBlock]] = [[] for _ in dataset.rows]
+    for block in cast(list[StoredBlock], matrix.blocks):
+        chunks[block.chosen.chunk].append(block)
     labels = dataset.labels(clustering.count)
     remove(labels.path)
     labels.declare(len(chunks), ["block", "slot"], fill=-1)
@@ -28,7 +30,7 @@ def label_rows(
         dataset.size * clustering.nanoseconds_per_row() / 1e9,
     )
     found: list[Totals] = []
-    with clustering.steps.running():
+    with clustering.running():
         for chunk, totals in enumerate(matrix.engine.map("label", label, list(enumerate(chunks)), seconds)):
             found = [reduce(Totals.merge, found + totals)] if totals else found
             matrix.listener(Advanced(int(dataset.rows[chunk])))

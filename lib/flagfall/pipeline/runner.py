@@ -9,12 +9,9 @@ from flagfall.engine.options import ClusterOptions
 from flagfall.errors import UserError, writing_to
 from flagfall.events import Listener, Notice
 from flagfall.features.dataset import Dataset
-from flagfall.features.settings import listed
 from flagfall.pipeline.job import Job
 from flagfall.pipeline.saved_model import ModelCard
 from flagfall.pipeline.stages import Stages
-from flagfall.sources.locate import find_tables
-from flagfall.sources.plan import Input
 from flagfall.store.files import fingerprint, remove
 from flagfall.store.run_folder import DATA, MODEL, REPORT, RunFolder, claim
 
@@ -27,19 +24,33 @@ def run_job(
     *,
     overwrite: bool = False,
     report: bool = True,
+    search: bool = False,
 ) -> Path:
     from flagfall.engine.connect import connect
 
-    source = Input(find_tables(listed(job.data.input)), job.data.layout)
+    source = job.data.open(listener)
     path = out or _new_folder(job.name)
-    key = fingerprint(job.seed, job.data, job.model, job.report, [table.file for table in source.tables])
+    key = fingerprint(
+        job.seed,
+        job.data,
+        job.model,
+        job.report,
+        search and job.tune,
+        [table.file for table in source.tables],
+    )
     try:
         with claim(path, key, overwrite) as folder:
             if _is_finished(folder, report):
                 listener(Notice(f"{path} already holds this job's result."))
                 return path
             with connect(cluster, listener) as engine:
-                Stages(job, source, folder, engine, listener, cluster.device).run(report)
+                stages = Stages(job, source, folder, engine, listener, cluster.device)
+                if search:
+                    from flagfall.pipeline.tuning import tune
+
+                    tune(stages, report)
+                else:
+                    stages.run(report)
     except UserError:
         if out is None:
             remove(path)  # the corrected command will get another name, so nothing here can be resumed
@@ -74,4 +85,4 @@ def _is_finished(folder: RunFolder, report: bool) -> bool:
     except UserError:
         return False
     sizes = result["model"].get("sizes")
-    return dataset.is_whole(dataset.labels(len(sizes))) if sizes else dataset.is_whole()
+    return dataset.is_whole(dataset.labels(len(sizes))) if sizes else dataset.is_whole(dataset.split)

@@ -22,6 +22,7 @@ class ModelCard(msgspec.Struct):
     settings: dict[str, Any]
     data: DataSettings
     schema: Schema
+    dtype: str
     summary: dict[str, Any]
     notes: list[str]
     device: str
@@ -36,10 +37,13 @@ class ModelCard(msgspec.Struct):
     def write(self, folder: Path) -> None:
         write_json(folder / CARD, self)
 
-    def load_model(self, folder: Path) -> Model:
-        settings = msgspec.convert(self.settings, settings_type(self.settings["kind"]))
+    def load_model(self, folder: Path, module: Any = None) -> Model:
+        settings = msgspec.convert(
+            self.settings | ({} if module is None else {"module": module}),
+            settings_type(self.settings["kind"]),
+        )
         try:
-            return settings.load(folder)
+            return settings.load(folder, self.schema)
         except UserError:
             raise
         except Exception as error:  # each model's library has its own errors for a broken file

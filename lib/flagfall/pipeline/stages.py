@@ -1,15 +1,13 @@
 """Run a job's stages in order, using again each one whose inputs have not changed."""
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import tomli_w
 
 from flagfall import __version__
 from flagfall.engine.options import Device
@@ -17,23 +15,22 @@ from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener, Notice
 from flagfall.features.dataset import Dataset
-from flagfall.features.encoding import Encoding
 from flagfall.features.inference import infer_schema
 from flagfall.features.ingest import ingest
-from flagfall.features.matrix import Matrix
-from flagfall.features.rules import parse_rule
+from flagfall.features.problem import Problem, split_rows
 from flagfall.features.screen import Screen
-from flagfall.features.statistics import outlier_notes, with_statistics
+from flagfall.features.settings import DataSettings
 from flagfall.models.clustering.prototypes import Clustering
-from flagfall.models.contract import Model, Problem
+from flagfall.models.contract import Model
 from flagfall.models.placement import device_name
 from flagfall.pipeline.job import Job
 from flagfall.pipeline.labelling import label_rows
+from flagfall.pipeline.results import publish, start_result
 from flagfall.pipeline.saved_model import ModelCard
+from flagfall.sources import tlc
 from flagfall.sources.plan import Input
-from flagfall.store import run_folder
-from flagfall.store.files import fingerprint, link_tree, move, remove, write_json, write_whole
-from flagfall.store.run_folder import DATA, MODEL, RunFolder
+from flagfall.store.files import builtins, fingerprint, link_tree, move, remove, write_whole
+from flagfall.store.run_folder import DATA, MODEL, REPORT, RunFolder
 
 
 @dataclass
@@ -47,133 +44,123 @@ class Stages:
     seconds: dict[str, float] = field(default_factory=dict)
     reused: list[str] = field(default_factory=list)
 
-    def run(self, report: bool) -> None:
-        placed = self.job.model.place(self.engine, self.device)
+    def run(self, report: bool, extra: dict[str, Any] | None = None) -> None:
+        job = self.job
+        placed = job.model.place(self.engine, self.device)
         with self.timed("ingest"):
-            dataset = self.ingest()
-        schema = with_statistics(dataset.manifest.schema, dataset.moments, dataset.size)
-        schema.scale = self.job.data.scale
-        encoding = Encoding.of(schema)
-        chunks = dataset.windows(encoding, self.folder.scratch)
-        matrix = Matrix([block for windows in chunks for block in windows], encoding, placed, self.listener)
+            dataset = self.ingest(self.folder.staged / DATA)
+        with self.timed("split" if job.data.target else "ingest"):
+            train, test = split_rows(dataset, job.data, job.seed, self.engine)
+            problem = Problem.of(train, job.data, job.seed, self.engine, self.listener, self.folder.scratch)
+        problem = replace(problem, matrix=replace(problem.matrix, engine=placed))
         with self.timed("fit"):
-            card, model = self.fit(Problem(matrix, schema, self.job.seed))
-        result = self._result(dataset, card)
-        assert isinstance(model, Clustering)
-        with self.timed("label"):
-            result["model"] |= label_rows(dataset, chunks, matrix, model)
+            card, model = self.fit(problem)
+        result = start_result(job, self.source, dataset, card, self.folder.fingerprint) | (extra or {})
+        result |= {"seconds": self.seconds, "reused": self.reused}
+        findings = None
+        if isinstance(model, Clustering):
+            with self.timed("label"):
+                result["model"] |= label_rows(problem, model)
+        else:
+            from flagfall.pipeline.evaluation import evaluate_run, giveaway_notes
+
+            with self.timed("evaluate"):
+                problem = replace(problem, matrix=replace(problem.matrix, engine=self.engine))
+                result["metrics"], findings = evaluate_run(problem, test, model, report)
+                result["rows"] |= {"train": train.size, "test": test.size}
+                result["notes"] += giveaway_notes(problem)
         if report:
             from flagfall.report.page import run_page
 
             with self.timed("report"):
-                page = run_page(result, dataset, self.job.report, self.engine, self.listener)
-                write_whole(self.folder.staged / run_folder.REPORT, page.encode())
-        self._publish(result)
+                page = run_page(result, dataset, job.report, findings, self.engine, self.listener)
+                write_whole(self.folder.staged / REPORT, page.encode())
+        publish(self.folder, job, result)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
         start = time.perf_counter()
-        yield
-        self.seconds[stage] = round(time.perf_counter() - start, 3)
+        with self.engine.span(self.job.name, stage):
+            yield
+        self.seconds[stage] = round(self.seconds.get(stage, 0) + time.perf_counter() - start, 3)
 
-    def ingest(self) -> Dataset:
-        data, report, path = self.job.data, self.job.report, self.folder.staged / DATA
-        carried = [*(report.map or ()), *([report.mean] if report.mean else [])]
-        read_settings = msgspec.structs.replace(data, scale="none")
-        files = [table.file for table in self.source.tables]
-        key = fingerprint(__version__, read_settings, files, carried, self.job.model.dtype)
-        for earlier in self.folder.earlier(DATA):
+    @property
+    def ingest_key(self) -> str:
+        """Scaling and most of the split are applied as blocks are read, so ingest does not depend on them."""
+        data = msgspec.structs.replace(self.job.data, scale="none", test_fraction=0, shuffle=False)
+        return fingerprint(__version__, data, [table.file for table in self.source.tables], self._carried)
+
+    def ingest(self, path: Path) -> Dataset:
+        key, data = self.ingest_key, self.job.data
+        for earlier in [path, *self.folder.earlier(DATA)]:
             with suppress(UserError):
                 if (found := Dataset(earlier)).manifest.fingerprint == key and found.is_whole():
                     return Dataset(self._reuse("ingest", earlier, path))
-        rules = [parse_rule(text) for text in dict.fromkeys(data.keep)]
-        schema = infer_schema(self.source, data, carried)
-        required = [feature.name for feature in schema.inputs] if data.missing == "drop" else []
+        screen = Screen.of(data, self.source)
+        schema = infer_schema(self.source, data, screen, self._carried, self.engine, self.listener)
         return ingest(
             self.source,
             schema,
-            Screen(required, rules),
-            dtype=self.job.model.dtype,
+            screen.for_schema(schema, data),
             fingerprint=key,
             path=path,
-            parts=self.folder.parts(key),
+            parts=self.folder.work_for("parts", key),
             engine=self.engine,
             listener=self.listener,
         )
 
     def fit(self, problem: Problem) -> tuple[ModelCard, Model]:
         job, path = self.job, self.folder.staged / MODEL
-        key = fingerprint(
-            __version__, job.data, [table.file for table in self.source.tables], job.model, job.seed
-        )
+        key = fingerprint(self.ingest_key, job.data, job.model, job.seed)
         for earlier in self.folder.earlier(MODEL):
             with suppress(UserError):
                 if (card := ModelCard.read(earlier)).fingerprint == key:
-                    model = card.load_model(earlier)
+                    model = card.load_model(earlier, getattr(job.model, "module", None))
                     self._reuse("fit", earlier, path)
                     return card, model
-        model, summary, notes = job.model.fit(problem)
+        model, summary, notes = job.model.fit(replace(problem, work=self.folder.work_for("checkpoints", key)))
         remove(path)
-        path.mkdir()
+        path.mkdir(parents=True)
         model.save(path)
         card = ModelCard(
             key,
-            msgspec.to_builtins(job.model),
-            job.data,
+            builtins(job.model),
+            self._as_read(job.data),
             problem.schema,
-            summary,
+            problem.rows.dataset.manifest.dtype,
+            builtins(summary),
             notes,
             device_name(problem.matrix.engine),
         )
         card.write(path)
         return card, model
 
+    def _as_read(self, data: DataSettings) -> DataSettings:
+        """With the layout that was recognised, because new input may have too few columns to tell."""
+        return msgspec.structs.replace(data, layout="tlc" if self.source.is_tlc else "plain")
+
+    @property
+    def _carried(self) -> list[str]:
+        data, report, source = self.job.data, self.job.report, self.source
+        carried = [data.split_by] if data.target else [*(report.map or ()), report.mean]
+        position = report.position(data.features or source.names)
+        if (
+            position
+            and source.is_tlc
+            and not data.target
+            and source.types(zone := tlc.zone_column(position[0]))
+        ):
+            carried.append(zone)
+        return [name for name in carried if name]
+
     def _reuse(self, stage: str, earlier: Path, path: Path) -> Path:
         if earlier != path:
             # Linked under another name first, so that a kill cannot leave half a stage that looks whole.
             linked = self.folder.scratch / path.name
-            link_tree(earlier, linked)
+            link_tree(earlier, linked, without=("labels", "split"))
             remove(path)
             move(linked, path)
-        self.reused.append(stage)
-        self.listener(Notice(f"The {stage} stage is unchanged, so its result is used again."))
+        if stage not in self.seconds:
+            self.reused.append(stage)
+            self.listener(Notice(f"The {stage} stage is unchanged, so its result is used again."))
         return path
-
-    def _result(self, dataset: Dataset, card: ModelCard) -> dict[str, Any]:
-        manifest = dataset.manifest
-        return {
-            "format": run_folder.FORMAT,
-            "version": __version__,
-            "fingerprint": self.folder.fingerprint,
-            "job": self.job.name,
-            "description": self.job.description,
-            "input": {
-                "name": self.source.label,
-                "synthetic": any(each.synthetic for each in self.source.tables),
-            },
-            "device": card.device,
-            "rows": {"read": sum(manifest.file_rows), "kept": dataset.size, "dropped": manifest.dropped},
-            "features": msgspec.to_builtins(card.schema.features),
-            "model": {"kind": self.job.model.kind, **card.summary},
-            "metrics": {"train": {}, "test": {}},
-            "seconds": self.seconds,
-            "reused": self.reused,
-            "notes": [*manifest.notes, *outlier_notes(manifest.schema, dataset.moments), *card.notes],
-        }
-
-    def _publish(self, result: dict[str, Any]) -> None:
-        staged = self.folder.staged
-        write_whole(staged / run_folder.JOB, tomli_w.dumps(self.job.as_table()).encode())
-        write_whole(staged / run_folder.REQUIREMENTS, _installed_packages().encode())
-        write_json(staged / run_folder.RESULT, result)
-        self.folder.publish()
-
-
-def _installed_packages() -> str:
-    """From folder names, which is a hundred times faster than reading each package's metadata."""
-    versions: dict[str, str] = {}
-    for folder in sys.path:
-        for entry in Path(folder).glob("*.dist-info"):
-            name, _, version = entry.stem.partition("-")
-            versions.setdefault(name.lower().replace("_", "-"), version)
-    return "".join(f"{name}=={version}\n" for name, version in sorted(versions.items()))

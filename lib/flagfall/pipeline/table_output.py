@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -12,7 +14,7 @@ import pyarrow as pa
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError, writing_to
 from flagfall.events import Listener
-from flagfall.features.schema import Schema
+from flagfall.features.schema import IDENTIFIER, Schema
 from flagfall.kernels.arrays import Array
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
@@ -21,8 +23,31 @@ from flagfall.store.files import move, remove
 from flagfall.store.table_files import writer_for
 
 SOURCE_FILE, SOURCE_ROW = "source_file", "source_row"
-# Given a batch: the numbers of its rows that are written, and their columns.
-Transform = Callable[[Batch], tuple[Array, dict[str, pa.Array]]]
+
+
+class Rows(NamedTuple):
+    """What is written for a batch: which of its rows, their columns, and any rows counted under a reason."""
+
+    numbers: Array
+    columns: dict[str, pa.Array]
+    counts: dict[str, int]
+
+
+class Written(NamedTuple):
+    path: Path
+    read: int
+    rows: int
+    counts: dict[str, int]
+
+
+class Part(NamedTuple):
+    file: str
+    origin: str
+    read: int
+    counts: dict[str, int]
+
+
+Transform = Callable[[Batch], Rows]
 
 
 def check_output(out: Path, overwrite: bool) -> None:
@@ -36,7 +61,7 @@ def check_output(out: Path, overwrite: bool) -> None:
 def copied_columns(source: Input, schema: Schema, asked: Sequence[str]) -> dict[str, pa.DataType]:
     """The input's identifier columns and those asked for, each with a type that suits every file."""
     source.require(asked, in_every_file=False)
-    identifiers = {each.name: each.holds for each in schema.features if each.reason == "identifier"}
+    identifiers = {each.name: each.holds for each in schema.features if each.reason == IDENTIFIER}
     types = {name: source.common_type(name) for name in [*identifiers, *asked] if source.types(name)}
     whole = [name for name in types if identifiers.get(name) == "numbers" and arrays.is_number(types[name])]
     if taken := {SOURCE_FILE, SOURCE_ROW, "prediction"} & set(asked):
@@ -51,21 +76,31 @@ def write_rows(
     out: Path,
     engine: Engine,
     listener: Listener,
+    check: Callable[[int, Counter[str]], None],
     with_sources: bool = True,
-) -> int:
-    """Returns the number of rows written. `out` is replaced only once all of them are."""
+) -> Written:
+    """`out` is replaced only once all rows are written, and `check` has seen how many were read and counted."""
+    read, counts = Counter[str](), Counter[str]()
+
+    def in_order(receipts: Iterator[list[Part]]) -> Iterator[pa.RecordBatch]:
+        for part in chain.from_iterable(receipts):
+            yield _load(work, part, read[part.origin], with_sources)
+            read[part.origin] += part.read
+            counts.update(part.counts)
+        check(read.total(), counts)
+
     work = out.with_name(f".{out.name}.{uuid4().hex[:8]}.partial")
     with writing_to(out):
         work.mkdir(parents=True)
         try:
             receipts = read_portions(stage, _PartWriter(transform_for, work), portions, engine, listener)
-            written = writer_for(out)(work / "whole", _in_order(receipts, work, with_sources))
+            rows = writer_for(out)(work / "whole", in_order(receipts))
             if out.is_dir():
                 move(out, work / "replaced")
             move(work / "whole", out)
         finally:
             remove(work)
-    return written
+    return Written(out, read.total(), rows, dict(counts))
 
 
 @dataclass(frozen=True)
@@ -75,35 +110,27 @@ class _PartWriter:
     transform_for: Callable[[Portion], Transform]
     folder: Path
 
-    def __call__(self, portion: Portion) -> list[tuple[str, str, int]]:
+    def __call__(self, portion: Portion) -> list[Part]:
         transform, parts = self.transform_for(portion), []
         for batch in portion.batches():
-            rows, columns = transform(batch)
+            rows, columns, counts = transform(batch)
             name = uuid4().hex
             table = pa.RecordBatch.from_arrays([arrays.from_numpy(rows), *columns.values()], ["", *columns])
             with (self.folder / name).open("wb") as file, pa.ipc.new_stream(file, table.schema) as stream:
                 stream.write_batch(table)
-            parts.append((name, batch.origin, batch.size))
+            parts.append(Part(name, batch.origin, batch.size, counts))
         return parts
 
 
-def _in_order(
-    receipts: Iterator[list[tuple[str, str, int]]], folder: Path, with_sources: bool
-) -> Iterator[pa.RecordBatch]:
-    rows_before: Counter[str] = Counter()
-    for parts in receipts:
-        for name, origin, size in parts:
-            part = pa.ipc.open_stream((folder / name).read_bytes()).read_next_batch()
-            (folder / name).unlink()
-            rows, part = arrays.to_numbers(part.column(0)).astype(np.int64), part.remove_column(0)
-            if with_sources:
-                part = part.add_column(
-                    0,
-                    pa.field(SOURCE_ROW, pa.int64(), nullable=False),
-                    arrays.from_numpy(rows + rows_before[origin]),
-                )
-                part = part.add_column(
-                    0, SOURCE_FILE, arrays.from_levels(np.zeros(len(rows), np.int32), [origin])
-                )
-            rows_before[origin] += size
-            yield part
+def _load(folder: Path, part: Part, rows_before: int, with_sources: bool) -> pa.RecordBatch:
+    table = pa.ipc.open_stream((folder / part.file).read_bytes()).read_next_batch()
+    (folder / part.file).unlink()
+    rows, table = arrays.to_numbers(table.column(0)).astype(np.int64), table.remove_column(0)
+    if with_sources:
+        table = table.add_column(
+            0, pa.field(SOURCE_ROW, pa.int64(), nullable=False), arrays.from_numpy(rows + rows_before)
+        )
+        table = table.add_column(
+            0, SOURCE_FILE, arrays.from_levels(np.zeros(len(rows), np.int32), [part.origin])
+        )
+    return table

@@ -7,10 +7,10 @@ import numpy as np
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
 from flagfall.features.dataset import Dataset
-from flagfall.report import tables
 from flagfall.report.charts import INKS, Axis, Chart, line_chart
 from flagfall.report.colours import GREY
 from flagfall.report.maps import draw_maps
+from flagfall.report.result_tables import cluster_table, telling_columns
 from flagfall.report.settings import ReportSettings
 from flagfall.report.tables import Result
 
@@ -31,8 +31,8 @@ def cluster_sections(
 
 
 def profiles(result: Result) -> list[Profile]:
-    model, table = result["model"], tables.cluster_table(result)
-    centers = np.array(model["scaled_centers"])[:, tables.telling_columns(result)]
+    model, table = result["model"], cluster_table(result)
+    centers = np.array(model["scaled_centers"])[:, telling_columns(result)]
     gaps = centers - np.average(centers, axis=0, weights=model["sizes"])
     lengths = gaps / np.maximum(np.abs(gaps).max(0), 1e-12)
     return [

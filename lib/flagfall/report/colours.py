@@ -31,6 +31,26 @@ def heat(shares: Array) -> Array:
     return np.stack([np.interp(shares, stops, channel) for channel in rgb(HEAT).T], -1).astype(np.uint8)
 
 
+def displayable(pixels: Array) -> Array:
+    """An image of any type and layout as grey or colour bytes."""
+    if pixels.ndim == 3 and pixels.shape[0] < min(pixels.shape[2], 5):
+        pixels = pixels.transpose(1, 2, 0)
+    if pixels.ndim > 2:
+        pixels = (
+            pixels[..., :3]
+            if pixels.shape[2:] in ((3,), (4,))
+            else pixels.reshape(*pixels.shape[:2], -1).mean(2)
+        )
+    if pixels.dtype != np.uint8:
+        pixels = np.nan_to_num(pixels.astype(float))
+        pixels = (pixels - pixels.min()) * 255 / (np.ptp(pixels) or 1)
+    return pixels.astype(np.uint8)
+
+
+def picture_uri(pixels: Array) -> str:
+    return png_uri(displayable(pixels))
+
+
 def png_uri(pixels: Array) -> str:
     Image.fromarray(pixels.astype(np.uint8)).save(file := BytesIO(), "PNG", compress_level=3)
     return f"data:image/png;base64,{b64encode(file.getvalue()).decode()}"

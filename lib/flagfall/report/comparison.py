@@ -6,7 +6,8 @@ import numpy as np
 
 from flagfall.kernels.arrays import Array
 from flagfall.report.maps import Maps
-from flagfall.report.tables import MOST_ROWS, Result, Table, input_name, number
+from flagfall.report.result_tables import MOST_ROWS
+from flagfall.report.tables import Result, Table, input_name, number
 
 
 @dataclass
@@ -16,7 +17,7 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
 
     def _repr_html_(self) -> str:
-        from flagfall.report.page import render
+        from flagfall.report.html import render
 
         return render("notebook.html", headline="Runs compared", contents=self.tables, notes=self.notes)
 

@@ -55,6 +55,7 @@ class Rasteriser:
     frame: Frame
     position: tuple[str, ...]
     mean: str | None
+    zone: str | None  # rows with a value here are left to the map of zones
 
     def run(self, engine: Engine, listener: Listener) -> Raster:
         chunks = np.arange(len(self.dataset.rows))
@@ -85,5 +86,8 @@ class Rasteriser:
             x, y = self.frame.pixels(*(dataset.column(chunk, name) for name in self.position))
             layers = layer_of[dataset.labels(self.clusters).read(chunk)[: len(x)]]
             values = dataset.column(chunk, self.mean) if self.mean else np.empty(0)
+            if self.zone:
+                exact = np.isnan(dataset.column(chunk, self.zone)) | np.isnan(x)
+                x, y, layers, values = x[exact], y[exact], layers[exact], values[exact[: len(values)]]
             outside += add_to_raster(x, y, layers, values, counts, sums)
         return Raster(counts, sums, outside)

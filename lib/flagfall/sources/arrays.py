@@ -4,6 +4,7 @@ Buffers are read directly, because Arrow's own conversions import pandas, which 
 """
 
 from collections.abc import Sequence
+from math import isfinite, prod
 
 import numpy as np
 import pyarrow as pa
@@ -28,12 +29,20 @@ def is_text(type_: pa.DataType) -> bool:
     return any(check(value_type(type_)) for check in checks)
 
 
+def is_image(type_: pa.DataType) -> bool:
+    return isinstance(type_, pa.FixedShapeTensorType)
+
+
 def value_type(type_: pa.DataType) -> pa.DataType:
     return type_.value_type if pa.types.is_dictionary(type_) else type_
 
 
 def to_numbers(column: pa.Array) -> Doubles:
-    """Null becomes NaN."""
+    """Null becomes NaN, and a time becomes seconds since 1970."""
+    if is_time(column.type):
+        return (to_times(column) - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    if pa.types.is_null(column.type):
+        return np.full(len(column), np.nan)
     kind = next((kind for check, kind in NUMPY_KINDS if check(column.type)), None)
     if kind is None:
         return to_numbers(column.cast(value_type(column.type)).cast(pa.float64()))
@@ -54,17 +63,43 @@ def to_times(column: pa.Array) -> Array:
 
 
 def to_levels(column: pa.Array) -> tuple[Array, list[str | None]]:
-    """The distinct texts, ending with None, and each row's place among them."""
+    """The distinct values as text, ending with None, and each row's place among them."""
+    if pa.types.is_null(column.type):
+        return np.zeros(len(column), np.int32), [None]
     encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-    levels = encoded.dictionary.cast(pa.large_string()).to_pylist()
+    levels = [_level(text) for text in encoded.dictionary.cast(pa.large_string()).to_pylist()]
     codes = _buffer(encoded.indices.cast(pa.int32()), "i4")
     if encoded.null_count:
         codes = np.where(valid(encoded.indices), codes, len(levels))
+    if pa.types.is_floating(value_type(column.type)):
+        levels = [number_level(value) for value in to_numbers(encoded.dictionary).tolist()]
     return codes, [*levels, None]
 
 
+def number_level(value: float) -> str | None:
+    """A number as a category, which is the same whether a file stored it as 1, 1.0 or "1"."""
+    return None if not isfinite(value) else str(int(value)) if value == int(value) else repr(value)
+
+
+def _level(text: str | None) -> str | None:
+    return (text or "").strip() or None
+
+
 def to_pixels(column: pa.Array) -> Array:
-    return column.to_numpy_ndarray()
+    values = column.storage.flatten()
+    kind = next(kind for check, kind in NUMPY_KINDS if check(values.type))
+    return _buffer(values, f"{kind}{values.type.byte_width}").reshape(len(column), *column.type.shape)
+
+
+def from_pixels(pixels: Array) -> pa.Array:
+    values = from_numpy(pixels.ravel().view(np.uint8) if pixels.dtype == bool else pixels.ravel())
+    rows = pa.FixedSizeListArray.from_arrays(values, prod(pixels.shape[1:]))
+    return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(values.type, pixels.shape[1:]), rows)
+
+
+def from_numbers(values: Doubles) -> pa.Array:
+    """NaN and infinity become null."""
+    return from_numpy(values, np.isfinite(values))
 
 
 def from_numpy(values: Array, present: Array | None = None) -> pa.Array:
@@ -73,12 +108,15 @@ def from_numpy(values: Array, present: Array | None = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
+def from_texts(texts: Sequence[str]) -> pa.Array:
+    encoded = [text.encode(errors="replace") for text in texts]
+    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(texts), pa.py_buffer(ends), pa.py_buffer(b"".join(encoded)))
+
+
 def from_levels(places: Array, levels: Sequence[str], present: Array | None = None) -> pa.Array:
-    texts = [level.encode() for level in levels]
-    ends = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-    dictionary = pa.StringArray.from_buffers(len(texts), pa.py_buffer(ends), pa.py_buffer(b"".join(texts)))
     return pa.DictionaryArray.from_arrays(
-        from_numpy(places.astype(np.int32), present), dictionary, safe=False
+        from_numpy(places.astype(np.int32), present), from_texts(levels), safe=False
     )
 
 

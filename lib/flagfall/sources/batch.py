@@ -70,4 +70,6 @@ def _cast(type_: pa.DataType, column: pa.Array) -> pa.Array:
     if column.type != type_ and arrays.is_time(column.type) and type_ == pa.timestamp("us"):
         times = arrays.to_times(column)
         return arrays.from_numpy(times, ~np.isnat(times))
+    if pa.types.is_floating(column.type):
+        column = arrays.from_numbers(arrays.to_numbers(column))
     return column.cast(type_)

@@ -1,13 +1,16 @@
 """Shapes to draw under a map, in degrees of longitude and latitude."""
 
 import json
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from flagfall.errors import UserError
 from flagfall.kernels.arrays import Doubles
+from flagfall.sources import catalogue
 
 
 class Outline(NamedTuple):
@@ -25,4 +28,26 @@ def outline_around(longitude: float, latitude: float) -> Outline | None:
     """The land to draw for rows that lie about this point."""
     if -74.3 < longitude < -73.6 and 40.45 < latitude < 40.95:
         return new_york()
+    if -124.5 < longitude < -114.1 and 32.5 < latitude < 42:
+        with suppress(UserError):  # offline, the map does without
+            return _california(catalogue.fetch("california:counties")[0])
     return None
+
+
+def _california(path: Path) -> Outline:
+    """From TopoJSON, in which a ring is a list of arcs and an arc is a list of steps."""
+    topology = json.loads(path.read_bytes())
+    scale, translate = topology["transform"]["scale"], topology["transform"]["translate"]
+    arcs = [np.cumsum(arc, axis=0) * scale + translate for arc in topology["arcs"]]
+    [counties] = topology["objects"].values()
+    polygons = [
+        polygon
+        for county in counties["geometries"]
+        for polygon in ([county["arcs"]] if county["type"] == "Polygon" else county["arcs"])
+    ]
+    rings = [
+        np.vstack([arcs[arc] if arc >= 0 else arcs[~arc][::-1] for arc in ring])
+        for each in polygons
+        for ring in each
+    ]
+    return Outline(rings, "Counties: US Census Bureau")

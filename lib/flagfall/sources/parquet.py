@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from flagfall.errors import UserError, first_line
+from flagfall.sources.streams import open_bytes
 from flagfall.sources.table import InputFile, Span, Table, batch_rows
 
 
@@ -30,18 +30,7 @@ class ParquetTable(Table):
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
-        path = self.file.path
-        try:
-            with pa.OSFile(path) as stream:
-                yield pq.ParquetFile(
-                    stream, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
-                )
-        except (FileNotFoundError, PermissionError) as error:
-            raise UserError(
-                f"Cannot open {path}: {first_line(error)}. Check that it can be read, by the workers too."
-            ) from error
-        except (pa.ArrowException, OSError) as error:
-            raise UserError(
-                f"{path} is not a whole Parquet file ({first_line(error)}). It may have been cut short: "
-                "copy or download it again, or leave it out of the input."
-            ) from error
+        with open_bytes(self.file.path, "Parquet file") as stream:
+            yield pq.ParquetFile(
+                stream, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
+            )

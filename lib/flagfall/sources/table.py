@@ -1,14 +1,18 @@
 """What every input format provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 import pyarrow as pa
 
 BATCH_ROWS = 65_536  # a few columns of this many rows stay in the processor's cache
 BATCH_VALUES = 4_000_000
+PORTION_ROWS, PORTION_VALUES = 1 << 20, 1 << 25
+MOST_COLUMNS = 20_000
+FRAME_FOLDER = "-frame"  # ends the name of the hidden folder that holds a frame from Python
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,21 @@ class InputFile:
     modified: int
 
 
+class ReadOptions(NamedTuple):
+    """What a file cannot always say for itself."""
+
+    decimal: str | None = None
+    date_format: str | None = None
+    labels: str | None = None
+    categorical: tuple[str, ...] = ()  # columns that may mix numbers and words
+    image_shape: tuple[int, ...] = ()
+
+
 class Span(NamedTuple):
-    """A stretch of a table that can be read alone. `start` and `stop` mean what its format says."""
+    """A stretch of a table that can be read alone. `start` and `stop` mean what its format says.
+
+    `rows` is an estimate where only reading can tell.
+    """
 
     start: int
     stop: int
@@ -32,8 +49,15 @@ class Table(ABC):
     """One input, surveyed but not yet read. It is sent to the workers, so it holds nothing open."""
 
     file: InputFile
-    columns: dict[str, pa.DataType]
+    columns: dict[str, pa.DataType]  # null stands for a type that is not known yet
     synthetic = False
+    not_features: Mapping[str, str] = MappingProxyType({})  # columns left out by default, with reasons
+    note = ""  # how it is read, where the user may not expect it
+
+    @property
+    def portion_rows(self) -> int:
+        """How many rows make one task's work."""
+        return max(1, min(PORTION_ROWS, PORTION_VALUES // max(len(self.columns), 1)))
 
     @abstractmethod
     def spans(self) -> list[Span]:
@@ -42,6 +66,19 @@ class Table(ABC):
     @abstractmethod
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
 
+    def only(self, span: Span) -> "Table":
+        """The table without what reading `span` does not need."""
+        return self
+
 
 def batch_rows(width: int) -> int:
     return max(1, min(BATCH_ROWS, BATCH_VALUES // max(width, 1)))
+
+
+def even_spans(rows: int, step: int) -> list[Span]:
+    return [Span(start, min(start + step, rows), min(step, rows - start)) for start in range(0, rows, step)]
+
+
+def record_batch(size: int, columns: dict[str, pa.Array]) -> pa.RecordBatch:
+    """A batch that knows its size even with no columns."""
+    return pa.RecordBatch.from_arrays([pa.nulls(size), *columns.values()], ["\0", *columns]).remove_column(0)

@@ -5,12 +5,22 @@ import mmap
 import os
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 import msgspec
 
 MAP_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+FROM_PYTHON = "python:"
+
+
+def as_path(location: str | Path) -> Path:
+    """A local path, or an object with the same methods for an fsspec URL."""
+    if not isinstance(location, str) or "://" not in location:
+        return Path(location) if isinstance(location, str) else location
+    from upath import UPath
+
+    return cast(Path, UPath(location))
 
 
 def write_whole(path: Path, *pieces: bytes | memoryview) -> None:
@@ -26,8 +36,7 @@ def write_whole(path: Path, *pieces: bytes | memoryview) -> None:
 
 
 def write_json(path: Path, content: Any) -> None:
-    encoded = msgspec.json.encode(content, enc_hook=lambda from_numpy: from_numpy.tolist())
-    write_whole(path, msgspec.json.format(encoded, indent=1), b"\n")
+    write_whole(path, msgspec.json.format(msgspec.json.encode(content, enc_hook=_plain), indent=1), b"\n")
 
 
 def map_file(path: Path) -> mmap.mmap | bytes:
@@ -44,10 +53,11 @@ def link(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-def link_tree(source: Path, target: Path) -> None:
+def link_tree(source: Path, target: Path, without: tuple[str, ...] = ()) -> None:
     target.mkdir(parents=True, exist_ok=True)
     for entry in source.iterdir():
-        (link_tree if entry.is_dir() else link)(entry, target / entry.name)
+        if entry.name not in without:
+            (link_tree if entry.is_dir() else link)(entry, target / entry.name)
 
 
 def move(source: Path, target: Path) -> None:
@@ -62,4 +72,24 @@ def remove(path: Path) -> None:
 
 
 def fingerprint(*things: Any) -> str:
-    return hashlib.sha256(msgspec.json.encode(things)).hexdigest()[:24]
+    return hashlib.sha256(msgspec.json.encode(things, enc_hook=_plain)).hexdigest()[:24]
+
+
+def builtins(thing: Any) -> Any:
+    """As JSON would hold it."""
+    return msgspec.to_builtins(thing, enc_hook=_plain)
+
+
+def _plain(thing: Any) -> Any:
+    """NumPy's values as Python's. The user's own code is never stored: only its name and a digest are."""
+    if hasattr(thing, "tolist"):
+        return thing.tolist()
+    import cloudpickle
+
+    name = getattr(thing, "__name__", type(thing).__name__)
+    state = (
+        [(key, value.cpu().numpy().tobytes()) for key, value in thing.state_dict().items()]
+        if hasattr(thing, "state_dict")
+        else thing
+    )
+    return f"{FROM_PYTHON}{name}:{hashlib.sha256(cloudpickle.dumps((type(thing), state))).hexdigest()[:12]}"

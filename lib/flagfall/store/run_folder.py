@@ -44,10 +44,10 @@ class RunFolder:
         attempts = [self.staged, *sorted(set(self.work.glob("run-*")) - {self.staged}), self.path]
         return [attempt / entry for attempt in attempts if (attempt / entry).exists()]
 
-    def parts(self, fingerprint: str) -> Path:
-        """Where ingest puts its chunks. What an attempt on other input left is of no more use."""
-        wanted = self.work / f"parts-{fingerprint}"
-        for stale in set(self.work.glob("parts-*")) - {wanted}:
+    def work_for(self, purpose: str, fingerprint: str) -> Path:
+        """A folder that a killed run finds again. What an attempt at other work left is of no more use."""
+        wanted = self.work / f"{purpose}-{fingerprint}"
+        for stale in set(self.work.glob(f"{purpose}-*")) - {wanted}:
             remove(stale)
         return wanted
 

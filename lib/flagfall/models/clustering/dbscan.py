@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from flagfall.errors import UserError
+from flagfall.features.problem import Problem
 from flagfall.models.clustering.prototypes import NOISE, ClusteringSettings, Grouping
 from flagfall.models.clustering.summaries import grid_cells
-from flagfall.models.contract import Count, Fitted, Positive, Problem
+from flagfall.models.contract import Count, Fitted, Positive
 
 ROWS_PER_DEFAULT_NEIGHBOUR = 2000  # a fixed count would join everything up as the data grows
 

@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
+from flagfall.features.problem import Problem
 from flagfall.models.clustering.kmeans import require_rows, too_few_distinct_rows
 from flagfall.models.clustering.prototypes import ClusteringSettings, Grouping
 from flagfall.models.clustering.summaries import micro_clusters
-from flagfall.models.contract import Fitted, Problem
+from flagfall.models.contract import Fitted
 
 DENDROGRAM_LEAVES = 32
 

@@ -10,6 +10,7 @@ from flagfall.engine.options import Device
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.features.matrix import Matrix
+from flagfall.features.problem import Problem
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.clustering import seeding
 from flagfall.models.clustering.gpu_steps import OnGpu, gpu_steps, working_gpus
@@ -17,7 +18,7 @@ from flagfall.models.clustering.lloyd import STEPS_FROM_ANYWHERE, Chooser, Desce
 from flagfall.models.clustering.prototypes import Clustering, ClusteringSettings
 from flagfall.models.clustering.silhouette import SILHOUETTE_ROWS, elbow, silhouettes
 from flagfall.models.clustering.steps import Plain, choose_steps
-from flagfall.models.contract import Count, Fitted, NotNegative, Problem
+from flagfall.models.contract import Count, Fitted, NotNegative
 from flagfall.models.placement import choose_engine
 
 MOST_CLUSTERS = 10_000

@@ -7,12 +7,13 @@ import numpy as np
 from msgspec import Meta
 
 from flagfall.features.matrix import Block, Matrix
+from flagfall.features.problem import Problem
 from flagfall.kernels.arrays import Doubles
 from flagfall.kernels.nearest import nearest
 from flagfall.models.clustering.kmeans import require_rows, too_few_distinct_rows
 from flagfall.models.clustering.prototypes import Clustering, ClusteringSettings
 from flagfall.models.clustering.summaries import micro_clusters
-from flagfall.models.contract import Count, Fitted, Problem
+from flagfall.models.contract import Count, Fitted
 
 
 class KMedoidsSettings(ClusteringSettings):

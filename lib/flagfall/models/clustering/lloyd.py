@@ -6,6 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from flagfall.events import Measured
 from flagfall.features.matrix import Block, Matrix
 from flagfall.kernels.arrays import Doubles, Floats
 from flagfall.kernels.nearest import Totals, nearest
@@ -48,6 +49,7 @@ class Lloyd:
                     descent.steps = self.choose(len(descent.centers), matrix.width, matrix.size, ahead)
             for descent, totals in zip(moving, sweep(matrix, moving, f"step {step + 1}"), strict=True):
                 self._move(matrix, descent, totals)
+            matrix.listener(Measured("inertia", step, descents[0].inertias[-1]))
         return descents
 
     def _move(self, matrix: Matrix, descent: Descent, totals: Totals) -> None:

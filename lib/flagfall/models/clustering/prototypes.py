@@ -1,5 +1,6 @@
 """A fitted clustering: a row belongs to the cluster of its nearest prototype."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -7,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from flagfall.features.matrix import Block
+from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.nearest import Totals, group_totals
 from flagfall.models.clustering.steps import Plain, choose_steps
@@ -31,7 +33,15 @@ class Clustering(Model):
         return len(self.prototypes)
 
     def predict(self, block: Block) -> Array:
-        return Clustering.assign(self, block)[0]
+        return self.predict_with_prototypes(block)[0]
+
+    def predict_with_prototypes(self, block: Block) -> tuple[Array, Array]:
+        """Each row's cluster, and its nearest prototype."""
+        nearest = Clustering.assign(self, block)[0]
+        return nearest, nearest
+
+    def running(self) -> AbstractContextManager[Any]:
+        return self.steps.running()
 
     def assign(self, block: Block) -> tuple[Array, Totals]:
         """Label a block of the rows that were clustered."""
@@ -69,12 +79,12 @@ class Grouping(Clustering):
     def count(self) -> int:
         return int(self.clusters.max()) + 1
 
-    def predict(self, block: Block) -> Array:
-        nearest = super().predict(block)
+    def predict_with_prototypes(self, block: Block) -> tuple[Array, Array]:
+        nearest, _ = super().predict_with_prototypes(block)
         labels = self.clusters[nearest].astype(np.int32)
         if np.isfinite(self.radius):
             labels[np.linalg.norm(block.dense() - self.prototypes[nearest], axis=1) > self.radius] = NOISE
-        return labels
+        return labels, nearest
 
     def assign(self, block: Block) -> tuple[Array, Totals]:
         known = len(self.own_labels)
@@ -91,6 +101,6 @@ class Grouping(Clustering):
 class ClusteringSettings(Settings):
     supervised: ClassVar[bool] = False
 
-    def load(self, folder: Path) -> Clustering:
+    def load(self, folder: Path, schema: Schema) -> Clustering:
         arrays = load_arrays(folder)
         return (Grouping if "clusters" in arrays else Clustering).of(**arrays)

@@ -7,12 +7,12 @@ import numpy as np
 
 from flagfall.errors import UserError
 from flagfall.features.matrix import Block, Matrix
+from flagfall.features.problem import Problem
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.models.clustering import seeding
 from flagfall.models.clustering.kmeans import spread_of
 from flagfall.models.clustering.lloyd import Descent, Lloyd, sweep
 from flagfall.models.clustering.steps import Plain, choose_steps
-from flagfall.models.contract import Problem
 
 MOST_EXACT_ROWS = 12_000
 MICRO_CLUSTERS, COPIES = 1000, 7000

@@ -1,0 +1,112 @@
+"""A schema from Python: split it, ask its width, and encode any table with it."""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from flagfall.api.inputs import locations
+from flagfall.engine.passes import Engine
+from flagfall.errors import UserError, suggest
+from flagfall.events import Listener
+from flagfall.features.encoding import Encoding
+from flagfall.features.inference import infer_schema
+from flagfall.features.ingest import require_rows
+from flagfall.features.packing import batch_blocks
+from flagfall.features.schema import Feature, Schema
+from flagfall.features.screen import Screen
+from flagfall.features.settings import DataSettings
+from flagfall.features.statistics import block_moments, with_statistics
+from flagfall.kernels.arrays import Floats
+from flagfall.kernels.moments import Moments
+from flagfall.pipeline.applying import open_for
+from flagfall.sources.plan import Portion, read_portions
+
+
+@dataclass(frozen=True, repr=False)
+class TableSchema:
+    """Columns with their kinds and statistics. It applies to new data unchanged."""
+
+    _schema: Schema
+    _data: DataSettings
+
+    @classmethod
+    def infer(cls, data: DataSettings, engine: Engine, listener: Listener) -> Self:
+        source = data.open(listener)
+        screen = Screen.of(data, source)
+        schema = infer_schema(source, data, screen, [], engine, listener)
+        screen = screen.for_schema(schema, data)
+        portions = source.portions([*(feature.name for feature in schema.stored), *screen.columns])
+        found = list(read_portions("measure", partial(_measure, schema, screen), portions, engine, listener))
+        read, kept = sum(each[0] for each in found), sum(each[1] for each in found)
+        require_rows(source, read, {"data.keep or data.missing": read - kept})
+        return cls(with_statistics(schema, reduce(Moments.merge, (each[2] for each in found)), kept), data)
+
+    @property
+    def features(self) -> list[Feature]:
+        return self._schema.features + self._schema.targets
+
+    def __getitem__(self, name: str) -> Feature:
+        for feature in self.features:
+            if feature.name == name:
+                return feature
+        raise UserError(
+            f"The schema has no column {name!r}. {suggest(name, [each.name for each in self.features])}"
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the matrix's columns."""
+        return Encoding.of(self._schema).names
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    def split(self, *targets: str) -> tuple["TableSchema", "TableSchema"]:
+        """The inputs, and the targets. Numbers among the targets stay in their own units."""
+        chosen = [self[name] for name in targets] or self._schema.targets
+        inputs = Schema(
+            [each for each in self._schema.features if each not in chosen], scale=self._schema.scale
+        )
+        return TableSchema(inputs, self._data), TableSchema(Schema(chosen, scale="none"), self._data)
+
+    def to_dask_array(self, *inputs: Any) -> Any:
+        """A float32 matrix with a row for each input row. No keep rule is applied."""
+        import dask
+        import dask.array as da
+
+        schema = replace(self._schema, targets=[], carried=[])
+        with locations(inputs) as names:
+            source = open_for(schema, self._data, names)
+            portions = source.portions([feature.name for feature in schema.inputs])
+            parts = [dask.delayed(partial(_encode, schema, portion), pure=False)() for portion in portions]
+            if not all(isinstance(each, str) or hasattr(each, "__fspath__") for each in inputs):
+                return da.concatenate(
+                    [da.from_array(part, part.shape) for part in dask.compute(*parts)]
+                )  # a frame's files are about to go
+        return da.concatenate([da.from_delayed(part, (np.nan, self.width), np.float32) for part in parts])
+
+    def __repr__(self) -> str:
+        return f"<TableSchema {', '.join(f'{each.name}: {each.kind}' for each in self.features[:30])}>"
+
+
+def _measure(schema: Schema, screen: Screen, portion: Portion) -> tuple[int, int, Moments]:
+    read, kept, moments = 0, 0, Moments.empty(len(schema.stored_names))
+    for batch in portion.batches():
+        read += batch.size
+        for block in batch_blocks(schema, Encoding.of(schema), batch, screen.apply(batch)[0], "float64"):
+            kept, moments = kept + block.size, moments.merge(block_moments(block))
+    return read, kept, moments
+
+
+def _encode(schema: Schema, portion: Portion) -> Floats:
+    encoding = Encoding.of(schema)
+    blocks = (
+        block
+        for batch in portion.batches()
+        for block in batch_blocks(schema, encoding, batch, np.ones(batch.size, bool), "float32")
+    )
+    return np.concatenate([np.empty((0, encoding.width), np.float32), *(block.dense() for block in blocks)])

@@ -1,0 +1,1 @@
+"""Gradient-boosted trees, trained by XGBoost on a gang."""

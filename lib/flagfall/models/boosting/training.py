@@ -1,0 +1,230 @@
+"""What each XGBoost rank runs."""
+
+import json
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import xgboost
+from xgboost.collective import CommunicatorContext
+from xgboost.tracker import RabitTracker
+
+from flagfall.engine.rank import Rank
+from flagfall.errors import UserError
+from flagfall.events import Advanced, Measured, PassStarted
+from flagfall.features.matrix import BlockHandle
+from flagfall.models.boosting.settings import Boosting
+from flagfall.store.files import write_whole
+
+ROW_BYTES, VALUE_BYTES = 32, 2  # what training keeps for each row and output, and for each binned value
+MEMORY_SHARE = 0.6
+PAGE_ROWS = 1 << 20  # of external memory, whose cost is by the page
+TIMEOUT_SECONDS = 300
+CURVE_POINTS = 40
+
+
+class Blocks(xgboost.DataIter):
+    """Hands XGBoost one block at a time. Categories stay codes, which it splits on directly."""
+
+    def __init__(
+        self, blocks: list[BlockHandle], types: list[str], cache: str | None, gpu: int | None
+    ) -> None:
+        step = (
+            max(1, PAGE_ROWS // max(block.size for block in blocks) * 8 // max(len(types), 8)) if cache else 1
+        )
+        self.pages = [blocks[start : start + step] for start in range(0, len(blocks), step)]
+        self.types, self.gpu, self.position = types, gpu, 0
+        super().__init__(cache_prefix=cache)
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        if self.position == len(self.pages):
+            return False
+        parts = [
+            (block.unencoded(), block.targets())
+            for block in (handle.load() for handle in self.pages[self.position])
+        ]
+        rows, targets = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        if self.gpu is not None and find_spec("cupy"):
+            import cupy
+
+            with cupy.cuda.Device(self.gpu):
+                rows = cupy.asarray(rows)
+        input_data(data=rows, label=np.ascontiguousarray(targets, np.float32), feature_types=self.types)
+        self.position += 1
+        return True
+
+    def reset(self) -> None:
+        self.position = 0
+
+
+def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
+    settings, schema = boosting.settings, boosting.schema
+    checkpoint = boosting.work / "xgboost.checkpoint" if boosting.work else None
+    trees, history = _resume(checkpoint)
+    types = [
+        "c" if feature.kind == "categorical" else "q"
+        for feature in schema.inputs
+        for _ in feature.stored_names
+    ]
+    rows = sum(block.size for block in boosting.blocks)
+    needed = (
+        rows
+        / rank.count
+        * (ROW_BYTES * max(len(schema.classes) - 1, len(schema.targets)) + VALUE_BYTES * len(types))
+    )
+    too_large = needed > MEMORY_SHARE * (rank.memory or psutil.virtual_memory().available)
+    external = too_large if settings.external_memory is None else settings.external_memory
+    with _communicator(rank), _cache_folder(boosting.work) as cache:
+
+        def matrix(
+            name: str, blocks: list[BlockHandle], reference: xgboost.DMatrix | None = None
+        ) -> xgboost.DMatrix:
+            feed = Blocks(
+                blocks[rank.index :: rank.count], types, f"{cache}/{name}" if external else None, rank.gpu
+            )
+            kind = xgboost.ExtMemQuantileDMatrix if external else xgboost.QuantileDMatrix
+            return kind(feed, ref=reference, nthread=rank.threads, enable_categorical=True)
+
+        parts = {"train": matrix("train", boosting.blocks)}
+        if boosting.validation:
+            parts["validation"] = matrix("validation", boosting.validation, parts["train"])
+        booster = xgboost.Booster(
+            _parameters(rank, boosting), list(parts.values()), bytearray(trees) if trees else None
+        )
+        best = _boost(rank, boosting, booster, parts, history, checkpoint)
+        trees = bytes(booster[: max(best, 1)].save_raw("ubj"))
+        parts.clear()  # so that XGBoost removes its own cache files
+        del booster
+    return trees, {
+        "rounds": max(best, 1),
+        "ranks": rank.count,
+        "external_memory": external,
+        "history": history,
+    }
+
+
+def _boost(
+    rank: Rank,
+    boosting: Boosting,
+    booster: xgboost.Booster,
+    parts: dict[str, xgboost.DMatrix],
+    history: dict[str, list[float]],
+    checkpoint: Path | None,
+) -> int:
+    """Returns the number of rounds to keep."""
+    settings, rows, saved = boosting.settings, sum(block.size for block in boosting.blocks), time.monotonic()
+    report = rank.report if rank.index == 0 else lambda event: None
+    done, every = (
+        int(history["round"][-1]) if history else 0,
+        1 if settings.patience else -(-settings.rounds // CURVE_POINTS),
+    )
+    report(PassStarted("fit", settings.rounds * rows))
+    report(Advanced(done * rows))
+    if not history:
+        _record(booster, parts, history, 0)
+    while done < settings.rounds and not (
+        settings.patience and done - _best_round(history) >= settings.patience
+    ):
+        booster.update(parts["train"], done)
+        done += 1
+        report(Advanced(rows))
+        if done % every and done < settings.rounds:
+            continue
+        _record(booster, parts, history, done)
+        report(Measured("loss", done, history["train loss"][-1]))
+        if checkpoint and rank.index == 0 and time.monotonic() > saved + settings.checkpoint_seconds:
+            checkpoint.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(checkpoint, json.dumps(history).encode(), b"\n", bytes(booster.save_raw("ubj")))
+            saved = time.monotonic()
+    return _best_round(history) if settings.patience else done
+
+
+def _record(
+    booster: xgboost.Booster, parts: dict[str, xgboost.DMatrix], history: dict[str, list[float]], done: int
+) -> None:
+    history.setdefault("round", []).append(done)
+    for entry in booster.eval_set([(matrix, name) for name, matrix in parts.items()], done).split()[1:]:
+        part, metric, value = entry.replace("-", ":", 1).split(":")
+        if not np.isfinite(float(value)):
+            raise UserError(
+                f"The loss became NaN or infinite by round {done}. Lower model.learning_rate, or drop wild rows."
+            )
+        is_error = metric.endswith("error")
+        history.setdefault(f"{part} {'accuracy' if is_error else 'loss'}", []).append(
+            1 - float(value) if is_error else float(value)
+        )
+
+
+def _best_round(history: dict[str, list[float]]) -> int:
+    return int(history["round"][np.argmin(history["validation loss"])])
+
+
+def _parameters(rank: Rank, boosting: Boosting) -> dict[str, Any]:
+    settings, schema, classes = boosting.settings, boosting.schema, len(boosting.schema.classes)
+    names = ("max_depth", "learning_rate", "subsample", "colsample_bytree", "min_child_weight", "reg_lambda")
+    common = {name: getattr(settings, name) for name in names}
+    common |= {
+        "seed": boosting.seed,
+        "nthread": rank.threads,
+        "device": "cpu" if rank.gpu is None else f"cuda:{rank.gpu}",
+    }
+    # The starting score is given, so that the curve can be measured before the first round.
+    if not classes:
+        return common | {
+            "objective": "reg:squarederror",
+            "base_score": str([target.mean for target in schema.targets]),
+        }
+    if classes == 2:
+        share = np.clip(schema.targets[0].counts[1] / sum(schema.targets[0].counts), 1e-6, 1 - 1e-6)
+        return common | {
+            "objective": "binary:logistic",
+            "eval_metric": ["logloss", "error"],
+            "base_score": float(share),
+        }
+    return common | {
+        "objective": "multi:softprob",
+        "num_class": classes,
+        "eval_metric": ["mlogloss", "merror"],
+        "base_score": 0.5,
+    }
+
+
+def _resume(checkpoint: Path | None) -> tuple[bytes, dict[str, list[float]]]:
+    if checkpoint and checkpoint.exists():
+        history, _, trees = checkpoint.read_bytes().partition(b"\n")
+        try:
+            xgboost.Booster(model_file=bytearray(trees))
+            return trees, json.loads(history)
+        except ValueError:
+            pass  # a damaged checkpoint costs only the time to train again
+    return b"", {}
+
+
+def _cache_folder(work: Path | None) -> "tempfile.TemporaryDirectory[str]":
+    """Beside the run where that is on a disk, because /tmp may be memory."""
+    return tempfile.TemporaryDirectory(prefix="scratch-", dir=work.parent if isinstance(work, Path) else None)
+
+
+@contextmanager
+def _communicator(rank: Rank) -> Iterator[None]:
+    if rank.count == 1:
+        yield
+        return
+    tracker = (
+        RabitTracker(rank.count, rank.host, sortby="task", timeout=TIMEOUT_SECONDS)
+        if rank.index == 0
+        else None
+    )
+    if tracker:
+        tracker.start()
+    arguments = rank.share(tracker.worker_args() if tracker else None)
+    with CommunicatorContext(**arguments, dmlc_task_id=f"{rank.index:05}", dmlc_timeout=TIMEOUT_SECONDS):
+        yield
+    if tracker:
+        tracker.wait_for()

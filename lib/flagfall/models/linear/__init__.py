@@ -1,0 +1,1 @@
+"""Linear models, fitted from small sums that a pass gathers."""

@@ -1,0 +1,136 @@
+"""The columns that a linear model sees, and the model itself."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import msgspec
+import numpy as np
+
+from flagfall.errors import UserError
+from flagfall.features.encoding import Encoding
+from flagfall.features.matrix import Block
+from flagfall.features.schema import Schema
+from flagfall.kernels.arrays import Array, Doubles
+from flagfall.models.contract import Model, Settings
+from flagfall.store.files import write_json
+
+TILE_VALUES = 1 << 16
+MOST_COLUMNS = 4000  # their products with one another fill 128 MB
+FUNCTIONS = {"": np.positive, "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp}
+Factor = tuple[int, str, int]  # an encoded column in its own units, a function of it, and a power of that
+
+
+class Design(msgspec.Struct):
+    """Column `j` is `(value - centre[j]) / spread[j]`. Without a formula, the values are the encoded columns."""
+
+    names: list[str]
+    centre: list[float]
+    spread: list[float]
+    terms: list[list[Factor]] | None = None
+    intercept: bool = True
+
+    @classmethod
+    def of(cls, encoding: Encoding) -> Self:
+        """Centred even if it is not scaled, because sums of large values would cancel."""
+        return cls(
+            encoding.names,
+            np.r_[encoding.fill, encoding.centre[len(encoding.fill) :]].tolist(),
+            encoding.spread.tolist(),
+        )
+
+    def tiles(self, block: Block, extra: int = 0) -> Iterator[tuple[slice, Doubles]]:
+        """Stretches of rows as (column, row) arrays: ones, then the design, then `extra` rows to be filled."""
+        encoding, width = block.encoding, len(self.names)
+        step = max(TILE_VALUES // width, min(8 * width, 4096))
+        for start in range(0, block.size, step):
+            part = slice(start, min(start + step, block.size))
+            tile = np.empty((1 + width + extra, part.stop - start))
+            tile[0], columns = self.intercept, tile[1 : 1 + width]
+            if self.terms is None:
+                encoding.encode(block.values[:, part], block.offsets, float, columns, block.complete)
+                if (shift := (encoding.centre - self.centre) / encoding.spread).any():
+                    columns += shift[:, None]
+            else:
+                self._fill_terms(
+                    encoding.to_own_units(encoding.encode(block.values[:, part], block.offsets, float).T).T,
+                    columns,
+                )
+            yield part, tile
+
+    def in_own_units(self, weights: Doubles) -> Doubles:
+        """From (intercept and column, output) weights on the design."""
+        slopes = weights[1:] / np.array(self.spread)[:, None]
+        return np.vstack([weights[0] - self.centre @ slopes, slopes])
+
+    def _fill_terms(self, own: Doubles, columns: Doubles) -> None:
+        for name, term, column in zip(self.names, self.terms or [], columns, strict=True):
+            with np.errstate(all="ignore"):
+                column[:] = np.prod(
+                    [FUNCTIONS[function](own[place]) ** power for place, function, power in term], 0
+                )
+            if not np.isfinite(column).all():
+                raise UserError(
+                    f"The formula's {name} is not a finite number for some rows. Drop them with a keep rule."
+                )
+        columns -= np.array(self.centre)[:, None]
+        columns /= np.array(self.spread)[:, None]
+
+
+@dataclass(frozen=True)
+class LinearModel(Model):
+    design: Design
+    weights: list[list[float]]  # (intercept and column, output)
+    link: Literal["identity", "shares", "logit"] = "identity"
+
+    def predict(self, block: Block) -> Array:
+        weights = np.array(self.weights).T
+        scores = np.empty((len(weights), block.size))
+        for part, tile in self.design.tiles(block):
+            scores[:, part] = weights @ tile
+        if self.link == "logit":
+            return probabilities(scores).T
+        if self.link == "shares":
+            scores = scores.clip(1e-3)
+            scores /= scores.sum(0)
+        return scores.T
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / "linear.json", self)
+
+    def nanoseconds_per_row(self) -> float:
+        return 2 * len(self.weights)
+
+    def coefficients(self, schema: Schema) -> dict[str, Any]:
+        """Its part of the result. With several outputs, each value is a list."""
+        own = self.design.in_own_units(np.array(self.weights))
+        intercept, *slopes = (own[:, 0] if own.shape[1] == 1 else own).tolist()
+        outputs = (
+            {"outputs": schema.classes or [each.name for each in schema.targets]} if own.shape[1] > 1 else {}
+        )
+        return {
+            "intercept": intercept,
+            "coefficients": dict(zip(self.design.names, slopes, strict=True)),
+            **outputs,
+        }
+
+
+class LinearKind(Settings):
+    def load(self, folder: Path, schema: Schema) -> Model:
+        return msgspec.json.decode((folder / "linear.json").read_bytes(), type=LinearModel)
+
+
+def probabilities(scores: Doubles) -> Doubles:
+    """From (class, row) scores. A single line is the second class's score against the first."""
+    scores = np.vstack([np.zeros_like(scores), scores]) if len(scores) == 1 else scores
+    chances = np.exp(scores - scores.max(0))
+    chances /= chances.sum(0)
+    return chances
+
+
+def require_narrow(design: Design) -> None:
+    if len(design.names) > MOST_COLUMNS:
+        raise UserError(
+            f"There are {len(design.names):,} columns after encoding; least squares takes {MOST_COLUMNS:,}. Use fewer features, or another kind."
+        )

@@ -1,0 +1,156 @@
+"""Logistic regression: Newton steps on all rows from a sample's optimum, or L-BFGS when there are many weights."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from flagfall.engine.passes import Threads, one_blas_thread
+from flagfall.errors import UserError
+from flagfall.events import Measured, ignore
+from flagfall.features.matrix import Block, Matrix
+from flagfall.features.problem import Problem, sample_rows
+from flagfall.features.settings import DataSettings
+from flagfall.kernels.arrays import Doubles
+from flagfall.models.contract import Count, Fitted, Positive
+from flagfall.models.linear.design import Design, LinearKind, LinearModel, probabilities
+
+MOST_WEIGHTS_FOR_NEWTON = 700
+SAMPLE_ROWS, SAMPLE_VALUES = 100_000, 1 << 23
+
+
+class LogisticSettings(LinearKind):
+    """`C` is the inverse strength of the L2 penalty, as in scikit-learn."""
+
+    C: Positive = 1
+    max_iter: Count = 200
+    tol: Positive = 1e-9
+
+    def check(self, data: DataSettings) -> None:
+        super().check(data)
+        if data.task == "regression":
+            raise UserError("The model kind logistic predicts classes. Use linear for numbers.")
+        data.task = "classification"
+
+    def fit(self, problem: Problem) -> Fitted:
+        design = Design.of(problem.matrix.encoding)
+        weights, summary = self.solve(problem.matrix, design, len(problem.schema.classes), problem.seed)
+        model = LinearModel(design, weights.tolist(), "logit")
+        notes = [f"Logistic regression had not converged after {self.max_iter} passes. Raise model.max_iter."]
+        return Fitted(
+            model, model.coefficients(problem.schema) | summary, [] if summary["converged"] else notes
+        )
+
+    def solve(
+        self, matrix: Matrix, design: Design, classes: int, seed: int
+    ) -> tuple[Doubles, dict[str, Any]]:
+        start = np.zeros((1 if classes == 2 else classes, 1 + len(design.names)))
+        minimise = self._newton if start.size <= MOST_WEIGHTS_FOR_NEWTON else self._lbfgs
+        objective, size = (
+            Objective(matrix, design, 1 / self.C, []),
+            min(SAMPLE_ROWS, SAMPLE_VALUES // matrix.width),
+        )
+        with one_blas_thread():
+            if matrix.size > 4 * size:
+                sample = replace(
+                    matrix, blocks=[sample_rows(matrix, size, seed)], engine=Threads(1), listener=ignore
+                )
+                start, _ = minimise(Objective(sample, design, 1 / self.C, []), start)
+            weights, converged = minimise(objective, start)
+        history = {"pass": list(range(len(objective.losses))), "loss": objective.losses}
+        return (weights - weights.mean(0) * (classes > 2)).T, {
+            "passes": len(objective.losses),
+            "converged": converged,
+            "history": history,
+        }
+
+    def _newton(self, objective: "Objective", weights: Doubles) -> tuple[Doubles, bool]:
+        best, least, step = weights, np.inf, np.zeros_like(weights)
+        while len(objective.losses) < self.max_iter:
+            loss, gradient, hessian = objective(weights, curvature=True)
+            if not loss <= least * (1 + 1e-12):  # the step overshot
+                step /= 2
+            else:
+                scales = np.sqrt(hessian.diagonal()).clip(1e-150)
+                direction = np.linalg.lstsq(
+                    hessian / scales / scales[:, None], gradient.ravel() / scales, rcond=1e-13
+                )[0]
+                best, least, step = weights, loss, (direction / scales).reshape(weights.shape)
+                # Newton's error squares with each step, so after a gain this small the next is below `tol`.
+                if (step * gradient).sum() / 2 <= self.tol**0.75 * min(loss, 1):
+                    return best - step, True
+            weights = best - step
+        return best, False
+
+    def _lbfgs(self, objective: "Objective", start: Doubles) -> tuple[Doubles, bool]:
+        from scipy.optimize import minimize
+
+        def flat(weights: Doubles) -> tuple[float, Doubles]:
+            loss, gradient, _ = objective(weights.reshape(start.shape), curvature=False)
+            return loss, gradient.ravel()
+
+        found = minimize(
+            flat,
+            start.ravel(),
+            jac=True,
+            method="L-BFGS-B",
+            options={"maxfun": self.max_iter, "maxcor": 30, "ftol": self.tol, "gtol": 1e-4},
+        )
+        return found.x.reshape(start.shape), bool(found.success)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The mean log loss plus the penalty, with its derivatives. Each call is one pass."""
+
+    matrix: Matrix
+    design: Design
+    strength: float
+    losses: list[float]
+
+    def __call__(self, weights: Doubles, curvature: bool) -> tuple[float, Doubles, Doubles]:
+        matrix, cost = self.matrix, 40 + weights.size * (1 + curvature * weights.size / 40)
+        loss, gradient, hessian = 0.0, np.zeros_like(weights), np.zeros((weights.size * curvature,) * 2)
+        for part in matrix.map(
+            "fit", partial(_block_sums, self.design, weights, curvature), cost, f"pass {len(self.losses) + 1}"
+        ):
+            loss, gradient, hessian = loss + part[0], gradient + part[1], hessian + part[2]
+        if not np.isfinite(gradient).all():
+            raise ValueError("Input contains NaN, infinity or a value too large.")
+        penalties = np.full(weights.shape, self.strength)
+        penalties[:, 0] = 0
+        self.losses.append(loss / matrix.size)
+        matrix.listener(Measured("loss", len(self.losses), self.losses[-1]))
+        hessian += np.diag(penalties.ravel()) if curvature else 0
+        return (
+            (loss + (penalties * weights**2).sum() / 2) / matrix.size,
+            (gradient + penalties * weights) / matrix.size,
+            hessian / matrix.size,
+        )
+
+
+def _block_sums(
+    design: Design, weights: Doubles, curvature: bool, block: Block
+) -> tuple[float, Doubles, Doubles]:
+    loss, gradient, hessian = 0.0, np.zeros_like(weights), np.zeros((weights.size * curvature,) * 2)
+    (count, width), classes = weights.shape, block.targets()[:, 0]
+    for part, tile in design.tiles(block):
+        scores = weights @ tile
+        if count == 1:
+            small = np.exp(-np.abs(scores))
+            chances, truth = np.where(scores > 0, 1, small) / (1 + small), classes[None, part]
+            loss += np.log1p(small).sum() + np.maximum(scores, 0).sum()
+        else:
+            chances, truth = probabilities(scores), classes[part] == np.arange(count)[:, None]
+            loss += (scores.max(0) - np.log(chances.max(0))).sum()
+        loss -= (scores * truth).sum()
+        gradient += (chances - truth) @ tile.T
+        if curvature and count == 1:
+            hessian += (tile * (chances * (1 - chances))) @ tile.T
+        elif curvature:
+            weighted = (chances[:, None] * tile).reshape(count * width, -1)
+            hessian -= weighted @ weighted.T
+            for own in (slice(start, start + width) for start in range(0, count * width, width)):
+                hessian[own, own] += weighted[own] @ tile.T
+    return loss, gradient, hessian

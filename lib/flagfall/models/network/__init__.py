@@ -1,0 +1,1 @@
+"""Neural networks, trained by torch DDP ranks on a gang."""

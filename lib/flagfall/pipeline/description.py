@@ -1,0 +1,92 @@
+"""Describe an input's columns."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from flagfall.engine.passes import Engine
+from flagfall.events import Listener
+from flagfall.features.inference import Guesser
+from flagfall.features.profile import Profile, profile_columns
+from flagfall.features.schema import Feature
+from flagfall.features.settings import DataSettings
+from flagfall.report.description import Description, Example
+from flagfall.sources.array_tables import LABEL
+from flagfall.sources.plan import Input
+
+BINS = 32
+EXAMPLES = 8
+
+
+def describe_input(source: Input, data: DataSettings, engine: Engine, listener: Listener) -> Description:
+    names = data.features or source.names
+    notes = [*source.notes, *source.require(names)]
+    source.require(list(data.hints), in_every_file=False)
+    profiles, guesser = profile_columns(source, names, None, engine, listener), Guesser(source, data)
+    features = guesser.with_units(_feature(guesser, name, profile) for name, profile in profiles.items())
+    columns = [_column(feature, profiles[feature.name]) for feature in features]
+    rows = next(iter(profiles.values())).rows if profiles else 0
+    images = [feature.name for feature in features if feature.shape]
+    return Description(source.about, rows, columns, notes, _examples(source, images[0]) if images else [])
+
+
+def _feature(guesser: Guesser, name: str, profile: Profile) -> Feature:
+    settled = guesser.settled(name)
+    return settled if settled and settled.reason != "label" else guesser.guess(name, profile)
+
+
+def _column(feature: Feature, profile: Profile) -> dict[str, Any]:
+    column = msgspec.to_builtins(feature) | {
+        "count": profile.present,
+        "missing": profile.rows - profile.present,
+    }
+    moments, tally = profile.moments, profile.tally
+    if feature.kind == "categorical":
+        return column | {"counts": [count for _, count in profile.categories()]}
+    if profile.holds not in ({"numbers"}, {"times"}, {"images"}) or not moments.present[0]:
+        return column
+    numbers = {"mean": moments.mean[0], "min": moments.low[0], "max": moments.high[0]}
+    if tally:
+        low, numbers["median"], high = tally.quantiles([0.005, 0.5, 0.995])
+        low, high = (low, high) if high > low and profile.present > 2000 else (numbers["min"], numbers["max"])
+        edges = (
+            np.arange(low - 0.5, high + 1)
+            if profile.whole and high - low < BINS and high < 1e15
+            else np.linspace(low, high, BINS + 1)
+        )
+        counts = np.bincount(
+            np.searchsorted(edges[1:-1], tally.values, "right"), tally.counts, len(edges) - 1
+        )
+        column |= {
+            "approximate": not tally.exact,
+            "histogram": {"from": float(low), "to": float(high), "counts": counts.round().tolist()},
+        }
+    if profile.holds == {"times"}:
+        ends = {key: _date(column["histogram"][key]) for key in ("from", "to")}
+        return (
+            column
+            | {key: _date(value) for key, value in numbers.items()}
+            | {"histogram": column["histogram"] | ends}
+        )
+    return (
+        column
+        | {key: float(value) for key, value in numbers.items()}
+        | {"std": float(np.sqrt(moments.variance()[0]))}
+    )
+
+
+def _date(seconds: float) -> str:
+    return str(np.datetime64(round(seconds), "s")).replace("T", " ").removesuffix(" 00:00:00")
+
+
+def _examples(source: Input, name: str) -> list[Example]:
+    """From the first batch of a few portions, because folders are sorted by class."""
+    portions, examples = source.portions([name, LABEL]), []
+    portions = portions[:: -(-len(portions) // EXAMPLES)]
+    for portion in portions:
+        batch = next(portion.batches())
+        places, levels = batch.levels(LABEL)
+        for row in np.unique(np.linspace(0, batch.size - 1, -(-EXAMPLES // len(portions))).astype(int)):
+            examples.append(Example(batch.pixels(name)[row].copy(), levels[places[row]] or ""))
+    return examples[:EXAMPLES]

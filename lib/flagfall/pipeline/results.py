@@ -1,0 +1,84 @@
+"""result.json, and the other small files of a run."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli_w
+
+from flagfall import __version__
+from flagfall.features.dataset import Dataset
+from flagfall.features.statistics import outlier_notes
+from flagfall.pipeline.job import Job
+from flagfall.pipeline.saved_model import ModelCard
+from flagfall.sources import tlc
+from flagfall.sources.plan import Input
+from flagfall.store import run_folder
+from flagfall.store.files import write_json, write_whole
+from flagfall.store.run_folder import RunFolder
+
+
+def start_result(
+    job: Job, source: Input, dataset: Dataset, card: ModelCard, fingerprint: str
+) -> dict[str, Any]:
+    manifest, schema = dataset.manifest, card.schema
+    targets = {
+        "task": "classification" if schema.classes else "regression",
+        "targets": msgspec.to_builtins(schema.targets),
+    }
+    return {
+        "format": run_folder.FORMAT,
+        "version": __version__,
+        "fingerprint": fingerprint,
+        "job": job.name,
+        "description": job.description,
+        "input": source.about,
+        "device": card.device,
+        "rows": {"read": sum(manifest.file_rows), "kept": dataset.size, "dropped": manifest.dropped},
+        "features": msgspec.to_builtins(schema.features),
+        **(targets if schema.targets else {}),
+        "model": {"kind": job.model.kind, **card.summary},
+        "metrics": {"train": {}, "test": {}},
+        "notes": [
+            *manifest.notes,
+            *_zone_notes(source, dataset),
+            *outlier_notes(manifest.schema, dataset.moments),
+            *card.notes,
+        ],
+    }
+
+
+def publish(folder: RunFolder, job: Job, result: dict[str, Any]) -> None:
+    table = job.as_table()
+    if "ranks" in result["model"]:
+        table["model"]["ranks"] = result["model"]["ranks"]  # the weights repeat only at the same count
+    write_whole(folder.staged / run_folder.JOB, tomli_w.dumps(table).encode())
+    write_whole(folder.staged / run_folder.REQUIREMENTS, _installed_packages().encode())
+    write_json(folder.staged / run_folder.RESULT, result)
+    folder.publish()
+
+
+def _zone_notes(source: Input, dataset: Dataset) -> list[str]:
+    positions = [
+        each.name for each in dataset.manifest.schema.inputs if each.name.endswith(tuple(tlc.CITY_BOX))
+    ]
+    if not (source.is_tlc and positions):
+        return []
+    zone = tlc.zone_column(positions[0])
+    if zone in dataset.manifest.schema.stored_names:
+        trips = f"{dataset.present(zone):,} kept trips" if dataset.present(zone) else ""
+    else:
+        trips = "Trips that" if source.types(zone) else ""
+    note = f"{trips} have a zone and no coordinates{'' if trips == 'Trips that' else ', and'} are placed at their zone's centroid."
+    return [f"{note} Rules that box in the whole city do not apply to them."] * bool(trips)
+
+
+def _installed_packages() -> str:
+    """From folder names, which is a hundred times faster than reading each package's metadata."""
+    versions: dict[str, str] = {}
+    for folder in sys.path:
+        for entry in Path(folder).glob("*.dist-info"):
+            name, _, version = entry.stem.partition("-")
+            versions.setdefault(name.lower().replace("_", "-"), version)
+    return "".join(f"{name}=={version}\n" for name, version in sorted(versions.items()))

@@ -1,0 +1,96 @@
+"""Check a table of settings, and say what is wrong with it in the user's terms."""
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
+
+from flagfall.errors import UserError, suggest
+from flagfall.features.settings import DataSettings, listed
+from flagfall.sources.locate import absolute
+
+Section = TypeVar("Section", bound=msgspec.Struct)
+WHOLE_KEYS = ("data.hints.", "tune.grid.")  # what follows is one key, which may itself hold dots
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals):
+        raise UserError(f"--set {text} is not KEY=VALUE. Write it like --set model.k=8.")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError as error:
+        if value.startswith(("[", "{", '"', "'")):
+            raise UserError(f"The value in --set {text} is not TOML: {error}. Check its quotes.") from None
+        return key, value  # the shell has taken the quotes off a plain word
+
+
+def assign(table: dict[str, Any], key: str, value: Any) -> None:
+    *sections, last = key.split(".", 2 if key.startswith(WHOLE_KEYS) else -1)
+    for section in sections:
+        table = table.setdefault(section, {})
+        if not isinstance(table, dict):
+            raise UserError(f"Cannot set {key}: {section} is a value and not a table. Check the key.")
+    table[last.strip("\"'")] = value
+
+
+def convert(table: Any, type_: type[Section], prefix: str, origin: str) -> Section:
+    for key in table if isinstance(table, dict) else ():
+        if key not in type_.__struct_fields__:
+            advice = suggest(prefix + key, [prefix + field for field in type_.__struct_fields__])
+            raise UserError(f"There is an unknown key {prefix + key!r} in {origin}. {advice}")
+    try:
+        return msgspec.convert(table, type_)
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).replace("`", "").partition(" - at $.")
+        key = re.split(r"[.\[]", place)[0]
+        if "enum" in cause:
+            choices = re.findall(r"'([^']+)'", str(get_type_hints(type_)[key]))
+            cause = f"It takes {', '.join(choices)}"
+        raise UserError(
+            f"{(prefix + key).rstrip('.')} in {origin} cannot be {str(table[key] if key else table)[:80]}. {cause}. Correct it."
+        ) from None
+
+
+def with_absolute_paths(data: DataSettings, origin: str) -> DataSettings:
+    if not data.input:
+        raise UserError(f"There is no input in {origin}. Name one, or set data.input.")
+    return msgspec.structs.replace(
+        data,
+        input=[absolute(location) for location in listed(data.input)],
+        test_input=[absolute(location) for location in listed(data.test_input)] or None,
+        labels=data.labels and absolute(data.labels),
+    )
+
+
+def data_settings(inputs: Sequence[str], overrides: Mapping[str, Any]) -> DataSettings:
+    """For the commands that have no job."""
+    table: dict[str, Any] = {"data": {"input": list(inputs)}}
+    for key, value in overrides.items():
+        if key.partition(".")[0] != "data":
+            raise UserError(
+                f"Cannot set {key} here, because no model is fitted. Set only keys like data.hints."
+            )
+        assign(table, key, value)
+    return with_absolute_paths(convert(table["data"], DataSettings, "data.", "the command"), "the command")
+
+
+def with_reading(data: DataSettings, overrides: Mapping[str, Any]) -> DataSettings:
+    """A run's settings for new input. Only how its files are read can change."""
+    allowed = ["data.decimal", "data.date_format", "data.labels"]
+    for key in set(overrides) - set(allowed):
+        raise UserError(f"Cannot set {key} for a model that is already fitted. {suggest(key, allowed)}")
+    given = convert(
+        {key.removeprefix("data."): value for key, value in overrides.items()},
+        DataSettings,
+        "data.",
+        "the command",
+    )
+    return msgspec.structs.replace(
+        data,
+        decimal=given.decimal or data.decimal,
+        date_format=given.date_format or data.date_format,
+        labels=given.labels,
+    )

@@ -1,0 +1,160 @@
+"""Search a grid of settings by cross-validation on the training rows, with the trials side by side."""
+
+import time
+from dataclasses import dataclass, field, replace
+from itertools import product
+from math import prod
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from flagfall.engine.passes import Threads
+from flagfall.errors import UserError, first_line
+from flagfall.events import Advanced, PassStarted
+from flagfall.features.problem import Problem, split_rows
+from flagfall.features.subsets import Subset
+from flagfall.kernels.arrays import Doubles
+from flagfall.pipeline.job import Job, load_job
+from flagfall.pipeline.scoring import Scorer
+from flagfall.pipeline.stages import Stages
+from flagfall.store.run_folder import DATA
+
+MOST_TRIALS = 5000
+HIGHER_IS_BETTER = {"accuracy": True, "log_loss": False, "r2": True, "rmse": False, "mae": False}
+
+
+@dataclass
+class Trial:
+    settings: dict[str, Any]
+    stages: Stages | None = None
+    folds: list[dict[str, float | None]] = field(default_factory=list)
+    seconds: float = 0
+    error: str = ""
+
+
+def tune(stages: Stages, report: bool) -> None:
+    """Run the best trial as an ordinary job, whose result also holds the leaderboard."""
+    job, trials = stages.job, [Trial(settings) for settings in candidates(stages.job)]
+    work, folds_by_data = [], dict[str, list[tuple[Subset, Subset]]]()
+    for trial in trials:
+        try:
+            trial.stages = _stages_for(stages, trial.settings)
+            work += [
+                (trial, (trial.stages.job, *fold)) for fold in _folds(trial.stages, stages, folds_by_data)
+            ]
+        except UserError as error:
+            trial.error = str(error)
+    with stages.timed("tune"):
+        stages.listener(PassStarted("tune", len(work), f"{len(trials):,} trials", "fits"))
+        outcomes = stages.engine.map("tune", _fit_fold, [fold for _, fold in work], seconds=len(work))
+        for (trial, _), (outcome, seconds) in zip(work, outcomes, strict=True):
+            trial.seconds += seconds
+            if isinstance(outcome, str):
+                trial.error = outcome
+            else:
+                trial.folds.append(outcome)
+            stages.listener(Advanced(1))
+    finished = [trial for trial in trials if not trial.error]
+    if not finished:
+        raise UserError(f"All {len(trials):,} trials failed. The first: {trials[0].error}")
+    metric = job.tune.metric or ("accuracy" if "accuracy" in finished[0].folds[0] else "rmse")
+    if not all(fold.get(metric) is not None for trial in finished for fold in trial.folds):
+        raise UserError(
+            f"tune.metric cannot be {metric} for this target. Choose from: {', '.join(finished[0].folds[0])}."
+        )
+    finished.sort(
+        key=lambda trial: (
+            _scores(trial, metric).mean().round(12) * (-1 if HIGHER_IS_BETTER[metric] else 1),
+            _scores(trial, "log_loss").mean(),
+        )
+    )
+    board = [_entry(trial, metric) for trial in finished + [trial for trial in trials if trial.error]]
+    assert finished[0].stages
+    finished[0].stages.run(report, {"tune": {"metric": metric, "folds": job.tune.folds, "trials": board}})
+
+
+def candidates(job: Job) -> list[dict[str, Any]]:
+    """Every point of the grids, or `tune.trials` of them at random."""
+    grids = [_flat(grid) for grid in (job.tune.grid if isinstance(job.tune.grid, list) else [job.tune.grid])]
+    if not job.data.target or not any(grids):
+        raise UserError(
+            f"The job {job.name} has no {'[tune] grid' if job.data.target else 'target'} to tune. `flagfall jobs iris` prints an example."
+        )
+    sizes = [prod(map(len, grid.values())) for grid in grids]
+    count = min(job.tune.trials or sum(sizes), sum(sizes))
+    if not 1 <= count <= MOST_TRIALS or sum(sizes) > 1e15:
+        raise UserError(
+            f"tune.grid has {sum(sizes):,} points; 1 to {MOST_TRIALS:,} can be tried. Set tune.trials."
+        )
+    if count == sum(sizes):
+        return [dict(zip(grid, point, strict=True)) for grid in grids for point in product(*grid.values())]
+    chosen = []
+    for number in sorted(Random(job.seed).sample(range(sum(sizes)), count)):
+        which = int(np.searchsorted(np.cumsum(sizes), number, "right"))
+        places = np.unravel_index(
+            number - sum(sizes[:which]), [len(values) for values in grids[which].values()]
+        )
+        chosen.append(
+            {key: values[place] for (key, values), place in zip(grids[which].items(), places, strict=True)}
+        )
+    return chosen
+
+
+def _flat(grid: dict[str, Any], prefix: str = "") -> dict[str, list[Any]]:
+    """TOML reads an unquoted `model.k` as a table in a table."""
+    flat: dict[str, list[Any]] = {}
+    for key, values in grid.items():
+        flat |= (
+            _flat(values, f"{prefix}{key}.")
+            if isinstance(values, dict)
+            else {prefix + key: values if isinstance(values, list) else [values]}
+        )
+    return flat
+
+
+def _stages_for(base: Stages, settings: dict[str, Any]) -> Stages:
+    job = load_job(base.job.as_table(keep_objects=True), [], settings)
+    return replace(base, job=job, source=base.source if job.data == base.job.data else job.data.open())
+
+
+def _folds(
+    stages: Stages, base: Stages, known: dict[str, list[tuple[Subset, Subset]]]
+) -> list[tuple[Subset, Subset]]:
+    """Data is ingested once for all trials that read it the same way, and they share its folds."""
+    if (key := stages.ingest_key) not in known:
+        job, folder = base.job, base.folder
+        with stages.timed("ingest"):
+            dataset = stages.ingest(folder.staged / DATA if key == base.ingest_key else folder.scratch / key)
+        train, _ = split_rows(dataset, stages.job.data, job.seed, stages.engine)
+        if train.size < 2 * job.tune.folds:
+            raise UserError(
+                f"{train.size} training rows are too few for {job.tune.folds} folds. Lower tune.folds."
+            )
+        known[key] = train.folds(job.tune.folds, job.seed, stages.engine)
+    return known[key]
+
+
+def _fit_fold(work: tuple[Job, Subset, Subset]) -> tuple[dict[str, float | None] | str, float]:
+    """The fold's metrics, or why it failed. Statistics come from the rows outside the fold."""
+    (job, rest, fold), start = work, time.perf_counter()
+    try:
+        problem = Problem.of(rest, job.data, job.seed, Threads(1))
+        scorer = Scorer(job.model.fit(problem).model, problem.schema)
+        return scorer.metrics(scorer.score(problem.matrix_of(fold), ""))[0], time.perf_counter() - start
+    except Exception as error:  # one trial's failure, of whatever kind, must not end the search
+        return str(error) if isinstance(error, UserError) else first_line(error), time.perf_counter() - start
+
+
+def _scores(trial: Trial, metric: str) -> Doubles:
+    return np.array([fold.get(metric) or 0 for fold in trial.folds])
+
+
+def _entry(trial: Trial, metric: str) -> dict[str, Any]:
+    entry = {"settings": trial.settings, "seconds": round(trial.seconds, 3)}
+    if trial.error:
+        return entry | {"error": trial.error}
+    return entry | {
+        "score": float(_scores(trial, metric).mean()),
+        "spread": float(_scores(trial, metric).std(ddof=1)),
+    }

@@ -1,0 +1,94 @@
+"""A folder of PNG or JPEG images, with one subfolder for each class."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from math import prod
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image, ImageOps
+
+from flagfall.errors import UserError, first_line
+from flagfall.kernels.arrays import Array
+from flagfall.sources import arrays
+from flagfall.sources.array_tables import IMAGE, LABEL
+from flagfall.sources.table import InputFile, Span, Table, batch_rows, even_spans, record_batch
+from flagfall.store.files import as_path
+
+FILE = "file"
+LONGEST_SIDE, MIXED_SIDE = 128, 64
+SURVEYED = 64
+PORTION_IMAGES = 2048
+
+
+class ImageFolder(Table):
+    """Spans count images, in the order of their paths."""
+
+    def __init__(self, folder: str, images: list[InputFile], shape: tuple[int, ...]) -> None:
+        digest = int(hashlib.sha256(repr(images).encode()).hexdigest()[:15], 16)
+        self.file = InputFile(folder, sum(image.size for image in images), digest)
+        self._first, self._names = 0, [image.path.removeprefix(folder).lstrip("/") for image in images]
+        seen = {self._shape_of(name) for name in self._names[:: -(-len(images) // SURVEYED)]}
+        self._shape = shape or _common_shape(seen)
+        if seen != {self._shape}:
+            self.note = f"The images are resized to {' × '.join(map(str, self._shape))}."
+        pixels = pa.fixed_shape_tensor(pa.uint8(), self._shape)
+        self.not_features = {FILE: "identifier", LABEL: "label"}
+        labelled = any("/" in name for name in self._names)
+        self.columns = {FILE: pa.string(), IMAGE: pixels} | ({LABEL: pa.string()} if labelled else {})
+
+    @property
+    def portion_rows(self) -> int:
+        return PORTION_IMAGES
+
+    def spans(self) -> list[Span]:
+        return even_spans(len(self._names), self.portion_rows)
+
+    def only(self, span: Span) -> Table:
+        part = copy(self)
+        part._first, part._names = span.start, self._names[span.start : span.stop]
+        return part
+
+    def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        for start, stop, rows in even_spans(span.rows, batch_rows(prod(self._shape))):
+            names = self._names[span.start - self._first :][start:stop]
+            classes = [PurePosixPath(name).parent.name for name in names]
+            found = {FILE: arrays.from_texts(names), LABEL: arrays.from_texts(classes)}
+            if IMAGE in columns:
+                found[IMAGE] = arrays.from_pixels(np.stack([self._pixels(name) for name in names]))
+            yield record_batch(rows, {name: found[name] for name in columns})
+
+    def _shape_of(self, name: str) -> tuple[int, ...]:
+        with self._open(name) as image:
+            return (image.height, image.width, *[3] * (Image.getmodebase(image.mode) != "L"))
+
+    def _pixels(self, name: str) -> Array:
+        (height, width), mode = self._shape[:2], "RGB" if len(self._shape) == 3 else "L"
+        with self._open(name) as image:
+            image.draft(mode, (width, height))
+            upright = ImageOps.exif_transpose(image)
+            if upright.mode.startswith("I"):  # sixteen bits, which converting would clip
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            return np.asarray(upright.convert(mode).resize((width, height)))
+
+    @contextmanager
+    def _open(self, name: str) -> Iterator[Any]:
+        path = as_path(self.file.path) / name
+        try:
+            with path.open("rb") as file, Image.open(file, formats=["PNG", "JPEG"]) as image:
+                yield image
+        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            raise UserError(
+                f"Cannot read the image {path}: {first_line(error)}. Replace or remove it."
+            ) from error
+
+
+def _common_shape(shapes: set[tuple[int, ...]]) -> tuple[int, ...]:
+    sizes, colours = {shape[:2] for shape in shapes}, [3] * any(len(shape) == 3 for shape in shapes)
+    size = sizes.pop() if len(sizes) == 1 else (MIXED_SIDE, MIXED_SIDE)
+    shrink = min(1, LONGEST_SIDE / max(size))
+    return (*(max(1, round(side * shrink)) for side in size), *colours)
