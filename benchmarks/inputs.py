@@ -11,6 +11,7 @@ COORDINATES = "taxi/yellow_2015_2016h1/yellow_2016-01_random50k.parquet"
 GROWN = {
     "month": [COORDINATES],
     "year": [COORDINATES, "--files=12"],
+    "zone-year": ["taxi/yellow_zone_ids/yellow_2025-02_5k.parquet", "--files=12"],
     "one-group": [COORDINATES, "--row-group=12748986"],
     "small-files": [COORDINATES, "--files=500", "--rows=25498"],
 }
@@ -45,3 +46,14 @@ def grown(name):
         subprocess.run([sys.executable, tool, real(sample), folder, *options], check=True, stdout=sys.stderr)
 
     return made(name, grow)
+
+
+def month_as_csv():
+    def convert(folder):
+        import polars as pl
+
+        pl.scan_parquet(grown("month") / "*.parquet").sink_csv(
+            folder / "trips.csv", datetime_format="%Y-%m-%d %H:%M:%S"
+        )
+
+    return made("month-csv", convert)

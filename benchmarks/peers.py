@@ -1,7 +1,11 @@
 """The same jobs as users write them today. Each runs as its own process, and imports only what it needs."""
 
 import json
+import os
 import sys
+import time
+from itertools import chain, islice, pairwise, repeat
+from pathlib import Path
 
 FEATURES = ["pickup_longitude", "pickup_latitude", "fare_amount", "trip_distance"]
 
@@ -63,6 +67,121 @@ def spark_kmeans(pattern, seed):
     scaler = StandardScaler(inputCol="raw", outputCol="features", withMean=True).fit(vectors)
     centers = KMeans(k=6, seed=seed).fit(scaler.transform(vectors)).clusterCenters()
     return (np.array(centers) * scaler.std.toArray() + scaler.mean.toArray()).tolist()
+
+
+def dask_describe(pattern):
+    import dask.dataframe as dd
+
+    return dd.read_parquet(pattern).describe().compute()["fare_amount"]["mean"]
+
+
+def polars_matrix(pattern, features, target):
+    """Float32, without which the year does not fit in 24 GB."""
+    import polars as pl
+
+    trips = (
+        pl.scan_parquet(pattern)
+        .filter(is_plausible(pl.col))
+        .select(pl.col(*features, target).cast(pl.Float32))
+    )
+    trips = trips.drop_nulls().collect(engine="streaming")
+    return trips.select(features).to_numpy(), trips[target].to_numpy()
+
+
+def polars_linear(pattern, features, target, name):
+    """Returns the intercept and coefficients, in the columns' own units."""
+    import numpy as np
+    from sklearn import linear_model
+
+    rows, values = polars_matrix(pattern, features, target)
+    mean, std = rows.mean(0, dtype=float), np.array([column.std(dtype=float) for column in rows.T])
+    rows = rows - mean.astype("f4")
+    rows /= std.astype("f4")
+    options = {"LinearRegression": {"copy_X": False}, "LassoCV": {"cv": 10}, "LogisticRegression": {}}[name]
+    model = getattr(linear_model, name)(**options).fit(rows, values)
+    slopes = model.coef_.ravel() / std
+    return [float(np.ravel(model.intercept_)[0] - slopes @ mean.astype("f4")), *slopes]
+
+
+def dask_ml_logistic(pattern, features, target):
+    import dask.dataframe as dd
+    from dask_ml.linear_model import LogisticRegression
+    from dask_ml.preprocessing import StandardScaler
+
+    trips = dd.read_parquet(pattern, columns=list({*FEATURES, *features, target}))
+    values = (
+        trips[is_plausible(trips.__getitem__)][[*features, target]]
+        .astype(float)
+        .persist()
+        .to_dask_array(lengths=True)
+    )
+    scaler = StandardScaler().fit(values[:, :-1])
+    model = LogisticRegression(solver="lbfgs").fit(
+        scaler.transform(values[:, :-1]).persist(), values[:, -1] - 1
+    )
+    slopes = model.coef_ / scaler.scale_
+    return [model.intercept_ - slopes @ scaler.mean_, *slopes]
+
+
+def polars_xgboost(pattern, features, target, rounds):
+    """Returns the error on a random fifth."""
+    import numpy as np
+    import xgboost
+
+    rows, values = polars_matrix(pattern, features, target)
+    test = np.random.default_rng(0).random(len(rows)) < 0.2
+    booster = xgboost.train(
+        {"learning_rate": 0.15, "min_child_weight": 20},
+        xgboost.QuantileDMatrix(rows[~test], values[~test]),
+        rounds,
+    )
+    return float(np.sqrt(np.mean((booster.inplace_predict(rows[test]) - values[test]) ** 2, dtype=float)))
+
+
+def stock_torch(arrays, layers, batch_size, ranks, most_steps):
+    """Rows a second with a DataLoader, and with DDP if there are several ranks."""
+    import tempfile
+
+    import torch.multiprocessing
+
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = (arrays, layers, batch_size, ranks, most_steps, folder)
+        torch.multiprocessing.spawn(_stock_rank, arguments, ranks) if ranks > 1 else _stock_rank(
+            0, *arguments
+        )
+        return float(Path(folder, "rate").read_text())
+
+
+def _stock_rank(rank, arrays, layers, batch_size, ranks, most_steps, folder):
+    import numpy as np
+    import torch
+    from torch import nn
+    from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+    data = TensorDataset(*(torch.from_numpy(np.load(f"{arrays}/{name}.npy")) for name in "xy"))
+    network = nn.Sequential(
+        *[each for a, b in pairwise(layers) for each in (nn.Linear(a, b), nn.ReLU())][:-1]
+    )
+    if ranks > 1:
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.set_num_threads(max(1, os.cpu_count() // ranks))
+        torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=ranks)
+        network = nn.parallel.DistributedDataParallel(network)
+    loader = DataLoader(data, batch_size // ranks, sampler=DistributedSampler(data, ranks, rank))
+    optimizer, loss = (
+        torch.optim.Adam(network.parameters()),
+        nn.MSELoss() if layers[-1] == 1 else nn.CrossEntropyLoss(),
+    )
+    batches = chain.from_iterable(repeat(loader))
+    next(batches)  # shuffles, which is not counted against it
+    start, seen = time.perf_counter(), 0
+    for rows, targets in islice(batches, most_steps):
+        optimizer.zero_grad()
+        loss(network(rows), targets).backward()
+        optimizer.step()
+        seen += ranks * len(rows)
+    if rank == 0:
+        Path(folder, "rate").write_text(str(seen / (time.perf_counter() - start)))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,9 @@ from hypothesis import HealthCheck, settings
 from flagfall.cli.main import main
 from tests.trips import make_trips
 
+os.environ.setdefault(
+    "OMP_WAIT_POLICY", "passive"
+)  # tests run side by side, and spinning threads starve them
 settings.register_profile(
     "quick", max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
 )

@@ -79,6 +79,7 @@ class Supervisor:
         environment.pop(
             "MALLOC_TRIM_THRESHOLD_", None
         )  # the nanny's setting makes every large tensor fresh memory
+        environment.setdefault("GOMP_SPINCOUNT", "10000")  # the default starves other jobs on the same cores
         command = [sys.executable, "-P", "-m", "flagfall.engine.rank"]
         with tempfile.TemporaryFile() as log:
             process = subprocess.Popen(

@@ -65,7 +65,14 @@ class Profile:
                     for value, count in zip(tally.values.tolist(), tally.counts, strict=True)
                 }
             )
-        return sorted(counts.items(), key=lambda each: (-each[1], each[0]))
+        # A word in another letter case is the same category. A short or mixed code may not be.
+        spellings, merged = dict[str, str](), Counter[str]()
+        for level, count in sorted(counts.items(), key=lambda each: (-each[1], each[0])):
+            is_word = (
+                len(level) > 2 and level.replace(" ", "").replace("-", "").isalpha()
+            ) or not level.isascii()
+            merged[spellings.setdefault(arrays.loosely(level), level) if is_word else level] += count
+        return merged.most_common()
 
     def add(self, batch: Batch, name: str, kept: Array | slice) -> None:
         type_ = batch.arrow(name).type

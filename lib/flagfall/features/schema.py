@@ -10,6 +10,7 @@ from msgspec import Struct
 from flagfall.errors import UserError
 from flagfall.features.settings import Kind
 from flagfall.kernels.arrays import Array, Doubles, read_only
+from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
 
 Holding = Literal["text", "numbers", "booleans"]
@@ -56,7 +57,10 @@ class Feature(Struct, omit_defaults=True):
         if self.kind == "categorical":
             places, levels = batch.levels(self.name)
             codes = {category: float(code) for code, category in enumerate(self.categories)}
-            known = np.array([codes.get(level, UNSEEN) if level else np.nan for level in levels])
+            if any(level and level not in codes for level in levels):
+                loose = {arrays.loosely(category): code for category, code in reversed(codes.items())}
+                codes = {level: loose.get(arrays.loosely(level), UNSEEN) for level in levels if level} | codes
+            known = np.array([codes[level] if level else np.nan for level in levels])
             return read_only(known[places][None])
         return batch.numbers(self.name)[None]
 

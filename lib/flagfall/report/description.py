@@ -33,7 +33,7 @@ class Description:
         return f"{input_name(self.as_json())}: {counted(self.rows, 'row')}, {counted(len(self.columns), 'column')}"
 
     def tables(self) -> list[Table]:
-        measured = [column for column in self.columns if "min" in column and column["kind"] != "ignored"]
+        measured = [column for column in self.columns if "median" in column and column["kind"] != "ignored"]
         numbers = [
             [column["name"], *_counts(column), *(figure(column, key) for key in FIGURES)]
             for column in measured

@@ -5,6 +5,7 @@ Buffers are read directly, because Arrow's own conversions import pandas, which 
 
 from collections.abc import Sequence
 from math import isfinite, prod
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -79,6 +80,10 @@ def to_levels(column: pa.Array) -> tuple[Array, list[str | None]]:
 def number_level(value: float) -> str | None:
     """A number as a category, which is the same whether a file stored it as 1, 1.0 or "1"."""
     return None if not isfinite(value) else str(int(value)) if value == int(value) else repr(value)
+
+
+def loosely(level: str) -> str:
+    return normalize("NFKC", level).casefold()
 
 
 def _level(text: str | None) -> str | None:

@@ -45,7 +45,10 @@ class Spelling:
 
     def convert(self, texts: pa.Array) -> pa.Array:
         if pa.types.is_string(self.type):
-            return texts
+            trimmed = pc.utf8_trim_whitespace(texts)
+            return pc.if_else(
+                pc.is_in(trimmed, arrays.from_texts(BLANKS)), pa.nulls(len(texts), texts.type), trimmed
+            )
         if self.forms in ((".",), (ISO,)):
             with suppress(pa.ArrowInvalid):
                 return texts.cast(self.type)

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ MEMORY_SHARE = 0.6
 PAGE_ROWS = 1 << 20  # of external memory, whose cost is by the page
 TIMEOUT_SECONDS = 300
 CURVE_POINTS = 40
+FEWEST_VALUES_FOR_THREADS = 50_000
 
 
 class Blocks(xgboost.DataIter):
@@ -65,6 +67,8 @@ class Blocks(xgboost.DataIter):
 
 def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
     settings, schema = boosting.settings, boosting.schema
+    if sum(block.size for block in boosting.blocks) * len(schema.stored_names) < FEWEST_VALUES_FOR_THREADS:
+        rank = replace(rank, threads=1)
     checkpoint = boosting.work / "xgboost.checkpoint" if boosting.work else None
     trees, history = _resume(checkpoint)
     types = [

@@ -1,0 +1,143 @@
+"""Ranks that are lost, interrupted, too large or side by side."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+
+import flagfall
+from flagfall.engine.connect import connect
+from flagfall.engine.options import ClusterOptions
+from flagfall.events import ignore
+from tests.tables import make_table
+
+MODELS = {
+    "network": {"model.ranks": 2, "model.epochs": 12, "model.batch_size": 32, "model.dropout": 0.1},
+    "xgboost": {"model.rounds": 2000, "model.max_depth": 4},
+}
+
+
+def ranks_under(process):
+    found = []
+    for child in process.children(recursive=True):
+        with suppress(psutil.Error):
+            found += [child] * ("flagfall.engine.rank" in child.cmdline())
+    return found
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return found
+
+
+def fit(kind, out, **options):
+    settings = MODELS[kind] | {"model.checkpoint_seconds": 0.05} | options.pop("set", {})
+    return flagfall.fit(
+        "table.parquet",
+        target="grade",
+        features=["a", "b", "colour"],
+        model=kind,
+        set=settings,
+        out=out,
+        report=False,
+        **options,
+    )
+
+
+@pytest.fixture(autouse=True)
+def table(own_folder):
+    make_table(3000).to_parquet("table.parquet", row_group_size=500)
+
+
+@pytest.mark.parametrize(
+    ("kind", "victim"), [("network", "worker"), ("network", "rank"), ("xgboost", "worker")]
+)
+def test_a_loss_in_mid_training_ends_in_the_undisturbed_model(kind, victim):
+    events = []
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(fit, kind, "run", workers=2, listener=events.append)
+        wait_until(lambda: running.done() or any(Path("run").glob(".work/checkpoints-*/[!.]*")))
+        ranks = ranks_under(psutil.Process())
+        assert {each.laddr.ip for rank in ranks for each in rank.net_connections()} <= {
+            "127.0.0.1",
+            "::ffff:127.0.0.1",
+        }
+        (ranks[-1].parent() if victim == "worker" else ranks[-1]).kill()
+        disturbed = running.result()
+    assert any("last checkpoint" in getattr(event, "text", "") for event in events)
+    assert kind != "network" or disturbed.result["model"]["resumed_at_step"] > 0
+    pd.testing.assert_frame_equal(
+        disturbed.predict("table.parquet"), fit(kind, "calm").predict("table.parquet"), atol=1e-4
+    )
+    assert not ranks_under(psutil.Process())
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
+def test_stopping_the_command_leaves_no_process(sent):
+    arguments = "fit table.parquet --target grade --model network --set model.ranks=2 --set model.epochs=9999 --set model.checkpoint_seconds=0 --out run"
+    with subprocess.Popen(
+        [sys.executable, "-m", "flagfall", *arguments.split()],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        wait_until(lambda: any(Path("run").glob(".work/checkpoints-*")))
+        children = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, sent)
+        assert "Traceback" not in process.stderr.read()
+    assert len(children) >= 2
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(children, 5)[1])
+
+
+def test_two_jobs_share_a_one_thread_cluster():
+    with connect(ClusterOptions(workers=1, threads=1), ignore) as engine, ThreadPoolExecutor() as pool:
+
+        def job(out):
+            with engine.client.as_current():
+                return fit("network", out, set={"model.epochs": 2}).result["metrics"]
+
+        first, second = pool.map(job, ["one", "two"])
+    assert first == second
+
+
+def test_a_rank_is_held_to_its_workers_memory_limit():
+    with pytest.raises(flagfall.UserError, match="Raise --memory-limit"):
+        fit("network", "run", workers=1, memory_limit="500MB", set={"model.ranks": 3})
+
+
+def test_xgboost_in_external_memory_with_early_stopping(small_blocks):
+    inside, outside = (
+        fit("xgboost", str(external), set={"model.patience": 5, "model.external_memory": external}).result
+        for external in (False, True)
+    )
+    assert outside["model"]["external_memory"]
+    assert outside["model"]["rounds"] == outside["model"]["history"]["round"][-1] - 5 < 500
+    assert outside["metrics"]["test"]["accuracy"] == pytest.approx(
+        inside["metrics"]["test"]["accuracy"], abs=0.02
+    )
+
+
+def test_xgboost_ranks_agree_with_one_rank_in_a_network_namespace():
+    isolated = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if subprocess.run([*isolated, "true"], capture_output=True).returncode:
+        pytest.skip("network namespaces cannot be made here")
+    make_table(600_000).to_parquet("table.parquet")  # three blocks, for four ranks
+    arguments = "fit table.parquet --target grade --features a,b,colour --set model.rounds=8 --set model.ranks=4 --workers 2 --out many"
+    subprocess.run([*isolated, sys.executable, "-m", "flagfall", *arguments.split()], check=True)
+    many, one = (
+        flagfall.open_run("many").result,
+        fit("xgboost", "one", set={"model.rounds": 8, "model.max_depth": 6}).result,
+    )
+    assert (many["model"]["ranks"], one["model"]["ranks"]) == (3, 1)
+    assert many["metrics"]["test"] == pytest.approx(one["metrics"]["test"], abs=0.005)
