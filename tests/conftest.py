@@ -33,6 +33,8 @@ def own_folder(tmp_path, monkeypatch):
     if "FLAGFALL_DATA" in os.environ:
         monkeypatch.setenv("FLAGFALL_DATA", str(Path(os.environ["FLAGFALL_DATA"]).resolve()))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FLAGFALL_CLUSTER", str(tmp_path / "standing"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("FLAGFALL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("FLAGFALL_MIRROR", "http://127.0.0.1:9")  # no test may download from elsewhere
 

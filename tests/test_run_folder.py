@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -63,18 +64,19 @@ def test_two_runs_cannot_share_a_folder(trips, tmp_path):
         run(trips)
 
 
-@pytest.mark.parametrize("moves", range(12))
-def test_a_swap_that_was_cut_off_is_completed(trips, monkeypatch, moves):
+@pytest.mark.parametrize("steps", range(15))
+def test_a_swap_that_was_cut_off_is_completed(trips, monkeypatch, steps):
     run(trips)
-    left, real_move = iter(range(moves)), run_folder.move
+    left = iter(range(steps))
 
-    def move(source, target):
+    def until_cut_off(real, *arguments):
         if next(left, None) is None:
             raise KeyboardInterrupt
-        real_move(source, target)
+        real(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(run_folder, "move", move)
+        for name in ("move", "remove", "write_whole"):
+            patch.setattr(run_folder, name, partial(until_cut_off, getattr(run_folder, name)))
         with pytest.raises(KeyboardInterrupt):
             run(trips, set={"model.k": 3}, overwrite=True)
     resumed = run(trips, set={"model.k": 3}, overwrite=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from flagfall.errors import UserError, first_line, writing_to
 from flagfall.sources.table import FRAME_FOLDER, PORTION_ROWS
-from flagfall.store.files import as_path, remove
+from flagfall.store.files import as_path, make_folder, remove
 
 
 def output_path(out: str | Path) -> Path:
@@ -51,7 +51,7 @@ def _spool(frame: Any, out: Path | None, stack: ExitStack) -> str:
     frame = (frame.reset_index() if frame.index.name is not None else frame).rename(columns=str)
     with writing_to(folder):
         remove(folder)
-        folder.mkdir(parents=True)
+        make_folder(folder)
         try:
             if hasattr(frame, "npartitions"):
                 frame.to_parquet(

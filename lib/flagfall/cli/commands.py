@@ -5,28 +5,29 @@ from datetime import datetime
 from typing import Any
 
 import flagfall
+from flagfall.cli.options import cluster_settings, reading_settings, run_settings
 from flagfall.cli.progress import progress_display
-from flagfall.cli.terminal import printable, show_images, show_run, show_table, show_tables
+from flagfall.cli.terminal import printable, show_images, show_json, show_run, show_table, show_tables
 from flagfall.report.result_tables import dropped_table, metric_table
 from flagfall.report.tables import Table
 
 
 def run(options: Namespace) -> None:
     with progress_display() as listener:
-        finished = flagfall.run(options.job, *options.inputs, listener=listener, **_run_settings(options))
+        finished = flagfall.run(options.job, *options.inputs, listener=listener, **run_settings(options))
     show_run(finished)
 
 
 def fit(options: Namespace) -> None:
     choices = {"target": options.target, "features": options.features, "model": options.model}
     with progress_display() as listener:
-        finished = flagfall.fit(*options.inputs, **choices, listener=listener, **_run_settings(options))
+        finished = flagfall.fit(*options.inputs, **choices, listener=listener, **run_settings(options))
     show_run(finished)
 
 
 def tune(options: Namespace) -> None:
     with progress_display() as listener:
-        finished = flagfall.tune(options.job, *options.inputs, listener=listener, **_run_settings(options))
+        finished = flagfall.tune(options.job, *options.inputs, listener=listener, **run_settings(options))
     show_run(finished)
 
 
@@ -34,7 +35,7 @@ def predict(options: Namespace) -> None:
     output = {"out": options.out, "overwrite": options.overwrite, "columns": options.columns}
     with progress_display() as listener:
         written = flagfall.open_run(options.run).predict(
-            *options.inputs, **output, listener=listener, **_reading(options)
+            *options.inputs, **output, listener=listener, **reading_settings(options)
         )
     _show_written(written, "Rows with no prediction")
 
@@ -42,10 +43,10 @@ def predict(options: Namespace) -> None:
 def evaluate(options: Namespace) -> None:
     with progress_display() as listener:
         found = flagfall.open_run(options.run).evaluate(
-            *options.inputs, listener=listener, **_reading(options)
+            *options.inputs, listener=listener, **reading_settings(options)
         )
     if options.json:
-        return _show_json(found)
+        return show_json(found)
     metrics = metric_table(
         {"Model": found["metrics"], "Baseline": found["baseline"]},
         f"On {found['rows']['kept']:,} of {found['rows']['read']:,} rows.",
@@ -62,10 +63,10 @@ def describe(options: Namespace) -> None:
             out=options.out,
             overwrite=options.overwrite,
             listener=listener,
-            **_reading(options),
+            **reading_settings(options),
         )
     if options.json:
-        return _show_json(described.as_json())
+        return show_json(described.as_json())
     print(printable(described.headline), end="\n\n")
     show_tables(described.tables(), described.notes)
     if described.examples:
@@ -76,7 +77,7 @@ def describe(options: Namespace) -> None:
 def prepare(options: Namespace) -> None:
     output = {"out": options.out, "overwrite": options.overwrite, "features": options.features}
     with progress_display() as listener:
-        written = flagfall.prepare(*options.inputs, **output, listener=listener, **_reading(options))
+        written = flagfall.prepare(*options.inputs, **output, listener=listener, **reading_settings(options))
     _show_written(written, "Rows dropped")
 
 
@@ -88,7 +89,7 @@ def export(options: Namespace) -> None:
             options.columns,
             overwrite=options.overwrite,
             listener=listener,
-            **_cluster_settings(options),
+            **cluster_settings(options),
         )
     _show_written(written, "")
 
@@ -130,33 +131,3 @@ def _show_written(written: Any, title: str) -> None:
             [],
         )
     print(f"Wrote {written.rows:,} rows to {written.path}")
-
-
-def _show_json(content: Any) -> None:
-    import msgspec
-
-    print(msgspec.json.format(msgspec.json.encode(content), indent=1).decode())
-
-
-def _reading(options: Namespace) -> dict[str, Any]:
-    return {"set": _overrides(options), **_cluster_settings(options)}
-
-
-def _run_settings(options: Namespace) -> dict[str, Any]:
-    return {
-        "out": options.out,
-        "overwrite": options.overwrite,
-        "report": not options.no_report,
-        **_reading(options),
-    }
-
-
-def _overrides(options: Namespace) -> dict[str, Any]:
-    from flagfall.pipeline.sections import parse_override
-
-    return dict(map(parse_override, options.set))
-
-
-def _cluster_settings(options: Namespace) -> dict[str, Any]:
-    names = ("scheduler", "scheduler_file", "workers", "threads", "memory_limit", "device")
-    return {name: getattr(options, name) for name in names}

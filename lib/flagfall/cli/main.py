@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from io import TextIOWrapper
+from pkgutil import resolve_name
 from typing import NoReturn
 
 from flagfall.cli.parser import build_parser
@@ -14,6 +15,7 @@ from flagfall.cli.terminal import printable
 from flagfall.errors import UserError
 
 USER_FAULT, INTERRUPTED = 2, 130
+CLUSTER_COMMANDS = ("cluster", "submit", "status", "cancel")
 COLLECT_EVERY = 1_000_000  # new objects. Imports make 300,000, and collecting among them wastes 0.2 s.
 
 
@@ -25,10 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options.inputs += rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    from flagfall.cli import commands
-
+    module = "cluster_commands" if options.command in CLUSTER_COMMANDS else "commands"
     try:
-        getattr(commands, options.command)(options)
+        resolve_name(f"flagfall.cli.{module}:{options.command}")(options)
     except UserError as error:
         print(f"flagfall: {printable(str(error))}", file=sys.stderr)
         return USER_FAULT

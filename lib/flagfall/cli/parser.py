@@ -1,6 +1,7 @@
 """The commands and their options. Nothing slow is imported here, so that `--help` is instant."""
 
 from argparse import ArgumentParser
+from collections.abc import Callable
 
 from flagfall import __version__
 
@@ -76,7 +77,37 @@ def build_parser() -> ArgumentParser:
 
     jobs = command("jobs", "list the built-in jobs, or print one to copy and edit")
     jobs.add_argument("name", metavar="NAME", nargs="?")
+    _cluster_commands(command)
     return parser
+
+
+def _cluster_commands(command: Callable[[str, str], ArgumentParser]) -> None:
+    actions = command("cluster", "start a standing Dask cluster on this machine").add_subparsers(
+        dest="action", required=True
+    )
+    up = actions.add_parser("up", help="start it, and keep it running until Ctrl-C")
+    up.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: loopback)")
+    up.add_argument("--port", type=int, default=0, help="the scheduler's port (default: a free one)")
+    up.add_argument("--dashboard", metavar="[HOST:]PORT", default="8787", help="default: 8787, on loopback")
+    _shape_options(up)
+    _device_option(up)
+    for action in (up, actions.add_parser("keys", help="only make its certificate, for a deployment")):
+        action.add_argument("--folder", metavar="DIR", help="for the certificate and the scheduler file")
+
+    submit = command("submit", "start a job on a cluster, and leave it running there")
+    _job_arguments(submit)
+    submit.add_argument("--tune", action="store_true", help="search the job's [tune] grid")
+    _run_options(submit, local=False)
+
+    status = command("status", "show the jobs on a cluster")
+    status.add_argument("id", metavar="ID", nargs="?")
+    status.add_argument("--follow", action="store_true", help="wait for the job, or the newest, to end")
+    _json_option(status)
+    _scheduler_options(status)
+
+    cancel = command("cancel", "stop a job on a cluster")
+    cancel.add_argument("id", metavar="ID")
+    _scheduler_options(cancel)
 
 
 def _job_arguments(parser: ArgumentParser) -> None:
@@ -107,12 +138,13 @@ def _reading_options(parser: ArgumentParser) -> None:
     _cluster_options(parser)
 
 
-def _run_options(parser: ArgumentParser) -> None:
+def _run_options(parser: ArgumentParser, local: bool = True) -> None:
     _set_option(parser, "model.k=8")
     parser.add_argument("--out", metavar="DIR", help="the run folder (default: runs/JOB-TIMESTAMP)")
     parser.add_argument("--overwrite", action="store_true", help="replace another run in --out")
     parser.add_argument("--no-report", action="store_true", help="skip the HTML report")
-    _cluster_options(parser)
+    (_cluster_options if local else _scheduler_options)(parser)
+    _device_option(parser)
 
 
 def _set_option(parser: ArgumentParser, example: str) -> None:
@@ -139,13 +171,23 @@ def _columns_option(parser: ArgumentParser) -> None:
 
 
 def _cluster_options(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("cluster")
-    group.add_argument("--scheduler", metavar="ADDRESS", help="use an existing Dask cluster")
-    group.add_argument("--scheduler-file", metavar="FILE", help="the same, from Dask's scheduler file")
-    group.add_argument("--workers", metavar="N", type=int, help="local worker processes")
-    group.add_argument("--threads", metavar="N", type=int, help="threads for each worker")
-    group.add_argument("--memory-limit", metavar="SIZE", help="memory for each worker, like 4GB")
-    group.add_argument(
+    _scheduler_options(parser)
+    _shape_options(parser)
+
+
+def _scheduler_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="use an existing Dask cluster")
+    parser.add_argument("--scheduler-file", metavar="FILE", help="the same, from Dask's scheduler file")
+
+
+def _shape_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--workers", metavar="N", type=int, help="local worker processes")
+    parser.add_argument("--threads", metavar="N", type=int, help="threads for each worker")
+    parser.add_argument("--memory-limit", metavar="SIZE", help="memory for each worker, like 4GB")
+
+
+def _device_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
         "--device", choices=["auto", "cpu", "gpu"], default="auto", help="default: a GPU if one works"
     )
 

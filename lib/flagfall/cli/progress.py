@@ -4,57 +4,34 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 from flagfall.cli.terminal import printable
-from flagfall.events import Advanced, Event, Listener, Measured, Notice, PassStarted
+from flagfall.events import Event, Listener, Notice, PassStarted, Progress, Stage
 from flagfall.report.tables import number
 
 LOG_SECONDS = 15
 
 
-@dataclass
-class Stage:
-    name: str
-    detail: str = ""
-    measure: str = ""
-    unit: str = "rows"
-    total: int = 0  # rows of the present pass
-    done: int = 0
-    rows: int = 0  # of all passes
-    started: float = field(default_factory=time.monotonic)
-    seconds: float = 0
-
-    @property
-    def text(self) -> str:
-        rate = self.rows / max(self.seconds, 1e-6)
-        speed = f"{rate / 1e6:,.1f}M" if rate >= 1e6 else f"{rate:,.0f}"
-        return f"{self.done:>13,} {self.unit}  {speed:>8} {self.unit}/s  {self.seconds:6.1f} s  {self.detail}  {self.measure}".rstrip()
+def stage_text(stage: Stage) -> str:
+    speed = f"{stage.rate / 1e6:,.1f}M" if stage.rate >= 1e6 else f"{stage.rate:,.0f}"
+    measure = f"{stage.measure.name} {number(stage.measure.value, 6)}" if stage.measure else ""
+    pace = f"{stage.done:>11,} {stage.unit} {speed:>8} {stage.unit}/s {stage.seconds:5.1f} s"
+    return "  ".join(filter(None, [pace, stage.detail, measure]))
 
 
-class Log:
+class Log(Progress):
     def __init__(self) -> None:
-        self.stages: list[Stage] = []
+        super().__init__()
         self._logged = time.monotonic()
 
     def __call__(self, event: Event) -> None:
-        match event:
-            case Notice(text):
-                self.say(text)
-            case PassStarted(name, rows, detail, unit):
-                if not self.stages or self.stages[-1].name != name:
-                    self.end_stage()
-                    self.stages.append(Stage(name, unit=unit))
-                self.stages[-1].detail, self.stages[-1].total, self.stages[-1].done = detail, rows, 0
-            case Measured(name, _, value) if self.stages:
-                self.stages[-1].measure = f"{name} {number(value, 6)}"
-            case Advanced(rows):
-                stage = self.stages[-1]
-                stage.done, stage.rows = stage.done + rows, stage.rows + rows
-                stage.seconds = time.monotonic() - stage.started
-                if time.monotonic() > self._logged + LOG_SECONDS:
-                    self.end_stage()
+        if isinstance(event, Notice):
+            self.say(event.text)
+        is_new_stage = isinstance(event, PassStarted) and self.stages and self.stages[-1].name != event.stage
+        if is_new_stage or time.monotonic() > self._logged + LOG_SECONDS:
+            self.end_stage()
+        super().__call__(event)
 
     def say(self, text: str) -> None:
         print(printable(text), file=sys.stderr)
@@ -62,7 +39,7 @@ class Log:
     def end_stage(self) -> None:
         self._logged = time.monotonic()
         if self.stages:
-            self.say(f"{self.stages[-1].name:<9}{self.stages[-1].text}")
+            self.say(f"{self.stages[-1].name:<9}{stage_text(self.stages[-1])}")
 
 
 class Bars(Log):
@@ -89,7 +66,9 @@ class Bars(Log):
         grid = Table.grid(Column(width=8), Column(), Column(no_wrap=True), padding=(0, 1))
         for stage in list(self.stages):
             grid.add_row(
-                stage.name, ProgressBar(max(stage.total, 1), stage.done, width=16), printable(stage.text)
+                stage.name,
+                ProgressBar(max(stage.total, 1), stage.done, width=16),
+                printable(stage_text(stage)),
             )
         return grid
 

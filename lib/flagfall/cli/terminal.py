@@ -50,6 +50,12 @@ def show_tables(tables: list[Table], notes: list[str]) -> None:
         print(f"Note: {printable(note)}")
 
 
+def show_json(content: object) -> None:
+    import msgspec
+
+    print(msgspec.json.format(msgspec.json.encode(content), indent=1).decode())
+
+
 def show_images(examples: "list[Example]") -> None:
     """As characters, darkest first, so that they also show in a log."""
     import numpy as np

@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, suppress
 from copy import copy
 from itertools import count
@@ -12,8 +13,11 @@ from uuid import uuid4
 
 from distributed import Client, Future, KilledWorker, span
 
+from flagfall.engine.board import new_state, posting
+from flagfall.engine.dashboard import add_page
 from flagfall.engine.devices import Probe, current_gpu
 from flagfall.engine.passes import Engine, Item, Result, Seat
+from flagfall.engine.preflight import check_workers
 from flagfall.errors import UserError, first_line
 from flagfall.events import Listener, Notice
 
@@ -24,8 +28,8 @@ MOST_GANG_ATTEMPTS = 5
 
 
 class Cluster(Engine):
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    def __init__(self, client: Client, is_ours: bool = False) -> None:
+        self.client, self.is_ours = client, is_ours
         self._gpu_seats: list[Seat] = []
         self._turn = count()
         self._await_workers()
@@ -81,6 +85,17 @@ class Cluster(Engine):
             "workers more. The same command resumes from the last checkpoint."
         )
 
+    def check(self, extra: str, packages: Sequence[str], checks: Sequence[Callable[[], str]]) -> None:
+        check_workers(self.client, extra, packages, checks)
+
+    def watched(
+        self, identifier: str, name: str, out: str, page: str, listener: Listener
+    ) -> AbstractContextManager[Listener]:
+        """Show a job in `status` and on the dashboard, whose `page` names the function that draws it."""
+        with suppress(Exception):  # a scheduler without Flagfall has no page, and the job still runs
+            self.client.run_on_scheduler(add_page, page)
+        return posting(self.client, new_state(identifier, name, out), listener)
+
     def span(self, *names: str) -> AbstractContextManager[Any]:
         return span("flagfall", *names)
 
@@ -92,10 +107,12 @@ class Cluster(Engine):
         """Count the threads that can take work now, waiting a while if there are none."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
-            workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+            if self.client.status != "running":
+                raise CancelledError
+            workers = self.client.scheduler_info(n_workers=-1).get("workers", {}).values()
             running = [worker["nthreads"] for worker in workers if worker["status"] == "running"]
             if running:
-                self.workers, self.threads = len(running), sum(running)
+                self.threads, self._counted = sum(running), time.monotonic()
                 return
             if time.monotonic() > deadline:
                 cause, remedy = (
@@ -115,6 +132,8 @@ class Cluster(Engine):
         return self.client.submit(task, key=key, workers=[seat.worker], allow_other_workers=True)
 
     def _collect(self, task: Future[Any]) -> list[Any]:
+        if time.monotonic() > self._counted + CHECK_SECONDS / 2:
+            self._await_workers()
         while True:
             try:
                 results = task.result(timeout=CHECK_SECONDS)

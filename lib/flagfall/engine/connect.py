@@ -1,15 +1,21 @@
 """Find or start the cluster that a job runs on."""
 
+import json
+import logging
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import dask
 from distributed import Client
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
 from flagfall.engine.cluster import Cluster
 from flagfall.engine.local import local_cluster
 from flagfall.engine.options import ClusterOptions
+from flagfall.engine.standing import KEY_FILE, SCHEDULER_FILE, security_from, usual_folder
 from flagfall.errors import UserError, first_line
 from flagfall.events import Listener, Notice
 
@@ -20,12 +26,27 @@ CONNECT_SECONDS = 5
 def connect(options: ClusterOptions, listener: Listener) -> Iterator[Cluster]:
     """Use the cluster in `options`, else the current client, else Dask's settings, else a local one."""
     with ExitStack() as stack:
-        client = _existing_client(options, stack)
+        client = existing = _existing_client(options, stack)
         if client is None:
-            cluster = stack.enter_context(local_cluster(options))
-            client = stack.enter_context(Client(cluster, set_as_default=False))
+            client = stack.enter_context(
+                Client(stack.enter_context(local_cluster(options)), set_as_default=False)
+            )
         listener(Notice(f"Dashboard: {client.dashboard_link}"))
-        yield Cluster(client)
+        yield Cluster(client, is_ours=existing is None)
+
+
+@contextmanager
+def standing_client(options: ClusterOptions) -> Iterator[Client]:
+    """For commands that need a cluster that outlives them. The last resort is the one of `cluster up`."""
+    with ExitStack() as stack:
+        client = _existing_client(options, stack)
+        if client is None and (file := usual_folder() / SCHEDULER_FILE).exists():
+            client = _existing_client(ClusterOptions(scheduler_file=str(file)), stack)
+        if client is None:
+            raise UserError(
+                "There is no cluster to use. Start one with `flagfall cluster up`, or give --scheduler."
+            )
+        yield client
 
 
 def current_client() -> Client | None:
@@ -42,20 +63,53 @@ def configured_address() -> str | None:
 def _existing_client(options: ClusterOptions, stack: ExitStack) -> Client | None:
     if options.shapes_local_cluster:
         return None
-    address, file = options.scheduler, options.scheduler_file
-    if not (address or file):
+    address, security = options.scheduler, None
+    if not (address or options.scheduler_file):
         if client := current_client():
+            stack.enter_context(_noticing_loss(client))
             return client
         address = configured_address()
-    if not (address or file):
+    if file := options.scheduler_file or (not address and dask.config.get("scheduler-file", None)):
+        try:
+            address = json.loads(Path(file).read_bytes())["address"]
+        except (OSError, ValueError, KeyError) as error:
+            raise UserError(
+                f"Cannot read the scheduler file {file}: {first_line(error)}. Start the scheduler, or check the path."
+            ) from error
+        if (keys := Path(file).with_name(KEY_FILE)).exists():
+            security = security_from(keys)
+    if not address:
         return None
-    if file and not Path(file).is_file():
-        raise UserError(f"The scheduler file {file} does not exist. Start the scheduler, or check the path.")
     try:
-        client = Client(address, scheduler_file=file, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
+        remedy = (
+            "Give the --scheduler-file that `cluster up` wrote, or Dask's TLS settings"
+            if address.startswith("tls") and not security
+            else "Check the address and that it is running"
+        )
         raise UserError(
-            f"Cannot reach a Dask scheduler at {address or file}: {first_line(error)}. "
-            "Check the address and that it is running, or leave it out to run on this machine."
+            f"Cannot reach a Dask scheduler at {address}: {first_line(error).partition('. ')[0]}. {remedy}."
         ) from error
-    return stack.enter_context(client)
+    stack.enter_context(client)
+    stack.enter_context(_noticing_loss(client))
+    return client
+
+
+@contextmanager
+def _noticing_loss(client: Client) -> Iterator[None]:
+    address = client.scheduler.address
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UserError) or (
+            client.status == "running"
+            and not isinstance(error, CancelledError | ClosedClientError | CommClosedError)
+        ):
+            raise
+        logging.getLogger("distributed.client").setLevel(
+            logging.CRITICAL + 1
+        )  # it would say the same at length
+        raise UserError(
+            f"The connection to the scheduler at {address} was lost. Start it again; the same command and --out then resume the run."
+        ) from error

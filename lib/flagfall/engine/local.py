@@ -4,7 +4,6 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 import dask
 from dask.system import CPU_COUNT
@@ -24,17 +23,23 @@ LEAST_MEMORY = "300MB"  # Python and its libraries, before any data
 
 @contextmanager
 def local_cluster(options: ClusterOptions) -> Iterator[SpecCluster]:
-    routes = dask.config.get("distributed.scheduler.http.routes")
-    settings = {"distributed.scheduler.http.routes": [*routes, "flagfall.engine.dashboard"]}
-    memory_limit = _memory_limit(options.memory_limit)
-    if not options.workers and options.device != "cpu" and (gpus := installed_gpus()) > 1:
-        options = replace(options, workers=gpus)
-    with dask.config.set(settings), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"Port \d+ is already in use")
-        start = _worker_processes if options.workers else _worker_in_this_process
-        cluster = start(options, memory_limit)
+    gpus = installed_gpus() if options.device != "cpu" else 0
+    if count := options.workers or (gpus if gpus > 1 else 0):
+        # Plain TCP on loopback would let any user of the machine run code here.
+        cluster = start_workers(options, count, Security.temporary(), LOOPBACK, 0, DASHBOARD)
+    else:
+        with _starting():
+            cluster = _worker_in_this_process(options, _memory_limit(options.memory_limit))
     with cluster:
         yield cluster
+
+
+@contextmanager
+def _starting() -> Iterator[None]:
+    routes = [*dask.config.get("distributed.scheduler.http.routes"), "flagfall.engine.dashboard"]
+    with dask.config.set({"distributed.scheduler.http.routes": routes}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Port \d+ is already in use")
+        yield
 
 
 def _worker_in_this_process(options: ClusterOptions, memory_limit: int | None) -> SpecCluster:
@@ -54,20 +59,23 @@ def _worker_in_this_process(options: ClusterOptions, memory_limit: int | None) -
     )
 
 
-def _worker_processes(options: ClusterOptions, memory_limit: int | None) -> SpecCluster:
-    assert options.workers
-    return LocalCluster(
-        n_workers=options.workers,
-        threads_per_worker=options.threads or max(1, CPU_COUNT // options.workers),
-        memory_limit=memory_limit or "auto",
-        host=LOOPBACK,
-        # Plain TCP on loopback would let any user of the machine run code here.
-        protocol="tls://",
-        security=Security.temporary(),
-        dashboard_address=DASHBOARD,
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.WARNING,  # so that a worker short of memory is heard of
-    )
+def start_workers(
+    options: ClusterOptions, count: int, security: Security, host: str, port: int, dashboard: str
+) -> SpecCluster:
+    """A scheduler in this process, and `count` worker processes."""
+    with _starting():
+        return LocalCluster(
+            n_workers=count,
+            threads_per_worker=options.threads or max(1, CPU_COUNT // count),
+            memory_limit=_memory_limit(options.memory_limit) or "auto",
+            host=host,
+            scheduler_port=port,
+            protocol="tls://",
+            security=security,
+            dashboard_address=dashboard,
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.WARNING,  # so that a worker short of memory is heard of
+        )
 
 
 def _memory_limit(text: str | None) -> int | None:

@@ -39,6 +39,7 @@ class Engine(ABC):
     """Somewhere to run passes. Results never depend on which engine ran them."""
 
     threads: int
+    is_ours = True  # its workers run on this machine, from this installation
     gpus: tuple[str, ...] = ()  # the cards that its tasks drive
 
     def on_gpus(self, probe: Probe) -> "Engine | str":
@@ -69,6 +70,9 @@ class Engine(ABC):
             Rank(threads=self.threads, gpu=0 if self.gpus else None, send=send), payload
         )
 
+    def check(self, extra: str, packages: Sequence[str], checks: Sequence[Callable[[], str]]) -> None:  # noqa: B027
+        """Refuse workers that lack a package, or on which one of `checks` returns a fault."""
+
     def span(self, *names: str) -> AbstractContextManager[Any]:
         """Groups the tasks of a stage on the dashboard."""
         return nullcontext()
@@ -78,13 +82,18 @@ class Engine(ABC):
     ) -> Iterator[Result]:
         """Apply `function` to each item. `seconds` is a rough guess at the whole work on one thread."""
         batches = iter(self._batches(items, seconds))
-        ahead = TASKS_AHEAD_PER_THREAD * self.threads
-        pending = deque(self._submit(name, function, batch) for batch in islice(batches, ahead))
+        pending: deque[Any] = deque()
+
+        def top_up() -> None:
+            room = TASKS_AHEAD_PER_THREAD * self.threads - len(pending)  # workers may have come or gone
+            pending.extend(self._submit(name, function, batch) for batch in islice(batches, max(room, 0)))
+
         try:
+            top_up()
             while pending:
                 results = self._collect(pending[0])
                 pending.popleft()
-                pending.extend(self._submit(name, function, batch) for batch in islice(batches, 1))
+                top_up()
                 yield from results
         finally:
             self._abandon(pending)

@@ -17,7 +17,7 @@ from flagfall.features.screen import Screen
 from flagfall.kernels.moments import Moments
 from flagfall.sources.plan import Input, Portion, read_portions
 from flagfall.store import chunked
-from flagfall.store.files import link, remove
+from flagfall.store.files import is_local, link_all, remove
 
 BLOCK_VALUES = 1 << 20
 MOST_VALUES_PRECISE = 1 << 25
@@ -43,7 +43,7 @@ def ingest(
     small = sum(portion.rows for portion in portions) * width <= MOST_VALUES_PRECISE
     dtype = "float64" if schema.targets and small and not schema.image_shape else "float32"
     packer = Packer(schema, screen, dtype, _capacity(width, portions), parts)
-    if not parts.exists():
+    if is_local(parts) and not parts.exists():
         _check_room(parts, packer.capacity * width * np.dtype(dtype).itemsize, packer.capacity, portions)
     receipts = list(read_portions("ingest", packer, portions, engine, listener))
     dropped = np.sum([[0] * len(screen.reasons), *(receipt.dropped for receipt in receipts)], axis=0)
@@ -106,9 +106,16 @@ def _assemble(path: Path, packer: Packer, receipts: list[Receipt]) -> None:
     arrays = BlockArrays.at(path, packer.dtype, len(names), packer.capacity)
     arrays.features.declare(len(blocks), ["block", "feature", "slot"], "NaN")
     arrays.kept.declare(len(blocks), ["block", "source_byte"])
-    for index, (portion, block) in enumerate(blocks):
-        for part, whole in zip(packer.arrays(portion), arrays, strict=True):
-            link(part.chunk_path(block), whole.chunk_path(index))
+    try:
+        link_all(
+            (part.chunk_path(block), whole.chunk_path(index))
+            for index, (portion, block) in enumerate(blocks)
+            for part, whole in zip(packer.arrays(portion), arrays, strict=True)
+        )
+    except FileNotFoundError as error:
+        raise UserError(
+            f"A chunk under {packer.folder} is missing. Run the job again to rebuild it."
+        ) from error
     for name, field in (("rows", "rows"), ("source_rows", "source_rows"), ("offset", "offsets")):
         values = np.array([value for receipt in receipts for value in getattr(receipt, field)])
         chunked.write_small(path / name, values, ["block", "feature"][: values.ndim])

@@ -19,7 +19,7 @@ from flagfall.kernels.columns import add_rows_to_sums, add_to_sums, pack, typica
 from flagfall.kernels.moments import Moments, new_sums
 from flagfall.sources.batch import Batch
 from flagfall.sources.plan import Portion
-from flagfall.store.files import write_whole
+from flagfall.store.files import make_folder, write_whole
 
 LARGEST_VALUE = 1e18  # its square still fits in float32
 
@@ -130,7 +130,7 @@ class Packer:
         except (FileNotFoundError, msgspec.DecodeError):
             pass
         for array in arrays:
-            array.path.mkdir(parents=True, exist_ok=True)
+            make_folder(array.path)
         receipt = self._pack(portion, arrays)
         write_whole(path, msgspec.msgpack.encode(receipt))
         return receipt

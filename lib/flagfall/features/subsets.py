@@ -100,6 +100,7 @@ class Subset:
             encoding,
             engine,
             listener,
+            remembers=scratch is not None,
         )
 
     def cut(self, size: int) -> tuple[Self, Self]:

@@ -24,6 +24,7 @@ from flagfall.features.settings import DataSettings
 from flagfall.kernels.arrays import Array
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.models.contract import Model
+from flagfall.pipeline.reach import check_reach
 from flagfall.pipeline.saved_model import ModelCard
 from flagfall.pipeline.scoring import Scorer, Scores
 from flagfall.pipeline.sections import with_absolute_paths
@@ -103,12 +104,13 @@ class Applier:
             Screen([], rules).for_schema(schema, self.card.data),
             copied_columns(source, schema, columns),
         )
-        portions = source.portions([*(feature.name for feature in schema.inputs), *screen.columns, *types])
+        names = [*(feature.name for feature in schema.inputs), *screen.columns, *types]
         with self.model.running():
             transform = partial(self._predictor, screen, types)
             return write_rows(
                 "predict",
-                portions,
+                source,
+                names,
                 transform,
                 out,
                 engine,
@@ -123,6 +125,7 @@ class Applier:
             Screen.of(self.card.data, source).for_schema(schema, self.card.data),
             Scorer(self.model, schema),
         )
+        check_reach(engine, source, None)
         notes = source.require(names := [*(feature.name for feature in schema.stored), *screen.columns])
         with self.model.running():
             scores = Scores.total(
@@ -168,9 +171,7 @@ class Applier:
         types = copied_columns(source, self.card.schema, columns)
         clusters = self.model.count if isinstance(self.model, Clustering) else 0
         stored = dataset.labels(clusters) if clusters else dataset.split
-        portions = source.portions(
-            [*types, *([] if clusters else [feature.name for feature in manifest.schema.inputs])]
-        )
+        names = [*types, *([] if clusters else [feature.name for feature in manifest.schema.inputs])]
 
         def check(read: int, _: Counter[str]) -> None:
             if read != sum(manifest.file_rows):
@@ -181,7 +182,8 @@ class Applier:
         with self.model.running():
             return write_rows(
                 "export",
-                portions,
+                source,
+                names,
                 partial(self._exporter, dataset, stored, types),
                 out,
                 engine,

@@ -11,6 +11,7 @@ from flagfall.features.inference import Guesser
 from flagfall.features.profile import Profile, profile_columns
 from flagfall.features.schema import Feature
 from flagfall.features.settings import DataSettings
+from flagfall.pipeline.reach import check_reach
 from flagfall.report.description import Description, Example
 from flagfall.sources.array_tables import LABEL
 from flagfall.sources.plan import Input
@@ -23,6 +24,7 @@ def describe_input(source: Input, data: DataSettings, engine: Engine, listener: 
     names = data.features or source.names
     notes = [*source.notes, *source.require(names)]
     source.require(list(data.hints), in_every_file=False)
+    check_reach(engine, source, None)
     profiles, guesser = profile_columns(source, names, None, engine, listener), Guesser(source, data)
     features = guesser.with_units(_feature(guesser, name, profile) for name, profile in profiles.items())
     columns = [_column(feature, profiles[feature.name]) for feature in features]

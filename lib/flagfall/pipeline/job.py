@@ -14,7 +14,7 @@ from flagfall.models.kinds import default_kind, settings_type
 from flagfall.pipeline.job_files import read_job_file
 from flagfall.pipeline.sections import assign, convert, with_absolute_paths
 from flagfall.report.settings import ReportSettings
-from flagfall.store.files import builtins
+from flagfall.store.fingerprints import builtins
 
 
 class TuneSettings(Struct, kw_only=True):

@@ -14,6 +14,7 @@ from flagfall.features.ingest import require_rows
 from flagfall.features.profile import Profile, profile_columns
 from flagfall.features.screen import Screen
 from flagfall.features.settings import DataSettings
+from flagfall.pipeline.reach import check_reach
 from flagfall.pipeline.table_output import Rows, Transform, Written, write_rows
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
@@ -28,6 +29,7 @@ def prepare_table(
     names = [name for name in data.features or source.names if folded(name) not in ignored]
     screen = Screen.of(data, source)
     source.require([*names, *screen.columns])
+    check_reach(engine, source, None)
     profiles = profile_columns(source, names, None, engine, listener)
     reasons = {
         name: guess_feature(name, profile, None, name in data.features, False, source.label).reason
@@ -44,9 +46,16 @@ def prepare_table(
     def check(read: int, counts: Counter[str]) -> None:
         require_rows(source, read, dict(counts))
 
-    portions = source.portions([*types, *screen.columns])
     return write_rows(
-        "prepare", portions, _Cleaner(screen, types), out, engine, listener, check, with_sources=False
+        "prepare",
+        source,
+        [*types, *screen.columns],
+        _Cleaner(screen, types),
+        out,
+        engine,
+        listener,
+        check,
+        with_sources=False,
     )
 
 

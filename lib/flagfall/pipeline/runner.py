@@ -1,19 +1,24 @@
 """From a job to a finished run folder."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from uuid import uuid4
 
 from flagfall.engine.options import ClusterOptions
 from flagfall.errors import UserError, writing_to
 from flagfall.events import Listener, Notice
 from flagfall.features.dataset import Dataset
 from flagfall.pipeline.job import Job
+from flagfall.pipeline.reach import check_reach
 from flagfall.pipeline.saved_model import ModelCard
 from flagfall.pipeline.stages import Stages
-from flagfall.store.files import fingerprint, remove
+from flagfall.store.files import remove
+from flagfall.store.fingerprints import fingerprint
 from flagfall.store.run_folder import DATA, MODEL, REPORT, RunFolder, claim
+
+PAGE = "flagfall.report.board:board_page"
 
 
 def run_job(
@@ -25,11 +30,12 @@ def run_job(
     overwrite: bool = False,
     report: bool = True,
     search: bool = False,
+    identifier: str | None = None,
 ) -> Path:
     from flagfall.engine.connect import connect
 
     source = job.data.open(listener)
-    path = out or _new_folder(job.name)
+    path = out or new_folder(job.name)
     key = fingerprint(
         job.seed,
         job.data,
@@ -39,18 +45,23 @@ def run_job(
         [table.file for table in source.tables],
     )
     try:
-        with claim(path, key, overwrite) as folder:
+        with ExitStack() as stack:
+            folder = stack.enter_context(claim(path, key, overwrite))
             if _is_finished(folder, report):
                 listener(Notice(f"{path} already holds this job's result."))
                 return path
-            with connect(cluster, listener) as engine:
-                stages = Stages(job, source, folder, engine, listener, cluster.device)
-                if search:
-                    from flagfall.pipeline.tuning import tune
+            engine = stack.enter_context(connect(cluster, listener))
+            check_reach(engine, source, folder.scratch, job.model.extra, job.model.packages)
+            watched = engine.watched(
+                identifier or job_identifier(job.name), job.name, str(path), PAGE, listener
+            )
+            stages = Stages(job, source, folder, engine, stack.enter_context(watched), cluster.device)
+            if search:
+                from flagfall.pipeline.tuning import tune
 
-                    tune(stages, report)
-                else:
-                    stages.run(report)
+                tune(stages, report)
+            else:
+                stages.run(report)
     except UserError:
         if out is None:
             remove(path)  # the corrected command will get another name, so nothing here can be resumed
@@ -58,7 +69,11 @@ def run_job(
     return path
 
 
-def _new_folder(job: str) -> Path:
+def job_identifier(name: str) -> str:
+    return f"{name}-{uuid4().hex[:6]}"
+
+
+def new_folder(job: str) -> Path:
     name = f"{Path(job).name}-{datetime.now():%Y%m%d-%H%M%S}"
     runs = Path("runs").absolute()
     with writing_to(runs):

@@ -29,7 +29,8 @@ from flagfall.pipeline.results import publish, start_result
 from flagfall.pipeline.saved_model import ModelCard
 from flagfall.sources import tlc
 from flagfall.sources.plan import Input
-from flagfall.store.files import builtins, fingerprint, link_tree, move, remove, write_whole
+from flagfall.store.files import is_local, link_tree, make_folder, remove, write_whole
+from flagfall.store.fingerprints import builtins, fingerprint
 from flagfall.store.run_folder import DATA, MODEL, REPORT, RunFolder
 
 
@@ -51,7 +52,8 @@ class Stages:
             dataset = self.ingest(self.folder.staged / DATA)
         with self.timed("split" if job.data.target else "ingest"):
             train, test = split_rows(dataset, job.data, job.seed, self.engine)
-            problem = Problem.of(train, job.data, job.seed, self.engine, self.listener, self.folder.scratch)
+            scratch = self.folder.scratch if is_local(self.folder.scratch) else None
+            problem = Problem.of(train, job.data, job.seed, self.engine, self.listener, scratch)
         problem = replace(problem, matrix=replace(problem.matrix, engine=placed))
         with self.timed("fit"):
             card, model = self.fit(problem)
@@ -120,7 +122,7 @@ class Stages:
                     return card, model
         model, summary, notes = job.model.fit(replace(problem, work=self.folder.work_for("checkpoints", key)))
         remove(path)
-        path.mkdir(parents=True)
+        make_folder(path)
         model.save(path)
         card = ModelCard(
             key,
@@ -155,11 +157,8 @@ class Stages:
 
     def _reuse(self, stage: str, earlier: Path, path: Path) -> Path:
         if earlier != path:
-            # Linked under another name first, so that a kill cannot leave half a stage that looks whole.
-            linked = self.folder.scratch / path.name
-            link_tree(earlier, linked, without=("labels", "split"))
             remove(path)
-            move(linked, path)
+            link_tree(earlier, path, without=("labels", "split"))
         if stage not in self.seconds:
             self.reused.append(stage)
             self.listener(Notice(f"The {stage} stage is unchanged, so its result is used again."))

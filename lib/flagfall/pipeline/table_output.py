@@ -16,10 +16,11 @@ from flagfall.errors import UserError, writing_to
 from flagfall.events import Listener
 from flagfall.features.schema import IDENTIFIER, Schema
 from flagfall.kernels.arrays import Array
+from flagfall.pipeline.reach import check_reach
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
 from flagfall.sources.plan import Input, Portion, read_portions
-from flagfall.store.files import move, remove
+from flagfall.store.files import make_folder, move, remove
 from flagfall.store.table_files import writer_for
 
 SOURCE_FILE, SOURCE_ROW = "source_file", "source_row"
@@ -71,7 +72,8 @@ def copied_columns(source: Input, schema: Schema, asked: Sequence[str]) -> dict[
 
 def write_rows(
     stage: str,
-    portions: list[Portion],
+    source: Input,
+    names: Sequence[str],
     transform_for: Callable[[Portion], Transform],
     out: Path,
     engine: Engine,
@@ -91,9 +93,12 @@ def write_rows(
 
     work = out.with_name(f".{out.name}.{uuid4().hex[:8]}.partial")
     with writing_to(out):
-        work.mkdir(parents=True)
+        make_folder(work)
         try:
-            receipts = read_portions(stage, _PartWriter(transform_for, work), portions, engine, listener)
+            check_reach(engine, source, work)
+            receipts = read_portions(
+                stage, _PartWriter(transform_for, work), source.portions(names), engine, listener
+            )
             rows = writer_for(out)(work / "whole", in_order(receipts))
             if out.is_dir():
                 move(out, work / "replaced")

@@ -12,7 +12,7 @@ from flagfall.sources.array_tables import IDX_NAME, ArrayTable, usual_labels
 from flagfall.sources.sample_trips import SAMPLE_TRIPS, SampleTrips
 from flagfall.sources.streams import open_bytes, split_name
 from flagfall.sources.table import MOST_COLUMNS, InputFile, ReadOptions, Table
-from flagfall.store.files import as_path
+from flagfall.store.files import as_path, reaching
 
 PARQUET, TEXT, IMAGES = (".parquet", ".parq", ".pq"), (".csv", ".tsv", ".tab"), (".png", ".jpg", ".jpeg")
 FORMATS = "Parquet, CSV, TSV, .npy, Zarr, IDX or image files"
@@ -28,7 +28,10 @@ def absolute(location: str) -> str:
 
 def find_tables(locations: Sequence[str], options: ReadOptions, listener: Listener = ignore) -> list[Table]:
     """Every table named, in order. A file that is named twice is read once."""
-    paths = dict.fromkeys(path for location in locations for path in _expand(absolute(location), listener))
+    paths: dict[str, None] = {}
+    for location in map(absolute, locations):
+        with reaching(location):
+            paths |= dict.fromkeys(_expand(location, listener))
     if options.labels and len(paths) > 1:
         raise UserError(f"data.labels goes with one array, but the input has {len(paths):,} files. Name one.")
     return [open_table(path, options) for path in paths]

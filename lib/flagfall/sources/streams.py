@@ -28,8 +28,12 @@ def open_bytes(path: str, what: str) -> Iterator[Any]:
     """The file, decompressed. A fault in reading it becomes advice that calls it `what`."""
     try:
         with ExitStack() as stack:
-            stream = stack.enter_context(as_path(path).open("rb") if "://" in path else pa.OSFile(path))
             suffix = split_name(path)[1]
+            # Reading ahead would fetch the columns that are not needed.
+            options: Any = {"block_size": 1 << 22} if suffix else {"cache_type": "none"}
+            stream = stack.enter_context(
+                as_path(path).open("rb", **options) if "://" in path else pa.OSFile(path)
+            )
             if suffix in ARROW_CODECS:
                 stream = pa.CompressedInputStream(stream, ARROW_CODECS[suffix])
             elif suffix == ".xz":

@@ -15,7 +15,7 @@ import numpy as np
 
 from flagfall.errors import UserError
 from flagfall.kernels.arrays import Array
-from flagfall.store.files import map_file, write_json, write_whole
+from flagfall.store.files import make_folder, map_file, write_json, write_whole
 
 METADATA = "zarr.json"
 RAW_CODEC = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -44,12 +44,10 @@ class BlockArray:
     def read(self, block: int) -> Array:
         """The block, mapped until the last view of it is dropped."""
         path = self.chunk_path(block)
-        if not self.holds(block):
-            raise UserError(
-                f"{path} is missing or cut short. Run the job again to rebuild it; on a cluster, "
-                "the run folder must be on a disk that every worker sees."
-            )
-        return np.frombuffer(map_file(path), self.dtype).reshape(self.block_shape)
+        try:
+            return np.frombuffer(map_file(path), self.dtype).reshape(self.block_shape)
+        except (FileNotFoundError, ValueError):
+            raise UserError(f"{path} is missing or cut short. Run the job again to rebuild it.") from None
 
     def holds(self, block: int) -> bool:
         try:
@@ -116,5 +114,5 @@ def _declare(
 
 
 def _write_metadata(path: Path, metadata: dict[str, Any]) -> None:
-    path.mkdir(parents=True, exist_ok=True)
+    make_folder(path)
     write_json(path / METADATA, {"zarr_format": 3, **metadata})

@@ -1,30 +1,81 @@
-"""File operations that stay safe when a process is killed."""
+"""File operations that stay safe when a process is killed, on a disk or in an object store."""
 
-import hashlib
 import mmap
 import os
 import shutil
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 import msgspec
 
+from flagfall.errors import UserError, first_line
+from flagfall.store.fingerprints import plain
+
 MAP_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-FROM_PYTHON = "python:"
+REMOTE_REQUESTS = 16  # at once
 
 
 def as_path(location: str | Path) -> Path:
     """A local path, or an object with the same methods for an fsspec URL."""
     if not isinstance(location, str) or "://" not in location:
         return Path(location) if isinstance(location, str) else location
+    url = urlsplit(location)
+    if url.scheme == "file":
+        return Path(url.path)
+    if (
+        url.password
+        or "=" in url.query
+        or ("@" in url.netloc and ":" in location.split("://")[1].partition("@")[0])
+    ):
+        raise UserError(
+            f"The {url.scheme} URL holds a password or a query, which would be stored with the run. Leave it out, "
+            "and give credentials through the environment of this command and of the workers."
+        )
     from upath import UPath
 
-    return cast(Path, UPath(location))
+    # Other machines write here too, so a remembered listing would be out of date.
+    with reaching(location):
+        return cast(
+            Path, UPath(location, **({} if url.scheme.startswith("http") else {"use_listings_cache": False}))
+        )
+
+
+def is_local(path: object) -> bool:
+    return isinstance(path, Path)
+
+
+@contextmanager
+def reaching(location: object) -> Iterator[None]:
+    """Each store's client has its own errors for a wrong address or key."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UserError) or "://" not in str(location):
+            raise
+        remedy = (
+            "Install its fsspec package; for S3 that is Flagfall's [s3] extra"
+            if isinstance(error, ImportError)
+            else "Check the URL, the endpoint and the credentials"
+        )
+        raise UserError(f"Cannot reach {location}: {first_line(error)}. {remedy}.") from error
+
+
+def make_folder(path: Path) -> None:
+    """An object store has no folders, and asking for one would make a bucket."""
+    if is_local(path) or not str(path).startswith(("s3", "gs", "gcs", "az", "abfs")):
+        path.mkdir(parents=True, exist_ok=True)
 
 
 def write_whole(path: Path, *pieces: bytes | memoryview) -> None:
     """Write a file so that a reader, or a retry of the same task, never sees part of it."""
+    if not is_local(path):
+        path.write_bytes(b"".join(pieces))
+        return
     partial = path.with_name(f".{uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
@@ -36,60 +87,68 @@ def write_whole(path: Path, *pieces: bytes | memoryview) -> None:
 
 
 def write_json(path: Path, content: Any) -> None:
-    write_whole(path, msgspec.json.format(msgspec.json.encode(content, enc_hook=_plain), indent=1), b"\n")
+    write_whole(path, msgspec.json.format(msgspec.json.encode(content, enc_hook=plain), indent=1), b"\n")
 
 
 def map_file(path: Path) -> mmap.mmap | bytes:
-    """The file's content, mapped until the last view of it is dropped."""
+    """The file's content. On a disk it is mapped, until the last view of it is dropped."""
+    if not is_local(path):
+        return path.read_bytes()
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, flags=MAP_FLAGS, prot=mmap.PROT_READ)
 
 
-def link(source: Path, target: Path) -> None:
-    """Give a file that never changes a second name, without copying it where the disk allows."""
+def link_all(pairs: Iterable[tuple[Path, Path]]) -> None:
+    """Give files that never change a second name, without copying them where the disk allows."""
+    with ThreadPoolExecutor(REMOTE_REQUESTS) as pool:
+        for copying in [_link(*pair) if is_local(pair[0]) else pool.submit(_copy, *pair) for pair in pairs]:
+            if copying:
+                copying.result()
+
+
+def _link(source: Path, target: Path) -> Any:
     try:
         os.link(source, target)
     except OSError:
         shutil.copyfile(source, target)
 
 
+def _copy(source: Any, target: Any) -> None:
+    source.fs.cp_file(source.path, target.path)
+
+
 def link_tree(source: Path, target: Path, without: tuple[str, ...] = ()) -> None:
-    target.mkdir(parents=True, exist_ok=True)
-    for entry in source.iterdir():
-        if entry.name not in without:
-            (link_tree if entry.is_dir() else link)(entry, target / entry.name)
+    """The top folder's JSON goes last, because it is what says that the folder is whole."""
+    files = [parts for parts in _files_below(source) if parts[0] not in without]
+    for folder in {parts[:-1] for parts in files}:
+        make_folder(target.joinpath(*folder))
+    for last in (False, True):
+        chosen = [parts for parts in files if last == (parts in (("zarr.json",), ("model.json",)))]
+        link_all((source.joinpath(*parts), target.joinpath(*parts)) for parts in chosen)
+
+
+def _files_below(folder: Any) -> list[tuple[str, ...]]:
+    if is_local(folder):
+        return [each.relative_to(folder).parts for each in folder.rglob("[!.]*") if each.is_file()]
+    return [
+        tuple(each.removeprefix(folder.path).strip("/").split("/")) for each in folder.fs.find(folder.path)
+    ]
 
 
 def move(source: Path, target: Path) -> None:
-    source.rename(target)
+    """In an object store this takes many steps, and can be repeated if it is cut off."""
+    if is_local(source):
+        source.rename(target)
+        return
+    link_tree(source, target) if source.is_dir() else _copy(source, target)
+    remove(source)
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
-def fingerprint(*things: Any) -> str:
-    return hashlib.sha256(msgspec.json.encode(things, enc_hook=_plain)).hexdigest()[:24]
-
-
-def builtins(thing: Any) -> Any:
-    """As JSON would hold it."""
-    return msgspec.to_builtins(thing, enc_hook=_plain)
-
-
-def _plain(thing: Any) -> Any:
-    """NumPy's values as Python's. The user's own code is never stored: only its name and a digest are."""
-    if hasattr(thing, "tolist"):
-        return thing.tolist()
-    import cloudpickle
-
-    name = getattr(thing, "__name__", type(thing).__name__)
-    state = (
-        [(key, value.cpu().numpy().tobytes()) for key, value in thing.state_dict().items()]
-        if hasattr(thing, "state_dict")
-        else thing
-    )
-    return f"{FROM_PYTHON}{name}:{hashlib.sha256(cloudpickle.dumps((type(thing), state))).hexdigest()[:12]}"
+    with suppress(FileNotFoundError):
+        if not is_local(path):
+            cast(Any, path).fs.rm(cast(Any, path).path, recursive=True)
+        elif path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)  # a task of a killed run may still be writing here
+        else:
+            path.unlink()

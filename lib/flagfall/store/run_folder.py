@@ -1,15 +1,15 @@
 """The run folder. A run is built in `.work`, and takes the earlier result's place only once it is whole."""
 
-import fcntl
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 from flagfall.errors import UserError, writing_to
-from flagfall.store.files import move, remove
+from flagfall.store.files import is_local, make_folder, move, reaching, remove, write_whole
+from flagfall.store.locks import LOCK, locked
 from flagfall.store.scratch import forget_finished_runs
 
 FORMAT = 1
@@ -22,13 +22,14 @@ RESULT, REPORT, DATA, MODEL, JOB, REQUIREMENTS = ENTRIES = (
     "requirements.txt",
 )
 WORK = ".work"
-LOCK = ".lock"
+SWAP = "swap"  # in WORK: the run that is being published, and how far that has come
 
 
 class RunFolder:
     def __init__(self, path: Path, fingerprint: str) -> None:
         self.path, self.fingerprint = path, fingerprint
         self.work = path / WORK
+        self.check_lock: Callable[[], None] = lambda: None
         self.staged = self.work / f"run-{fingerprint}"
         self.scratch = self.work / f"scratch-{uuid4().hex}"  # unique, because workers remember it
 
@@ -52,23 +53,24 @@ class RunFolder:
         return wanted
 
     def publish(self) -> None:
-        move(self.staged, self.work / "ready")
+        self.check_lock()
+        write_whole(self.work / SWAP, f"{self.staged.name} clearing".encode())
         self._finish_publishing()
 
     def _finish_publishing(self) -> None:
         """Each step can be repeated, so the next run completes a swap that was cut off."""
-        ready, moving, replaced = self.work / "ready", self.work / "moving", self.work / "replaced"
-        if ready.exists():
-            replaced.mkdir(exist_ok=True)
+        if not (swap := self.work / SWAP).exists():
+            return
+        name, step = swap.read_text().split()
+        if step == "clearing":
             for entry in ENTRIES:
-                if (self.path / entry).exists():
-                    move(self.path / entry, replaced / entry)
-            move(ready, moving)
-        if moving.exists():
-            for entry in reversed(ENTRIES):
-                if (moving / entry).exists():
-                    move(moving / entry, self.path / entry)
-            remove(self.work)
+                remove(self.path / entry)
+            write_whole(swap, f"{name} moving".encode())
+        for entry in reversed(ENTRIES):
+            if (self.work / name / entry).exists():
+                move(self.work / name / entry, self.path / entry)
+        remove(swap)
+        remove(self.work)
 
     def _check_content(self, overwrite: bool) -> None:
         if result := self.result():
@@ -88,46 +90,33 @@ class RunFolder:
 def claim(path: Path, fingerprint: str, overwrite: bool) -> Iterator[RunFolder]:
     """Take sole use of `path` for one run."""
     folder = RunFolder(path, fingerprint)
-    with writing_to(path):
-        path.mkdir(parents=True, exist_ok=True)
-        with _locked(path):
-            folder._finish_publishing()
-            folder._check_content(overwrite)
-            for stale in folder.work.glob("scratch-*"):
-                remove(stale)
-            for needed in (folder.staged, folder.scratch):
-                needed.mkdir(parents=True, exist_ok=True)
-            try:
-                yield folder
-            finally:
-                with suppress(OSError):
-                    remove(folder.scratch)
-                    forget_finished_runs()
-                    folder.staged.rmdir()
-                    folder.work.rmdir()
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """The system lets go of the lock when its holder dies, so none is ever stale."""
-    lock = path / LOCK
-    with lock.open("w") as file:
+    with writing_to(path), ExitStack() as stack:
+        with reaching(path):
+            make_folder(path)
+            folder.check_lock = stack.enter_context(locked(path))
+        folder._finish_publishing()
+        folder._check_content(overwrite)
+        for stale in folder.work.glob("scratch-*"):
+            remove(stale)
+        for needed in (folder.staged, folder.scratch):
+            make_folder(needed)
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            lock.stat()  # the last holder may have removed it since it was opened
-        except (BlockingIOError, FileNotFoundError):
-            raise UserError(f"Another run is using {path}. Wait for it, or choose another --out.") from None
-        try:
-            yield
+            yield folder
         finally:
-            lock.unlink(missing_ok=True)
+            with suppress(OSError):
+                remove(folder.scratch)
+                forget_finished_runs()
+                for maybe_empty in (folder.staged, folder.work) if is_local(path) else ():
+                    maybe_empty.rmdir()
 
 
 def read_result(path: Path) -> dict[str, Any]:
     try:
-        result = json.loads((path / RESULT).read_bytes())
-        version, _ = int(result["format"]), result["fingerprint"]
-    except (OSError, ValueError, KeyError, TypeError):
+        with reaching(path):
+            content = (path / RESULT).read_bytes() if (path / RESULT).exists() else b""
+        result = json.loads(content)
+        version, _ = result["format"] + 0, result["fingerprint"]
+    except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
         if (path / WORK).exists():
             raise UserError(f"The run in {path} has not finished. Run its job again to resume it.") from None
         raise UserError(f"{path} is not a run folder: it has no readable {RESULT}. Check the path.") from None

@@ -21,7 +21,7 @@ from flagfall.errors import UserError
 from flagfall.events import Advanced, Measured, PassStarted
 from flagfall.features.matrix import BlockHandle
 from flagfall.models.boosting.settings import Boosting
-from flagfall.store.files import write_whole
+from flagfall.store.files import make_folder, write_whole
 
 ROW_BYTES, VALUE_BYTES = 32, 2  # what training keeps for each row and output, and for each binned value
 MEMORY_SHARE = 0.6
@@ -143,7 +143,7 @@ def _boost(
         _record(booster, parts, history, done)
         report(Measured("loss", done, history["train loss"][-1]))
         if checkpoint and rank.index == 0 and time.monotonic() > saved + settings.checkpoint_seconds:
-            checkpoint.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(checkpoint.parent)
             write_whole(checkpoint, json.dumps(history).encode(), b"\n", bytes(booster.save_raw("ubj")))
             saved = time.monotonic()
     return _best_round(history) if settings.patience else done

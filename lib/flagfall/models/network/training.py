@@ -21,7 +21,7 @@ from flagfall.models.network import layers
 from flagfall.models.network.batches import Batch, Batches
 from flagfall.models.network.rendezvous import join_group
 from flagfall.models.network.settings import Training
-from flagfall.store.files import write_whole
+from flagfall.store.files import make_folder, write_whole
 
 REPORT_SECONDS = 0.25
 CURVE_POINTS = 40  # at least, so short trainings are also measured within an epoch
@@ -226,7 +226,7 @@ class Trainer:
                 "progress": vars(progress),
             }
             torch.save(state, content := BytesIO())
-            self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(self.checkpoint.parent)
             write_whole(self.checkpoint, content.getvalue())
             self.saved = time.monotonic()
 

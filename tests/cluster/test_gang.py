@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ import flagfall
 from flagfall.engine.connect import connect
 from flagfall.engine.options import ClusterOptions
 from flagfall.events import ignore
+from tests.cluster.processes import wait_until
 from tests.tables import make_table
 
 MODELS = {
@@ -30,14 +30,6 @@ def ranks_under(process):
     for child in process.children(recursive=True):
         with suppress(psutil.Error):
             found += [child] * ("flagfall.engine.rank" in child.cmdline())
-    return found
-
-
-def wait_until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
     return found
 
 

@@ -1,0 +1,31 @@
+# docker compose -f cluster/compose.yaml up --build --scale worker=3
+# docker compose -f cluster/compose.yaml run --rm client flagfall submit taxi
+x-member: &member
+  image: flagfall
+  build: ..
+  environment:
+    DASK_CONFIG: /keys/dask.yaml
+    DASK_SCHEDULER_ADDRESS: tls://scheduler:8786
+  volumes: ["keys:/keys", "work:/work"]
+
+services:
+  keys:
+    <<: *member
+    command: [flagfall, cluster, keys, --folder, /keys]
+  scheduler:
+    <<: *member
+    command: [dask, scheduler, --protocol, tls, --port, "8786", --dashboard-address, ":8787"]
+    ports: ["127.0.0.1:8787:8787"]
+    depends_on: { keys: { condition: service_completed_successfully } }
+  worker:
+    <<: *member
+    command: [dask, worker, --no-dashboard]
+    depends_on: [scheduler]
+  client:
+    <<: *member
+    command: [flagfall, status]
+    profiles: [client]
+
+volumes:
+  keys:
+  work:

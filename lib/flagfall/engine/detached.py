@@ -1,0 +1,44 @@
+"""Run a job's driver on a worker, so that it outlives the client that submitted it."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from distributed import Client, fire_and_forget, worker_client
+
+from flagfall.engine import board
+from flagfall.errors import UserError, first_line
+
+START_SECONDS = 3
+
+
+def detach(client: Client, state: board.State, drive: Callable[[], object]) -> None:
+    """If the worker dies, Dask starts `drive` on another, where it resumes from the run folder."""
+    board.post(client, state)
+    fire_and_forget(client.submit(_Driver(state, drive), key=f"driver-{state['id']}", priority=1))
+    deadline = time.monotonic() + START_SECONDS
+    while time.monotonic() < deadline and board.read_jobs(client, state["id"])[0]["state"] == "queued":
+        time.sleep(0.05)
+
+
+@dataclass(repr=False)
+class _Driver:
+    state: board.State
+    drive: Callable[[], object]
+
+    def __call__(self) -> None:
+        with worker_client() as client, client.as_current():
+            ending = {"state": "finished"}
+            try:
+                self.drive()
+            except Exception as error:
+                ending = {
+                    "state": "failed",
+                    "error": str(error) if isinstance(error, UserError) else first_line(error),
+                }
+            # A job that ends before or after its stages has not said so itself.
+            with suppress(Exception):
+                [posted] = board.read_jobs(client, self.state["id"])
+                if posted["state"] != "cancelled":
+                    board.post(client, posted | ending)
