@@ -12,6 +12,11 @@ GROWN = {
     "month": [COORDINATES],
     "year": [COORDINATES, "--files=12"],
     "zone-year": ["taxi/yellow_zone_ids/yellow_2025-02_5k.parquet", "--files=12"],
+    "other-sample": [
+        "taxi/yellow_2015_2016h1/yellow_2016-01_random10k.parquet",
+        "--rows=4000000",
+        "--seed=11",
+    ],
     "one-group": [COORDINATES, "--row-group=12748986"],
     "small-files": [COORDINATES, "--files=500", "--rows=25498"],
 }

@@ -6,6 +6,7 @@ import sys
 import time
 from itertools import chain, islice, pairwise, repeat
 from pathlib import Path
+from pkgutil import resolve_name
 
 FEATURES = ["pickup_longitude", "pickup_latitude", "fare_amount", "trip_distance"]
 
@@ -182,6 +183,98 @@ def _stock_rank(rank, arrays, layers, batch_size, ranks, most_steps, folder):
         seen += ranks * len(rows)
     if rank == 0:
         Path(folder, "rate").write_text(str(seen / (time.perf_counter() - start)))
+
+
+def general(path, kind, features, target):
+    """Polars and the usual library for the kind. Returns the inertia a row, or the error on a random fifth."""
+    import numpy as np
+    import polars as pl
+
+    frame = (
+        polars_trips(path)
+        if features == FEATURES
+        else pl.read_parquet(path, columns=[*features, *[target] * bool(target)])
+    )
+    numbers = frame.select(name for name in features if name != "level")
+    rows = numbers.select((pl.all() - pl.all().mean()) / pl.all().std()).to_numpy(order="c")
+    if not target:
+        labels = _clusterer(kind).fit(rows.astype("f4")).labels_
+        return float(
+            sum(
+                rows[labels == each].var(0).sum() * np.mean(labels == each)
+                for each in range(int(labels.max()) + 1)
+            )
+        )
+    options = {}
+    if "level" in features:
+        from scipy import sparse
+
+        codes = frame["level"].cast(int).to_numpy()
+        options = {"enable_categorical": True, "feature_types": ["q"] * rows.shape[1] + ["c"]}
+        one_hot = sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+        rows = (
+            np.column_stack([rows, codes])
+            if kind == "xgboost"
+            else sparse.hstack([sparse.csr_array(rows), one_hot], "csr")
+        )
+    values, test = frame[target].to_numpy(), np.random.default_rng(0).random(len(frame)) < 0.2
+    train = np.flatnonzero(~test)[: 10_000 if kind == "svm" else None]
+    mean, std = (0, 1) if kind == "logistic" else (values.mean(), values.std())
+    model = _learner(kind, len(train), options).fit(rows[train], (values[train] - mean) / std)
+    if kind == "logistic":
+        return float(
+            -np.log(model.predict_proba(rows[test])[np.arange(test.sum()), values[test].astype(int)]).mean()
+        )
+    return float(np.sqrt(np.mean((model.predict(rows[test]) * std + mean - values[test]) ** 2)))
+
+
+def _clusterer(kind):
+    if kind == "kmedoids":
+        return resolve_name("kmedoids:KMedoids")(6, metric="euclidean", random_state=0)
+    name, options = {
+        "kmeans": ("KMeans", {"n_clusters": 6, "random_state": 0}),
+        "hierarchical": ("AgglomerativeClustering", {"n_clusters": 6}),
+        "dbscan": ("DBSCAN", {}),
+    }[kind]
+    return resolve_name(f"sklearn.cluster:{name}")(**options)
+
+
+def _learner(kind, rows, categories):
+    if kind == "tune":
+        return resolve_name("sklearn.model_selection:GridSearchCV")(
+            _learner("tree", rows, {}), {"max_depth": [2, 4, 8, 12]}, n_jobs=-1
+        )
+    leaves = {"max_leaf_nodes": 4096 if rows > 20_000 else None}
+    name, options = {
+        "linear": ("sklearn.linear_model:LinearRegression", {}),
+        "ridge": ("sklearn.linear_model:Ridge" if categories else "sklearn.linear_model:RidgeCV", {}),
+        "lasso": ("sklearn.linear_model:LassoCV", {"cv": 10}),
+        "elasticnet": ("sklearn.linear_model:ElasticNetCV", {"cv": 10}),
+        "logistic": ("sklearn.linear_model:LogisticRegression", {}),
+        "tree": ("sklearn.tree:DecisionTreeRegressor", leaves),
+        "forest": ("sklearn.ensemble:RandomForestRegressor", leaves | {"n_jobs": -1}),
+        "knn": ("sklearn.neighbors:KNeighborsRegressor", {"n_jobs": -1}),
+        "svm": ("sklearn.svm:SVR", {}),
+        "xgboost": ("xgboost:XGBRegressor", {"n_estimators": 30, "learning_rate": 0.1, **categories}),
+        "network": (
+            "sklearn.neural_network:MLPRegressor",
+            {"hidden_layer_sizes": [64], "max_iter": 2, "batch_size": 1024 if rows > 1e6 else 64},
+        ),
+    }[kind]
+    return resolve_name(name)(**options)
+
+
+def command(name, path, features, out):
+    """What Polars alone would do, given a linear model's coefficients."""
+    import polars as pl
+
+    table, prediction = pl.scan_parquet(path), pl.sum_horizontal(pl.col(features) * 0.5).alias("prediction")
+    if name == "describe":
+        table.describe()
+    elif name == "evaluate":
+        table.select(((prediction - pl.col("y")) ** 2).mean()).collect()
+    else:
+        (table if name == "prepare" else table.with_row_index().select("index", prediction)).sink_parquet(out)
 
 
 if __name__ == "__main__":

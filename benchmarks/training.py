@@ -77,7 +77,7 @@ def ranks(board):
         "--threads=1",
         "--set=model.hidden=[512, 512]",
         "--set=model.batch_size=4096",
-        "--set=model.epochs=4",
+        "--set=model.epochs=10",
     ]
     one, two = (
         rates(

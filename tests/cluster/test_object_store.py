@@ -13,7 +13,7 @@ from tests.trips import make_trips
 
 @pytest.fixture
 def bucket(processes, monkeypatch):
-    server, environment = processes.s3()
+    _, environment = processes.s3()
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("flagfall.store.locks.RENEW_SECONDS", 0.2)

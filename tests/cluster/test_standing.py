@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 import signal
@@ -84,6 +85,7 @@ def test_a_standing_cluster_is_on_loopback_and_needs_its_certificate(standing, r
         with pytest.raises((OSError, TypeError)):
             Client(address, security=security, timeout=1)
     assert "--scheduler-file" in refusal("run", "taxi", "--scheduler", address)
+    gc.collect()  # a refused client's finaliser must not run while a later one is starting
 
 
 def test_a_submitted_job_survives_the_worker_that_drives_it(processes):

@@ -98,7 +98,7 @@ def _existing_client(options: ClusterOptions, stack: ExitStack) -> Client | None
 
 @contextmanager
 def _noticing_loss(client: Client) -> Iterator[None]:
-    address = client.scheduler.address
+    address = getattr(client.scheduler, "address", "")
     try:
         yield
     except Exception as error:

@@ -60,15 +60,12 @@ class Comparison:
     test: Callable[[Any, Any], Any]
     other: Column | Constant | list[Constant]
 
-    def narrow(self, batch: Batch, kept: Array) -> None:
-        type_ = batch.arrow(self.column).type
-        if isinstance(self.other, float) and arrays.is_number(type_) and self.test is not operator.ne:
-            keep_between(batch.numbers(self.column), *self._range(self._number_for(type_)), kept)
-        else:
-            kept &= self._passes(batch, type_)
-
-    def _range(self, limit: float) -> tuple[float, float]:
+    def range(self, batch: Batch) -> tuple[float, float] | None:
         """The commonest comparisons, as a closed range that one fast loop can test."""
+        type_ = batch.arrow(self.column).type
+        if not (isinstance(self.other, float) and self.test is not operator.ne and arrays.is_number(type_)):
+            return None
+        limit = self._number_for(type_)
         below, above = nextafter(limit, -inf), nextafter(limit, inf)
         return {
             operator.lt: (-LARGEST, below),
@@ -82,7 +79,8 @@ class Comparison:
         # A float32 0.1 is not the double 0.1, though the user means it to be.
         return self._other_as(np.float32 if pa.types.is_float32(type_) else float)
 
-    def _passes(self, batch: Batch, type_: pa.DataType) -> Array:
+    def passes(self, batch: Batch) -> Array:
+        type_ = batch.arrow(self.column).type
         if isinstance(self.other, Column):
             return self._against_column(batch, type_, self.other.name)
         if pa.types.is_null(type_):
@@ -129,9 +127,14 @@ class Rule:
             replace(self, waiver=None).narrow(batch, kept)
             kept |= waived
             return
+        ranges: dict[str, tuple[float, float]] = {}
         for comparison in self.comparisons:
+            if ends := comparison.range(batch):
+                low, high = ranges.get(comparison.column, ends)
+                ranges[comparison.column] = max(low, ends[0]), min(high, ends[1])
+                continue
             try:
-                comparison.narrow(batch, kept)
+                kept &= comparison.passes(batch)
             except UserError:
                 raise
             except (ValueError, TypeError) as error:
@@ -139,6 +142,8 @@ class Rule:
                     f"The keep rule {self.text!r} does not suit column {comparison.column!r} of "
                     f"{batch.origin}, which holds {batch.arrow(comparison.column).type}. {EXAMPLES}"
                 ) from error
+        for column, ends in ranges.items():
+            keep_between(batch.numbers(column), *ends, kept)
 
 
 def parse_rule(text: str) -> Rule:

@@ -71,6 +71,20 @@ def pack(values: Doubles, kept: Array, offset: float, target: Array) -> None:
         target[i] = target[i] if abs(target[i]) < np.inf else np.float32(np.nan)
 
 
+@kernel
+def error_sums(truth: Array, predictions: Doubles, offset: float, mean: float) -> Doubles:
+    """Of `truth + offset`: the squared and absolute errors, the same about `mean`, and the gaps from it."""
+    squares = sizes = mean_squares = mean_sizes = gaps = 0.0
+    for i in range(len(predictions)):
+        error, gap = truth[i] + offset - predictions[i], truth[i] + (offset - mean)
+        squares += error * error
+        sizes += abs(error)
+        mean_squares += gap * gap
+        mean_sizes += abs(gap)
+        gaps += gap
+    return np.array([squares, sizes, mean_squares, mean_sizes, gaps])
+
+
 def row_moments(rows: Array) -> Moments:
     """Of a (row, column) array."""
     offsets, sums = np.full(rows.shape[1], np.nan), new_sums(rows.shape[1])

@@ -104,7 +104,9 @@ def _sweep(rows: Rows, centers: Floats, sums: Doubles, mass: Doubles, labels: Ar
     for start in range(0, rows.size, TILE):
         size = min(TILE, rows.size - start)
         if len(labels):
-            tile_labels, tile_best = labels[start:], best[start:]
+            tile_labels = labels[start:]
+        if len(best):
+            tile_best = best[start:]
         load_tile(rows, start, size, tile, weights)
         nearest_in_tile(tile, size, centers, everyone, tile_labels, tile_best, partial)
         add_tile(tile, size, tile_labels, weights, everyone, sums, mass)

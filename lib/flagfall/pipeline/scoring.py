@@ -8,7 +8,8 @@ import numpy as np
 
 from flagfall.features.matrix import Block, Matrix
 from flagfall.features.schema import Schema
-from flagfall.kernels.arrays import Array
+from flagfall.kernels.arrays import Array, read_only
+from flagfall.kernels.columns import error_sums
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.models.contract import Model
 
@@ -115,19 +116,24 @@ class Scorer:
         return scores
 
     def _regression(self, block: Block, predictions: Array) -> Scores:
-        truth = block.targets().T
-        errors, gaps = (
-            truth - predictions.T,
-            truth - np.array([[target.mean] for target in self.schema.targets]),
+        columns = zip(
+            range(*block.encoding.targets),
+            np.ascontiguousarray(predictions.T, float),
+            self.schema.targets,
+            strict=True,
         )
-        sums = {"rows": block.size, "gaps": gaps.sum(1)}
-        for name, each in (("errors", errors), ("baseline", gaps)):
-            sums[name] = np.array([np.einsum("ij,ij->i", each, each), np.abs(each, out=each).sum(1)])
+        found = np.array(
+            [
+                error_sums(read_only(block.values[at]), each, block.offsets[at], target.mean or 0.0)
+                for at, each, target in columns
+            ]
+        ).T
+        sums = {"rows": block.size, "errors": found[:2], "baseline": found[2:4], "gaps": found[4]}
         if self.span:
             low, high = self.span
             x, y = (
                 ((each - low) * (DENSITY_BINS / (high - low))).clip(0, DENSITY_BINS - 1).astype(int)
-                for each in (truth[0], predictions[:, 0])
+                for each in (block.targets()[:, 0], predictions[:, 0])
             )
             sums["density"] = _table(y, x, DENSITY_BINS, DENSITY_BINS)
         return Scores(sums)

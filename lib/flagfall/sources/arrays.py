@@ -4,6 +4,7 @@ Buffers are read directly, because Arrow's own conversions import pandas, which 
 """
 
 from collections.abc import Sequence
+from functools import cache
 from math import isfinite, prod
 from unicodedata import normalize
 
@@ -16,6 +17,7 @@ NUMPY_KINDS = ((pa.types.is_floating, "f"), (pa.types.is_signed_integer, "i"), (
 NAT = np.datetime64("NaT", "us")
 
 
+@cache
 def is_number(type_: pa.DataType) -> bool:
     checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     return any(check(value_type(type_)) for check in checks)

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,11 +28,7 @@ def as_path(location: str | Path) -> Path:
     url = urlsplit(location)
     if url.scheme == "file":
         return Path(url.path)
-    if (
-        url.password
-        or "=" in url.query
-        or ("@" in url.netloc and ":" in location.split("://")[1].partition("@")[0])
-    ):
+    if "=" in url.query or re.match(r"[^/]*:.*@", location.partition("://")[2]):
         raise UserError(
             f"The {url.scheme} URL holds a password or a query, which would be stored with the run. Leave it out, "
             "and give credentials through the environment of this command and of the workers."
@@ -39,10 +36,9 @@ def as_path(location: str | Path) -> Path:
     from upath import UPath
 
     # Other machines write here too, so a remembered listing would be out of date.
+    options: Any = {} if url.scheme.startswith("http") else {"use_listings_cache": False}
     with reaching(location):
-        return cast(
-            Path, UPath(location, **({} if url.scheme.startswith("http") else {"use_listings_cache": False}))
-        )
+        return cast(Path, UPath(location, **options))
 
 
 def is_local(path: object) -> bool:
@@ -93,7 +89,7 @@ def write_json(path: Path, content: Any) -> None:
 def map_file(path: Path) -> mmap.mmap | bytes:
     """The file's content. On a disk it is mapped, until the last view of it is dropped."""
     if not is_local(path):
-        return path.read_bytes()
+        return cast(Any, path).fs.cat_file(cast(Any, path).path)  # one request, where `read_bytes` makes two
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, flags=MAP_FLAGS, prot=mmap.PROT_READ)
 

@@ -10,7 +10,7 @@ from threading import Event, Thread
 from uuid import uuid4
 
 from flagfall.errors import UserError
-from flagfall.store.files import is_local, remove
+from flagfall.store.files import is_local, map_file, remove
 
 LOCK = ".lock"
 RENEW_SECONDS, LEASE_SECONDS = 2.0, 12.0
@@ -43,7 +43,7 @@ def _lease(lock: Path) -> Iterator[Callable[[], None]]:
 
     def holder() -> bytes:
         try:
-            return lock.read_bytes()
+            return bytes(map_file(lock))
         except FileNotFoundError:
             return b""
 

@@ -27,7 +27,7 @@ ROW_BYTES, VALUE_BYTES = 32, 2  # what training keeps for each row and output, a
 MEMORY_SHARE = 0.6
 PAGE_ROWS = 1 << 20  # of external memory, whose cost is by the page
 TIMEOUT_SECONDS = 300
-CURVE_POINTS = 40
+CURVE_POINTS, MANY_ROWS = 40, 1_000_000  # each point is a pass over the predictions
 FEWEST_VALUES_FOR_THREADS = 50_000
 
 
@@ -126,7 +126,7 @@ def _boost(
     report = rank.report if rank.index == 0 else lambda event: None
     done, every = (
         int(history["round"][-1]) if history else 0,
-        1 if settings.patience else -(-settings.rounds // CURVE_POINTS),
+        1 if settings.patience else max(-(-settings.rounds // CURVE_POINTS), 1 + 4 * (rows > MANY_ROWS)),
     )
     report(PassStarted("fit", settings.rounds * rows))
     report(Advanced(done * rows))

@@ -34,7 +34,7 @@ class Plain:
 
     def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
         """Fills `labels` if they are given."""
-        return lloyd_totals(block.rows(), centers, labels, np.empty(len(labels), np.float32))
+        return lloyd_totals(block.rows(), centers, labels)
 
     def draw(self, block: Block, base: float, slope: float, phase: float) -> tuple[Floats, Floats]:
         """Rows chosen as `draw_rows` chooses them, and their weights."""

@@ -12,7 +12,8 @@ from flagfall.errors import UserError
 from flagfall.features.encoding import Encoding
 from flagfall.features.matrix import Block
 from flagfall.features.schema import Schema
-from flagfall.kernels.arrays import Array, Doubles
+from flagfall.kernels.arrays import Array, Doubles, read_only
+from flagfall.kernels.rows import scale_columns
 from flagfall.models.contract import Model, Settings
 from flagfall.store.files import write_json
 
@@ -48,7 +49,15 @@ class Design(msgspec.Struct):
             part = slice(start, min(start + step, block.size))
             tile = np.empty((1 + width + extra, part.stop - start))
             tile[0], columns = self.intercept, tile[1 : 1 + width]
-            if self.terms is None:
+            if self._is_plain(block):
+                scale_columns(
+                    read_only(block.values),
+                    start,
+                    block.offsets[:width] - self.centre,
+                    1 / encoding.spread,
+                    columns,
+                )
+            elif self.terms is None:
                 encoding.encode(block.values[:, part], block.offsets, float, columns, block.complete)
                 if (shift := (encoding.centre - self.centre) / encoding.spread).any():
                     columns += shift[:, None]
@@ -63,6 +72,22 @@ class Design(msgspec.Struct):
         """From (intercept and column, output) weights on the design."""
         slopes = weights[1:] / np.array(self.spread)[:, None]
         return np.vstack([weights[0] - self.centre @ slopes, slopes])
+
+    def scores(self, block: Block, weights: Doubles) -> Doubles:
+        """An (output, row) array."""
+        width = len(self.names)
+        if self._is_plain(block):
+            slopes = weights[1:].T / self.spread
+            constants = weights[0] + slopes @ (block.offsets[:width] - self.centre)
+            if block.offsets.any() or block.values.dtype == float:  # the values are small, or precise enough
+                return (
+                    slopes.astype(block.values.dtype) @ block.values[:width, : block.size]
+                    + constants[:, None]
+                )
+        return np.hstack([weights.T @ tile for _, tile in self.tiles(block)])
+
+    def _is_plain(self, block: Block) -> bool:
+        return self.terms is None and block.complete and block.encoding.only_scales
 
     def _fill_terms(self, own: Doubles, columns: Doubles) -> None:
         for name, term, column in zip(self.names, self.terms or [], columns, strict=True):
@@ -85,10 +110,7 @@ class LinearModel(Model):
     link: Literal["identity", "shares", "logit"] = "identity"
 
     def predict(self, block: Block) -> Array:
-        weights = np.array(self.weights).T
-        scores = np.empty((len(weights), block.size))
-        for part, tile in self.design.tiles(block):
-            scores[:, part] = weights @ tile
+        scores = self.design.scores(block, np.array(self.weights))
         if self.link == "logit":
             return probabilities(scores).T
         if self.link == "shares":

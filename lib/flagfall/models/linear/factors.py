@@ -11,6 +11,7 @@ from flagfall.features.matrix import Block, Matrix
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.linear.design import Design, require_narrow
 
+MOST_ROWS_SHUFFLED = 20_000
 WELL_CONDITIONED = 1e-3  # the least part of a column, by length, that the columns before it leave unexplained
 
 
@@ -35,6 +36,11 @@ class Factoriser:
     def __call__(self, block: Block) -> list[Doubles]:
         if self.folds == 1:
             return [self._factor(block)]
+        if block.size > MOST_ROWS_SHUFFLED:  # every tenth row mixes as well, and is much faster to gather
+            return [
+                self._factor(block.take(np.arange(fold, block.size, self.folds)))
+                for fold in range(self.folds)
+            ]
         fold_of = np.random.default_rng([self.seed, block.index]).permutation(block.size) % self.folds
         return [
             self._factor(block.take(np.flatnonzero(fold_of == (fold + block.index) % self.folds)))
