@@ -73,7 +73,7 @@ def test_clear_errors_and_no_pickles(kind):
     with pytest.raises(flagfall.UserError, match="no column 'b'"):
         run.predict(table.drop(columns="b"))
     [stored] = [path for path in (run.path / "model").iterdir() if path.name != "model.json"]
-    assert stored.suffix in (".npz", ".json", ".skops", ".ubj", ".safetensors")
+    assert stored.suffix in (".npz", ".json", ".ubj", ".safetensors")
     stored.write_bytes(stored.read_bytes()[:50])
     with pytest.raises(flagfall.UserError, match="missing or damaged"):
         run.predict(table)

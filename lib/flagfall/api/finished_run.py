@@ -44,7 +44,7 @@ class Run:
 
     @property
     def model(self) -> Any:
-        """The fitted torch module, XGBoost booster or scikit-learn estimator, for kinds that have one."""
+        """The fitted torch module or XGBoost booster, for kinds that have one."""
         return self._applier().model.native()
 
     def predict(

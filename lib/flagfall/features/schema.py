@@ -98,6 +98,13 @@ class Schema(Struct, omit_defaults=True):
     def stored_names(self) -> list[str]:
         return [name for feature in self.stored for name in feature.stored_names]
 
+    def target_scaling(self, wanted: bool = True) -> tuple[Doubles, Doubles]:
+        """What to subtract from the targets and divide them by. Classes are left as they are."""
+        pairs = np.array(
+            [(each.mean or 0, each.std or 1) if wanted else (0, 1) for each in self.targets], float
+        )
+        return pairs[:, 0], pairs[:, 1]
+
     def slots(self) -> Iterator[tuple[Feature, slice]]:
         """Each stored feature, with the stored columns that it takes."""
         start = 0

@@ -72,7 +72,7 @@ def pack(values: Doubles, kept: Array, offset: float, target: Array) -> None:
 
 
 @kernel
-def error_sums(truth: Array, predictions: Doubles, offset: float, mean: float) -> Doubles:
+def error_sums(truth: Array, predictions: Doubles, offset: float, mean: float) -> tuple[float, ...]:
     """Of `truth + offset`: the squared and absolute errors, the same about `mean`, and the gaps from it."""
     squares = sizes = mean_squares = mean_sizes = gaps = 0.0
     for i in range(len(predictions)):
@@ -82,7 +82,7 @@ def error_sums(truth: Array, predictions: Doubles, offset: float, mean: float) -
         mean_squares += gap * gap
         mean_sizes += abs(gap)
         gaps += gap
-    return np.array([squares, sizes, mean_squares, mean_sizes, gaps])
+    return squares, sizes, mean_squares, mean_sizes, gaps
 
 
 def row_moments(rows: Array) -> Moments:

@@ -88,8 +88,18 @@ def cluster_table(result: Result) -> Table:
 
 def metric_table(columns: dict[str, dict[str, float | None]], footnote: str) -> Table:
     names = next(iter(columns.values()))
-    rows = [[name, *(number(each[name], 5) for each in columns.values())] for name in names]
+    rows = [
+        [
+            name,
+            *(_metric(name, each[name]) for each in columns.values()),
+        ]
+        for name in names
+    ]
     return Table("Metrics", ["", *columns], rows, 1, footnote)
+
+
+def _metric(name: str, value: float | None) -> str:
+    return number(round(value, 6) if value and name == "r2" else value, 5)  # a baseline's is about 0
 
 
 def run_metrics(result: Result) -> Table:

@@ -9,6 +9,7 @@ import numpy as np
 from flagfall.engine.passes import one_blas_thread
 from flagfall.features.matrix import Block, Matrix
 from flagfall.kernels.arrays import Doubles
+from flagfall.kernels.products import symmetric_product
 from flagfall.models.linear.design import Design, require_narrow
 
 MOST_ROWS_SHUFFLED = 20_000
@@ -17,7 +18,7 @@ WELL_CONDITIONED = 1e-3  # the least part of a column, by length, that the colum
 
 @dataclass(frozen=True)
 class Factoriser:
-    """Columns of `R`: the intercept, the design, then the outputs less `means`. A class is an output of 0 or 1."""
+    """Columns of `R`: the intercept, the design, then the outputs less `means`. A class is an output of 0 or 1, with a mean of 0."""
 
     design: Design
     means: Doubles
@@ -50,7 +51,9 @@ class Factoriser:
     def _factor(self, block: Block) -> Doubles:
         """Cholesky of the sums of products is fast but squares the condition number, so QR takes hard blocks."""
         width = 1 + len(self.design.names) + len(self.means)
-        products = sum((tile @ tile.T for tile in self._tiles(block)), np.zeros((width, width)))
+        products = sum(
+            (symmetric_product(tile, tile) for tile in self._tiles(block)), np.zeros((width, width))
+        )
         lengths = np.sqrt(products.diagonal())
         if not np.isfinite(lengths).all():
             raise ValueError("Input contains NaN, infinity or a value too large.")
@@ -66,10 +69,16 @@ class Factoriser:
         )
 
     def _tiles(self, block: Block) -> Iterator[Doubles]:
-        targets, outputs = block.targets().T, len(self.means)
+        outputs, (first, last) = len(self.means), block.encoding.targets
         for part, tile in self.design.tiles(block, outputs):
-            values = targets[:, part] == np.arange(outputs)[:, None] if self.has_classes else targets[:, part]
-            np.subtract(values, self.means[:, None], out=tile[-outputs:])
+            if self.has_classes:
+                tile[-outputs:] = block.values[first, part] == np.arange(outputs)[:, None]
+            else:
+                np.add(
+                    block.values[first:last, part],
+                    (block.offsets[first:last] - self.means)[:, None],
+                    out=tile[-outputs:],
+                )
             yield tile
 
 

@@ -13,6 +13,7 @@ from flagfall.features.matrix import Block, Matrix
 from flagfall.features.problem import Problem, sample_rows
 from flagfall.features.settings import DataSettings
 from flagfall.kernels.arrays import Doubles
+from flagfall.kernels.products import symmetric_product
 from flagfall.models.contract import Count, Fitted, Positive
 from flagfall.models.linear.design import Design, LinearKind, LinearModel, probabilities
 
@@ -147,7 +148,7 @@ def _block_sums(
         loss -= (scores * truth).sum()
         gradient += (chances - truth) @ tile.T
         if curvature and count == 1:
-            hessian += (tile * (chances * (1 - chances))) @ tile.T
+            hessian += symmetric_product(tile * (chances * (1 - chances)), tile)
         elif curvature:
             weighted = (chances[:, None] * tile).reshape(count * width, -1)
             hessian -= weighted @ weighted.T

@@ -1,6 +1,5 @@
 """Ridge, lasso and elastic net. One pass gives each fold's factor, and all cross-validation works on those."""
 
-import warnings
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -10,6 +9,7 @@ from msgspec import Meta
 from flagfall.features.matrix import Matrix
 from flagfall.features.problem import Problem
 from flagfall.kernels.arrays import Doubles
+from flagfall.kernels.descent import penalised_path
 from flagfall.models.contract import Fitted, Positive
 from flagfall.models.linear.design import Design, LinearKind, LinearModel
 from flagfall.models.linear.factors import Factoriser, stacked
@@ -78,19 +78,15 @@ class PenalisedSettings(LinearKind):
         """(alpha, intercept and column, output) weights. Without its first row, a factor is that of centred rows."""
         inputs, targets, rows = factor[1:, 1:-outputs], factor[1:, -outputs:], factor[0, 0] ** 2
         if self.lasso_share:
-            from sklearn.exceptions import ConvergenceWarning
-            from sklearn.linear_model import enet_path
-
-            options = {
-                "l1_ratio": self.lasso_share,
-                "alphas": alphas * rows / len(inputs),
-                "tol": 1e-10,
-                "max_iter": 10_000 if len(inputs) < 200 else 1000,
-            }
-            with warnings.catch_warnings(
-                action="ignore", category=ConvergenceWarning
-            ):  # the tolerance is far tighter than needed
-                slopes = np.stack([enet_path(inputs, target, **options)[1].T for target in targets.T], -1)
+            products, penalties = (
+                inputs.T @ inputs / rows,
+                (alphas * self.lasso_share, alphas * (1 - self.lasso_share)),
+            )
+            paths = [
+                penalised_path(products, inputs.T @ each / rows, each @ each / rows, *penalties)
+                for each in targets.T
+            ]
+            slopes = np.stack(paths, -1)
         else:
             left, sizes, right = np.linalg.svd(inputs, full_matrices=False)
             slopes = right.T @ ((sizes / (sizes**2 + alphas[:, None]))[..., None] * (left.T @ targets))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flagfall.features.matrix import BlockHandle
 from flagfall.features.schema import Schema
-from flagfall.models.network.layers import as_tensor, target_scaling
+from flagfall.models.network.layers import as_tensor
 
 POOL_VALUES = 48 << 20  # rows are shuffled within a pool of random blocks this large
 
@@ -87,7 +87,7 @@ class Batches:
         yield sorted(pool)
 
     def _load(self, pool: list[int]) -> None:
-        start, (mean, std) = 0, target_scaling(self.schema)
+        start, (mean, std) = 0, self.schema.target_scaling(self.schema.scale == "standard")
         for handle in (self.blocks[block] for block in pool if pool != self._loaded):
             block, part = handle.load(), slice(start, start := start + handle.size)
             self._rows[part] = as_tensor(block.dense())

@@ -93,13 +93,6 @@ def forward(module: nn.Module, settings: NetworkSettings, schema: Schema, rows: 
     return outputs.view(wanted)
 
 
-def target_scaling(schema: Schema) -> tuple[Array, Array]:
-    """A network learns numeric targets in scaled units, as it does its inputs."""
-    scaled = schema.scale == "standard" and not schema.classes
-    pairs = [(target.mean or 0, target.std or 1) if scaled else (0, 1) for target in schema.targets]
-    return np.array(pairs, float).T[0], np.array(pairs, float).T[1]
-
-
 def predict(module: nn.Module, settings: NetworkSettings, schema: Schema, block: Block) -> Array:
     rows = as_tensor(block.dense())
     step = int(np.clip(PREDICT_WORK // max(settings.work_per_row(schema, rows.shape[1]), 1), 64, 4096))
@@ -114,7 +107,7 @@ def predict(module: nn.Module, settings: NetworkSettings, schema: Schema, block:
                 return outputs.softmax(1).numpy()
     finally:
         torch.set_num_threads(threads)
-    mean, std = target_scaling(schema)
+    mean, std = schema.target_scaling(schema.scale == "standard")
     return outputs.numpy() * std + mean
 
 

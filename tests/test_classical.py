@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from sklearn import ensemble, neighbors, svm, tree
+
+import flagfall
+from tests.tables import make_table
+
+ORACLES = {
+    "tree": ({}, tree.DecisionTreeClassifier(random_state=0), tree.DecisionTreeRegressor(random_state=0)),
+    "forest": (
+        {"model.trees": 7},
+        ensemble.RandomForestClassifier(7, random_state=0),
+        ensemble.RandomForestRegressor(7, random_state=0),
+    ),
+    "knn": ({}, neighbors.KNeighborsClassifier(), neighbors.KNeighborsRegressor()),
+    "svm": ({}, svm.SVC(break_ties=True), svm.SVR()),
+    "svm linear": (
+        {"model.kernel": "linear"},
+        svm.SVC(kernel="linear", break_ties=True),
+        svm.SVR(kernel="linear"),
+    ),
+}
+
+
+@pytest.mark.parametrize("target", ["grade", "sign", "amount"])
+@pytest.mark.parametrize("name", ORACLES)
+def test_the_stored_arrays_predict_what_scikit_learn_does(name, target):
+    settings, classifier, regressor = ORACLES[name]
+    table, new = make_table(400).assign(sign=lambda each: each.amount > 126), make_table(300, seed=1)
+    run = flagfall.fit(
+        table,
+        target=target,
+        features=["a", "b", "colour"],
+        model=name.split()[0],
+        set=settings | {"data.test_fraction": 0},
+        report=False,
+    )
+    rows, new_rows = (run.schema.to_dask_array(each).compute() for each in (table, new))
+    predicted = run.predict(new).prediction.to_numpy()
+    if target == "amount":
+        mean, std = table.amount.mean(), table.amount.std()
+        expected = regressor.fit(rows, (table.amount - mean) / std).predict(new_rows) * std + mean
+        assert np.mean(np.abs(predicted - expected) < 0.05) > (
+            0.5 if name in ("tree", "forest") else 0.999
+        )  # rounding breaks a tree's ties
+    else:
+        assert (predicted == classifier.fit(rows, table[target]).predict(new_rows)).all()
