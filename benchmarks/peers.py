@@ -198,7 +198,10 @@ def general(path, kind, features, target):
     numbers = frame.select(name for name in features if name != "level")
     rows = numbers.select((pl.all() - pl.all().mean()) / pl.all().std()).to_numpy(order="c")
     if not target:
-        labels = _clusterer(kind).fit(rows.astype("f4")).labels_
+        model = _clusterer(kind).fit(rows.astype("f4"))
+        labels = model.labels_
+        if kind == "kmedoids":
+            return float(np.square(rows - rows[model.medoid_indices_][labels]).sum(1).mean())
         return float(
             sum(
                 rows[labels == each].var(0).sum() * np.mean(labels == each)

@@ -65,14 +65,17 @@ def test_with_dropout_two_ranks_reach_the_accuracy_of_one():
     )
 
 
-def test_full_batch_descent_matches_plain_pytorch_even_in_pools(in_this_process, small_blocks, monkeypatch):
+@pytest.mark.parametrize(("name", "kind"), [("sgd", torch.optim.SGD), ("adam", torch.optim.Adam)])
+def test_full_batches_match_plain_pytorch_even_in_pools(
+    in_this_process, small_blocks, monkeypatch, name, kind
+):
     monkeypatch.setattr("flagfall.models.network.batches.POOL_VALUES", 3000)
     table = make_table(900)
     run = fit(
         table,
         activation="tanh",
-        optimizer="sgd",
-        learning_rate=0.5,
+        optimizer=name,
+        learning_rate=0.1,
         schedule="constant",
         weight_decay=0.01,
         batch_size="full",
@@ -84,7 +87,7 @@ def test_full_batch_descent_matches_plain_pytorch_even_in_pools(in_this_process,
     torch.manual_seed(0)
     plain = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3))
     optimizer, before = (
-        torch.optim.SGD(plain.parameters(), 0.5, weight_decay=0.01),
+        kind(plain.parameters(), 0.1, weight_decay=0.01),
         nn.functional.cross_entropy(plain(rows), truth).item(),
     )
     for _ in range(4):

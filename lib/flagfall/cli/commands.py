@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import flagfall
@@ -12,9 +13,11 @@ from flagfall.report.result_tables import dropped_table, metric_table
 from flagfall.report.tables import Table
 
 
-def run(options: Namespace) -> None:
+def run(options: Namespace, search: bool = False) -> None:
     with progress_display() as listener:
-        finished = flagfall.run(options.job, *options.inputs, listener=listener, **run_settings(options))
+        finished = flagfall.run(
+            options.job, *options.inputs, search=search, listener=listener, **run_settings(options)
+        )
     show_run(finished)
 
 
@@ -25,10 +28,7 @@ def fit(options: Namespace) -> None:
     show_run(finished)
 
 
-def tune(options: Namespace) -> None:
-    with progress_display() as listener:
-        finished = flagfall.tune(options.job, *options.inputs, listener=listener, **run_settings(options))
-    show_run(finished)
+tune = partial(run, search=True)
 
 
 def predict(options: Namespace) -> None:

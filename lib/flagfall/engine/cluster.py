@@ -2,8 +2,9 @@
 
 import os
 import time
+import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, suppress
 from copy import copy
@@ -11,6 +12,7 @@ from itertools import count
 from typing import Any
 from uuid import uuid4
 
+import cloudpickle
 from distributed import Client, Future, KilledWorker, span
 
 from flagfall.engine.board import new_state, posting
@@ -25,6 +27,7 @@ PATIENCE_SECONDS = 60  # how long a job waits while no worker can take a task
 CHECK_SECONDS = 2
 ABANDON_SECONDS = 5
 MOST_GANG_ATTEMPTS = 5
+LARGE_BYTES = 1 << 18
 
 
 class Cluster(Engine):
@@ -99,6 +102,18 @@ class Cluster(Engine):
     def span(self, *names: str) -> AbstractContextManager[Any]:
         return span("flagfall", *names)
 
+    def map(
+        self, name: str, function: Callable[[Item], Result], items: Sequence[Item], seconds: float
+    ) -> Iterator[Result]:
+        """A large function, such as one that holds a model, is sent once and not with every task."""
+        shared: Any = _Function(function)
+        in_this_process = getattr(self.client.scheduler, "address", "").startswith("inproc")
+        if not in_this_process and len(sent := cloudpickle.dumps(shared)) > LARGE_BYTES:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                shared = self.client.submit(cloudpickle.loads, sent, key=f"send-{uuid4().hex}")
+        return super().map(name, shared, items, seconds)
+
     def _batches(self, items: Sequence[Item], seconds: float) -> list[Sequence[Item]]:
         self._turn = count()  # so that each pass sends a block to the GPU that already holds it
         return super()._batches(items, seconds)
@@ -126,10 +141,10 @@ class Cluster(Engine):
     def _submit(self, name: str, function: Callable[[Item], Result], batch: Sequence[Item]) -> Future[Any]:
         key = f"{name}-{uuid4().hex}"
         if not self._gpu_seats:
-            return self.client.submit(_Task(function, batch), key=key)
+            return self.client.submit(_Task(batch), function, key=key)
         seat = self._gpu_seats[next(self._turn) % len(self._gpu_seats)]
-        task = _Task(function, batch, seat.gpu or 0)
-        return self.client.submit(task, key=key, workers=[seat.worker], allow_other_workers=True)
+        task = _Task(batch, seat.gpu or 0)
+        return self.client.submit(task, function, key=key, workers=[seat.worker], allow_other_workers=True)
 
     def _collect(self, task: Future[Any]) -> list[Any]:
         if time.monotonic() > self._counted + CHECK_SECONDS / 2:
@@ -159,15 +174,20 @@ class Cluster(Engine):
                 task.exception(timeout=max(deadline - time.monotonic(), 0.001))
 
 
+class _Function:
+    def __init__(self, call: Callable[[Any], Any]) -> None:
+        self.call = call
+
+
 class _Task:
     """One batch of a pass. As a plain object, it is not searched by Dask for keys and futures."""
 
-    def __init__(self, function: Callable[[Any], Any], batch: Sequence[Any], gpu: int = 0) -> None:
-        self.function, self.batch, self.gpu = function, batch, gpu
+    def __init__(self, batch: Sequence[Any], gpu: int = 0) -> None:
+        self.batch, self.gpu = batch, gpu
 
-    def __call__(self) -> list[Any] | Exception:
+    def __call__(self, function: _Function) -> list[Any] | Exception:
         current_gpu.set(self.gpu)
         try:
-            return [self.function(item) for item in self.batch]
+            return [function.call(item) for item in self.batch]
         except (UserError, OSError) as error:
             return error  # raised, it would also be logged by the worker, with a traceback

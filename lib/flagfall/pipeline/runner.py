@@ -1,5 +1,6 @@
 """From a job to a finished run folder."""
 
+import time
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from itertools import count
@@ -18,6 +19,7 @@ from flagfall.store.files import remove
 from flagfall.store.fingerprints import fingerprint
 from flagfall.store.run_folder import DATA, MODEL, REPORT, RunFolder, claim
 
+WORTH_KEEPING_SECONDS = 20
 PAGE = "flagfall.report.board:board_page"
 
 
@@ -35,7 +37,9 @@ def run_job(
     from flagfall.engine.connect import connect
 
     source = job.data.open(listener)
-    path = out or new_folder(job.name)
+    path, start = out or new_folder(job.name), time.monotonic()
+    if out is None:
+        listener(Notice(f"Run folder: {path}"))
     key = fingerprint(
         job.seed,
         job.data,
@@ -63,8 +67,9 @@ def run_job(
             else:
                 stages.run(report)
     except UserError:
-        if out is None:
-            remove(path)  # the corrected command will get another name, so nothing here can be resumed
+        # The corrected command will get another name. Only longer work is worth resuming by this one.
+        if out is None and time.monotonic() < start + WORTH_KEEPING_SECONDS:
+            remove(path)
         raise
     return path
 

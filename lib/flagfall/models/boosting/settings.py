@@ -17,7 +17,16 @@ from flagfall.features.matrix import Block, BlockHandle
 from flagfall.features.problem import Problem
 from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Array
-from flagfall.models.contract import Count, Fitted, Fraction, Model, NotNegative, Positive, Settings
+from flagfall.models.contract import (
+    Count,
+    Fitted,
+    Fraction,
+    Model,
+    NotNegative,
+    Positive,
+    Settings,
+    importing,
+)
 from flagfall.models.placement import NO_GPU, choose_engine
 from flagfall.store.files import write_whole
 
@@ -57,9 +66,10 @@ class XgboostSettings(Settings):
             return self._seats(engine.seats())[: min(len(train.blocks), len(held) or len(train.blocks))]
 
         boosting = Boosting(self, problem.schema, list(train.blocks), held, problem.seed, problem.work)
-        trees, summary = engine.gang(
-            "fit", "flagfall.models.boosting.training:train", boosting, seats, train.listener
-        )
+        with importing("xgboost"):
+            trees, summary = engine.gang(
+                "fit", "flagfall.models.boosting.training:train", boosting, seats, train.listener
+            )
         notes = (
             [f"{validation.size:,} training rows were held out to decide when to stop."] if validation else []
         )

@@ -50,7 +50,12 @@ class LinearSettings(LinearKind):
             else Design.of(matrix.encoding)
         )
         means = np.array([target.mean for target in schema.targets]) * design.intercept
-        [factor] = Factoriser(design, means).factors(matrix)
+        firsts = (
+            ()
+            if self.formula or self.solver == "gd"
+            else tuple(each.start for each in matrix.encoding.one_hots)
+        )
+        [factor] = Factoriser(design, means, left_out=firsts).factors(matrix)
         inputs, outputs = factor[:, : -len(means)], factor[:, -len(means) :] + np.outer(factor[:, 0], means)
         if self.solver == "gd":
             weights, history = self._descend(inputs, outputs, matrix.size)

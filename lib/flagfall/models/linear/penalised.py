@@ -36,7 +36,7 @@ class PenalisedSettings(LinearKind):
 
     def solve(self, matrix: Matrix, factoriser: Factoriser) -> tuple[Doubles, dict[str, Any]]:
         count, outputs = 1 if self.alpha else min(self.folds, matrix.size), len(factoriser.means)
-        folds = replace(factoriser, folds=count).factors(matrix)
+        folds = replace(factoriser, folds=count, exact=False).factors(matrix)
         whole = stacked(folds)
         alphas = np.array([self.alpha]) if self.alpha else self._alphas(whole, outputs)
         path, best, summary = self._path(whole, outputs, alphas), 0, {}

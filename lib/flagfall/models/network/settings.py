@@ -17,7 +17,16 @@ from flagfall.features.problem import Problem
 from flagfall.features.schema import Schema
 from flagfall.features.settings import DataSettings
 from flagfall.kernels.arrays import Array
-from flagfall.models.contract import Count, Fitted, Fraction, Model, NotNegative, Positive, Settings
+from flagfall.models.contract import (
+    Count,
+    Fitted,
+    Fraction,
+    Model,
+    NotNegative,
+    Positive,
+    Settings,
+    importing,
+)
 from flagfall.models.placement import NO_GPU, choose_engine
 from flagfall.store.files import write_whole
 
@@ -109,9 +118,10 @@ class NetworkSettings(Settings):
             problem.seed,
             problem.work,
         )
-        weights, summary = engine.gang(
-            "fit", "flagfall.models.network.training:train", training, seats, matrix.listener
-        )
+        with importing("torch"):
+            weights, summary = engine.gang(
+                "fit", "flagfall.models.network.training:train", training, seats, matrix.listener
+            )
         summary |= {"ranks": count, "batch_size": batch}
         notes = (
             [f"{validation.size:,} training rows were held out to decide when to stop."] if validation else []

@@ -19,6 +19,7 @@ from flagfall.events import Advanced, Measured, PassStarted
 from flagfall.features.matrix import BlockHandle
 from flagfall.models.network import layers
 from flagfall.models.network.batches import Batch, Batches
+from flagfall.models.network.optimiser import Optimiser
 from flagfall.models.network.rendezvous import join_group
 from flagfall.models.network.settings import Training
 from flagfall.store.files import make_folder, write_whole
@@ -67,13 +68,7 @@ class Trainer:
         torch.manual_seed(training.seed)
         self.module = layers.build(self.settings, training.schema, training.width).to(self.device).train()
         layers.share_batch_norms(self.module)
-        kind = torch.optim.Adam if self.settings.optimizer == "adam" else torch.optim.SGD
-        self.optimizer = kind(
-            self.module.parameters(),
-            self.settings.learning_rate,
-            weight_decay=self.settings.weight_decay,
-            fused=True,
-        )
+        self.optimiser = Optimiser(self.module, self.settings)
         self.checkpoint = training.checkpoints / "network.pt" if training.checkpoints else None
         self.progress = self._resume()
         self.parallel = self.module
@@ -130,11 +125,7 @@ class Trainer:
             if is_full and progress.rows % size:
                 continue
             done = (epoch * size if is_full else before) / (training.epochs * size)
-            self.optimizer.param_groups[0]["lr"] = self.settings.learning_rate * SCHEDULES[
-                self.settings.schedule
-            ](done)
-            self.optimizer.step()
-            self.optimizer.zero_grad()
+            self.optimiser.step(self.settings.learning_rate * SCHEDULES[self.settings.schedule](done))
             progress.steps += 1
             if progress.rows * points // size > before * points // size:
                 self._record(self.sums)
@@ -222,7 +213,7 @@ class Trainer:
         if self.checkpoint and now > self.saved + self.settings.checkpoint_seconds:
             state = {
                 "module": self.module.state_dict(),
-                "optimizer": self.optimizer.state_dict(),
+                "optimiser": self.optimiser.state,
                 "progress": vars(progress),
             }
             torch.save(state, content := BytesIO())
@@ -238,7 +229,7 @@ class Trainer:
         except Exception:  # a damaged checkpoint costs only the time to train again
             return Progress()
         self.module.load_state_dict(state["module"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        self.optimiser.state = state["optimiser"]
         return Progress(**state["progress"])
 
     def _require_finite(self, loss: float) -> None:
