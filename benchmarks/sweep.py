@@ -212,7 +212,8 @@ def commands(board):
                 )
         job, path = FOLDER / "tune.toml", table(MEDIUM)
         job.write_text(
-            f"data = {{ input = '{path}', target = 'y', features = {columns(8)} }}\nmodel.kind = 'tree'\ntune.grid.model.max_depth = [2, 4, 8, 12]"
+            f"data = {{ input = '{path}', target = 'y', features = {columns(8)} }}\nmodel.kind "
+            "= 'tree'\ntune.grid.model.max_depth = [2, 4, 8, 12]"
         )
         python = in_python(lambda: flagfall.tune(job, out=FOLDER / "run", report=False))
         cluster, line = fresh_run("tune", job, on_cluster), fresh_run("tune", job)

@@ -77,7 +77,10 @@ def test_a_loss_in_mid_training_ends_in_the_undisturbed_model(kind, victim):
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_the_command_leaves_no_process(sent):
-    arguments = "fit table.parquet --target grade --model network --set model.ranks=2 --set model.epochs=9999 --set model.checkpoint_seconds=0 --out run"
+    arguments = (
+        "fit table.parquet --target grade --model network --set model.ranks=2 "
+        "--set model.epochs=9999 --set model.checkpoint_seconds=0 --out run"
+    )
     with subprocess.Popen(
         [sys.executable, "-m", "flagfall", *arguments.split()],
         stderr=subprocess.PIPE,
@@ -125,7 +128,10 @@ def test_xgboost_ranks_agree_with_one_rank_in_a_network_namespace():
     if subprocess.run([*isolated, "true"], capture_output=True).returncode:
         pytest.skip("network namespaces cannot be made here")
     make_table(600_000).to_parquet("table.parquet")  # three blocks, for four ranks
-    arguments = "fit table.parquet --target grade --features a,b,colour --set model.rounds=8 --set model.ranks=4 --workers 2 --out many"
+    arguments = (
+        "fit table.parquet --target grade --features a,b,colour --set "
+        "model.rounds=8 --set model.ranks=4 --workers 2 --out many"
+    )
     subprocess.run([*isolated, sys.executable, "-m", "flagfall", *arguments.split()], check=True)
     many, one = (
         flagfall.open_run("many").result,

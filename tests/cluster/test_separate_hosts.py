@@ -107,7 +107,8 @@ def test_jobs_give_their_local_results(data, inside, processes, tmp_path):
         sys.executable,
         "-c",
         f"import ssl, socket; context = ssl.create_default_context(cafile='{keys}'); context.check_hostname = False; "
-        f"print(context.wrap_socket(socket.create_connection(('{HOSTS[1]}', {scheduler.address.rpartition(':')[2]}))).recv(9))",
+        f"print(context.wrap_socket(socket.create_connection(('{HOSTS[1]}', "
+        f"{scheduler.address.rpartition(':')[2]}))).recv(9))",
         settings={},
     )
     assert "CERTIFICATE_REQUIRED" in stranger.stderr or stranger.stdout.strip() == "b''"

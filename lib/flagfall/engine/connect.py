@@ -99,6 +99,9 @@ def _existing_client(options: ClusterOptions, stack: ExitStack) -> Client | None
 @contextmanager
 def _noticing_loss(client: Client) -> Iterator[None]:
     address = getattr(client.scheduler, "address", "")
+    logging.getLogger("distributed.batched").setLevel(
+        logging.WARNING
+    )  # it logs a lost connection as a traceback
     try:
         yield
     except Exception as error:
@@ -111,5 +114,6 @@ def _noticing_loss(client: Client) -> Iterator[None]:
             logging.CRITICAL + 1
         )  # it would say the same at length
         raise UserError(
-            f"The connection to the scheduler at {address} was lost. Start it again; the same command and --out then resume the run."
+            f"The connection to the scheduler at {address} was lost. Start it again; "
+            "the same command and --out then resume the run."
         ) from error

@@ -72,7 +72,8 @@ def guess_target(name: str, profile: Profile, task: str | None, hint: Kind | Non
     if task == "regression" or hint == "continuous" or not (task or hint or few or not numeric):
         if not profile.holds <= {"numbers", "booleans"}:
             raise UserError(
-                f"The target {name!r} of {label} holds {min(profile.holds - {'numbers'})}, but regression needs numbers. Choose another."
+                f"The target {name!r} of {label} holds {min(profile.holds - {'numbers'})}, "
+                "but regression needs numbers. Choose another."
             )
         return Feature(name, "continuous")
     target = guess_feature(name, profile, "categorical", True, False, label)

@@ -164,7 +164,8 @@ class Applier:
         for table, file in zip(tables, manifest.files, strict=True):
             if table.file != file:
                 raise UserError(
-                    f"{file.path} has changed since the run read it, so its rows may no longer match. Run the job again with --overwrite."
+                    f"{file.path} has changed since the run read it, so its rows may no longer match. "
+                    "Run the job again with --overwrite."
                 )
         source = Input(tables, data.layout)
         source.plan = manifest.plan

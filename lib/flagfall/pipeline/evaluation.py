@@ -88,7 +88,8 @@ def giveaway_notes(problem: Problem) -> list[str]:
         )
         if share > GIVEAWAY_SHARE:
             notes.append(
-                f"{feature.name} alone explains {share:.1%} of {problem.schema.targets[0].name}. If it is not known when "
+                f"{feature.name} alone explains {share:.1%} of {problem.schema.targets[0].name}. "
+                "If it is not known when "
                 'a prediction is needed, hint that it is "ignored".'
             )
     return notes

@@ -44,6 +44,9 @@ def _sees_input(path: str) -> str:
 def _shares_folder(sign: Path) -> str:
     folder = str(sign.parent).rpartition("/.")[0]  # without the hidden work folder
     if not sign.exists():
-        return f"cannot see the output folder {folder}. Choose an --out on a disk that all workers share, or in an object store."
+        return (
+            f"cannot see the output folder {folder}. "
+            "Choose an --out on a disk that all workers share, or in an object store."
+        )
     write_whole(sign, b"!")
     return ""

@@ -70,7 +70,10 @@ def _zone_notes(source: Input, dataset: Dataset) -> list[str]:
         trips = f"{dataset.present(zone):,} kept trips" if dataset.present(zone) else ""
     else:
         trips = "Trips that" if source.types(zone) else ""
-    note = f"{trips} have a zone and no coordinates{'' if trips == 'Trips that' else ', and'} are placed at their zone's centroid."
+    note = (
+        f"{trips} have a zone and no coordinates{'' if trips == 'Trips that' else ', and'} "
+        "are placed at their zone's centroid."
+    )
     return [f"{note} Rules that box in the whole city do not apply to them."] * bool(trips)
 
 

@@ -50,7 +50,8 @@ def convert(table: Any, type_: type[Section], prefix: str, origin: str) -> Secti
             choices = re.findall(r"'([^']+)'", str(get_type_hints(type_)[key]))
             cause = f"It takes {', '.join(choices)}"
         raise UserError(
-            f"{(prefix + key).rstrip('.')} in {origin} cannot be {str(table[key] if key else table)[:80]}. {cause}. Correct it."
+            f"{(prefix + key).rstrip('.')} in {origin} cannot be {str(table[key] if key else table)[:80]}. "
+            f"{cause}. Correct it."
         ) from None
 
 

@@ -79,7 +79,8 @@ def candidates(job: Job) -> list[dict[str, Any]]:
     grids = [_flat(grid) for grid in (job.tune.grid if isinstance(job.tune.grid, list) else [job.tune.grid])]
     if not job.data.target or not any(grids):
         raise UserError(
-            f"The job {job.name} has no {'[tune] grid' if job.data.target else 'target'} to tune. `flagfall jobs iris` prints an example."
+            f"The job {job.name} has no {'[tune] grid' if job.data.target else 'target'} to tune. "
+            "`flagfall jobs iris` prints an example."
         )
     sizes = [prod(map(len, grid.values())) for grid in grids]
     count = min(job.tune.trials or sum(sizes), sum(sizes))

@@ -160,6 +160,9 @@ def leaderboard(tune: dict[str, Any]) -> Table:
                     f"{trial['seconds']:.2f}",
                 ]
             )
-    footnote = f"The mean and standard deviation over {tune['folds']} folds of the training rows. The best was refitted."
+    footnote = (
+        f"The mean and standard deviation over {tune['folds']} folds of the training rows. "
+        "The best was refitted."
+    )
     footnote += f" result.json has all {len(tune['trials']):,} trials." * (len(rows) < len(tune["trials"]))
     return Table("Leaderboard", ["Rank", "Settings", tune["metric"], "Spread", "Seconds"], rows, 2, footnote)

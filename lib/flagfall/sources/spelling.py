@@ -15,7 +15,8 @@ BLANKS = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", 
 NO_VALUE = r"(?i)^(|na|n/a|nan|null|none|#n/a|-|\?|\.|[+-]?inf(inity)?)$"  # among numbers and dates
 CURRENCY, SPACES = "[$€£] ?| ?[$€£]", "[ \u00a0\u202f'’]"
 NUMBERS = {
-    point: rf"^[+-]?((\d+|[1-9]\d{{0,2}}(({re.escape(group)}|{SPACES})\d{{3}})+)([{point}]\d*)?|[{point}]\d+)([eE][+-]?\d+)?$"
+    point: rf"^[+-]?((\d+|[1-9]\d{{0,2}}(({re.escape(group)}|{SPACES})\d{{3}})+)"
+    rf"([{point}]\d*)?|[{point}]\d+)([eE][+-]?\d+)?$"
     for point, group in (".,", ",.")
 }
 CODE = r"^(0\d+|\d{16,})$"  # as a number, it would lose its zeros or its last digits

@@ -75,7 +75,8 @@ class XgboostSettings(Settings):
         )
         if self.ranks and summary["ranks"] < self.ranks:
             notes.append(
-                f"XGBoost ran as {summary['ranks']} of the {self.ranks} ranks asked for. A rank needs a block of its own, "
+                f"XGBoost ran as {summary['ranks']} of the {self.ranks} ranks asked for. "
+                "A rank needs a block of its own, "
                 "and one machine runs one rank with many threads, because several would listen on every interface."
             )
         return Fitted(

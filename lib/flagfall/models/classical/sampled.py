@@ -54,10 +54,14 @@ class SampledSettings(Settings):
             arrays = self.train(sample.dense(), targets, bool(schema.classes), problem.seed, threads)
         except ValueError as error:
             raise UserError(
-                f"The model kind {self.kind} cannot fit these rows: {first_line(error)}. Change its settings, or give more rows."
+                f"The model kind {self.kind} cannot fit these rows: {first_line(error)}. "
+                "Change its settings, or give more rows."
             ) from error
         classes = np.unique(targets) if schema.classes else np.empty(0)
-        note = f"{self.kind} was trained on a random {sample.size:,} of the {matrix.size:,} training rows (model.max_rows)."
+        note = (
+            f"{self.kind} was trained on a random {sample.size:,} "
+            f"of the {matrix.size:,} training rows (model.max_rows)."
+        )
         return Fitted(
             self.model_type(schema, arrays | {"classes": classes}),
             {"rows": sample.size},

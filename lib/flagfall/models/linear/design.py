@@ -154,5 +154,6 @@ def probabilities(scores: Doubles) -> Doubles:
 def require_narrow(design: Design) -> None:
     if len(design.names) > MOST_COLUMNS:
         raise UserError(
-            f"There are {len(design.names):,} columns after encoding; least squares takes {MOST_COLUMNS:,}. Use fewer features, or another kind."
+            f"There are {len(design.names):,} columns after encoding; least squares takes {MOST_COLUMNS:,}. "
+            "Use fewer features, or another kind."
         )

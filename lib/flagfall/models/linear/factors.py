@@ -20,7 +20,10 @@ WELL_CONDITIONED = 1e-3  # the least part of a column, by length, that the colum
 
 @dataclass(frozen=True)
 class Factoriser:
-    """Columns of `R`: the intercept, the design, then the outputs less `means`. A class is an output of 0 or 1, with a mean of 0."""
+    """Columns of `R`: the intercept, the design, then the outputs less `means`.
+
+    A class is an output of 0 or 1, with a mean of 0.
+    """
 
     design: Design
     means: Doubles

@@ -11,7 +11,8 @@ from flagfall.models.linear.design import FUNCTIONS, Design, Factor
 
 LONGEST_FORMULA, MOST_OPERATORS = 20_000, 10
 CALL = re.compile(
-    rf"(?P<function>{'|'.join([*filter(None, FUNCTIONS), 'C'])})\((?P<a>\w+|`[^`]+`)\)|I\((?P<b>\w+|`[^`]+`) ?\*\* ?(?P<power>\d)\)"
+    rf"(?P<function>{'|'.join([*filter(None, FUNCTIONS), 'C'])})\((?P<a>\w+|`[^`]+`)\)|I\((?P<b>\w+|`[^`]+`) "
+    r"?\*\* ?(?P<power>\d)\)"
 )
 ALLOWED = "Terms take column names, +, -, :, *, C(x), I(x**2), log(x), log1p(x), sqrt(x) and exp(x)."
 

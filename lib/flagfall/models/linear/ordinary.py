@@ -93,7 +93,8 @@ class LinearSettings(LinearKind):
                 matrix.size,
             )
         notes = [
-            f"{', '.join(redundant[:20])} adds nothing to the columns before it, so it is redundant and its coefficient is 0."
+            f"{', '.join(redundant[:20])} adds nothing to the columns "
+            "before it, so it is redundant and its coefficient is 0."
         ] * bool(redundant)
         return Fitted(
             model,
@@ -116,7 +117,8 @@ class LinearSettings(LinearKind):
             cost = float(np.square(errors).sum() / rows / 2)
             if history["loss"] and cost > 10 * history["loss"][0]:
                 raise UserError(
-                    f'Gradient descent diverged by step {step}. Lower model.learning_rate from {self.learning_rate:g}, and keep data.scale = "standard".'
+                    f"Gradient descent diverged by step {step}. Lower model.learning_rate from "
+                    f'{self.learning_rate:g}, and keep data.scale = "standard".'
                 )
             if step % -(-self.steps // CURVE_POINTS) == 0 or step == self.steps:
                 history["step"].append(step)

@@ -88,7 +88,8 @@ def forward(module: nn.Module, settings: NetworkSettings, schema: Schema, rows: 
     outputs, wanted = module(rows), (len(rows), len(schema.classes or schema.targets))
     if outputs.shape != wanted and (outputs.shape, 1) != (wanted[:1], wanted[1]):
         raise UserError(
-            f"The module gave shape {tuple(outputs.shape)}, but {wanted} is needed: one value for each class or target. Change its last layer."
+            f"The module gave shape {tuple(outputs.shape)}, but {wanted} is needed: "
+            "one value for each class or target. Change its last layer."
         )
     return outputs.view(wanted)
 

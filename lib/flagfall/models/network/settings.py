@@ -186,7 +186,8 @@ class Network(Model):
 
         if isinstance(self.settings.module, str):
             raise UserError(
-                "This run trained your own torch module, whose code is not stored. Give it: flagfall.open_run(path, module=...)."
+                "This run trained your own torch module, whose code is not stored. Give it: "
+                "flagfall.open_run(path, module=...)."
             )
         return restore(self.settings, self.schema, self.width, self.weights)
 
