@@ -87,9 +87,12 @@ def scaled_month():
     return (rows - rows.mean(0)) / rows.std(0)
 
 
+def small(board):
+    race(board, "10,000 × 4, k = 6", scaled_month()[:10_000], 6, 1)
+
+
 def narrow(board):
     rows = scaled_month()
-    race(board, "10,000 × 4, k = 6", rows[:10_000], 6, 1)
     race(board, "month × 4, k = 6", rows, 6, 2)
     race(board, "month × 4, k = 64", rows, 64, 5)
     race(board, "month × 2, k = 256", rows[:, :2], 256, 10)
@@ -118,4 +121,4 @@ def others(board):
         board.at_most(f"month, {kind}: peak MB", timing.megabytes, 2000)
 
 
-CASES = [narrow, wide, others]
+CASES = [small, narrow, wide, others]

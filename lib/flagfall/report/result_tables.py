@@ -99,7 +99,9 @@ def metric_table(columns: dict[str, dict[str, float | None]], footnote: str) -> 
 
 
 def _metric(name: str, value: float | None) -> str:
-    return number(round(value, 6) if value and name == "r2" else value, 5)  # a baseline's is about 0
+    return (
+        f"{round(value, 5) + 0:.5f}" if value is not None and name == "r2" else number(value, 5)
+    )  # a baseline's is about 0
 
 
 def run_metrics(result: Result) -> Table:
