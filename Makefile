@@ -9,7 +9,7 @@ run: $(VENV)/.base  ## make run INPUT='trips/*.parquet'
 	$(BIN)/flagfall run taxi $(if $(INPUT),"$(INPUT)")
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
