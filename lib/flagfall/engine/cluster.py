@@ -107,8 +107,7 @@ class Cluster(Engine):
     ) -> Iterator[Result]:
         """A large function, such as one that holds a model, is sent once and not with every task."""
         shared: Any = _Function(function)
-        in_this_process = getattr(self.client.scheduler, "address", "").startswith("inproc")
-        if not in_this_process and len(sent := cloudpickle.dumps(shared)) > LARGE_BYTES:
+        if len(sent := cloudpickle.dumps(shared)) > LARGE_BYTES:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
                 shared = self.client.submit(cloudpickle.loads, sent, key=f"send-{uuid4().hex}")
