@@ -2,6 +2,7 @@ import os
 import signal
 from pathlib import Path
 
+import dask
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -40,6 +41,13 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("FLAGFALL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("FLAGFALL_MIRROR", "http://127.0.0.1:9")  # no test may download from elsewhere
+
+
+@pytest.fixture(autouse=True)
+def no_default_scheduler():
+    """A default client that an earlier test left would send this test's Dask frames to a closed cluster."""
+    with dask.config.set(scheduler=None):
+        yield
 
 
 @pytest.fixture

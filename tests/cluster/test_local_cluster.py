@@ -53,7 +53,7 @@ def test_a_local_cluster_is_private(workers):
         assert address.startswith("tls://" if workers else "inproc://127.0.0.1")
         if workers:
             with pytest.raises(OSError, match=r"Timed out|closed"):
-                Client(address.replace("tls", "tcp"), timeout=0.5)
+                Client(address.replace("tls", "tcp"), timeout=0.5, set_as_default=False)
         assert b"bokeh" in build_opener(ProxyHandler({})).open(engine.client.dashboard_link).read().lower()
 
 

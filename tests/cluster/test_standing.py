@@ -83,7 +83,7 @@ def test_a_standing_cluster_is_on_loopback_and_needs_its_certificate(standing, r
         Security.temporary(),
     ):
         with pytest.raises((OSError, TypeError)):
-            Client(address, security=security, timeout=1)
+            Client(address, security=security, timeout=1, set_as_default=False)
     assert "--scheduler-file" in refusal("run", "taxi", "--scheduler", address)
     gc.collect()  # a refused client's finaliser must not run while a later one is starting
 
