@@ -13,7 +13,7 @@ from flagfall.errors import UserError
 from flagfall.events import Listener, ignore
 from flagfall.features.dataset import Dataset
 from flagfall.features.encoding import Encoding
-from flagfall.features.matrix import Block, Matrix
+from flagfall.features.matrix import Block, BlockHandle, Matrix
 from flagfall.features.schema import Schema
 from flagfall.features.settings import DataSettings
 from flagfall.features.statistics import block_moments, with_statistics
@@ -58,14 +58,17 @@ class Problem:
     def matrix_of(self, rows: Subset) -> Matrix:
         return rows.matrix(self.matrix.encoding, self.matrix.engine, self.matrix.listener)
 
-    def with_validation(self, share: float) -> tuple[Matrix, Matrix]:
-        """The training rows in two parts, the second for deciding when to stop."""
+    def with_validation(self, share: float, wanted: bool) -> tuple[Matrix, list[BlockHandle], list[str]]:
+        """The rows to train on, the blocks held out to decide when to stop, and the note that says so."""
+        if not wanted:
+            return self.matrix, [], []
         rest, held = self.rows.hold_out(share, self.seed + 1, self.matrix.engine)
         if not rest.size:
             raise UserError(
                 f"{self.rows.size} training rows are too few to stop early on. Unset model.patience."
             )
-        return self.matrix_of(rest), self.matrix_of(held)
+        note = f"{held.size:,} training rows were held out to decide when to stop."
+        return self.matrix_of(rest), list(self.matrix_of(held).blocks), [note]
 
 
 def split_rows(dataset: Dataset, data: DataSettings, seed: int, engine: Engine) -> tuple[Subset, Subset]:

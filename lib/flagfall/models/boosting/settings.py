@@ -56,10 +56,7 @@ class XgboostSettings(Settings):
 
     def fit(self, problem: Problem) -> Fitted:
         engine = problem.matrix.engine
-        train, validation = (
-            problem.with_validation(self.validation_fraction) if self.patience else (problem.matrix, None)
-        )
-        held = list(validation.blocks) if validation else []
+        train, held, notes = problem.with_validation(self.validation_fraction, bool(self.patience))
 
         def seats() -> list[Seat]:
             # Each rank needs rows of every matrix.
@@ -70,9 +67,6 @@ class XgboostSettings(Settings):
             trees, summary = engine.gang(
                 "fit", "flagfall.models.boosting.training:train", boosting, seats, train.listener
             )
-        notes = (
-            [f"{validation.size:,} training rows were held out to decide when to stop."] if validation else []
-        )
         if self.ranks and summary["ranks"] < self.ranks:
             notes.append(
                 f"XGBoost ran as {summary['ranks']} of the {self.ranks} ranks asked for. "

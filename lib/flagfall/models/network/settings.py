@@ -88,9 +88,7 @@ class NetworkSettings(Settings):
             raise UserError(
                 f"The network would have over {MOST_PARAMETERS:,.0f} weights, which is the limit. Narrow model.hidden."
             )
-        train, validation = (
-            problem.with_validation(self.validation_fraction) if self.patience else (matrix, None)
-        )
+        train, held, notes = problem.with_validation(self.validation_fraction, bool(self.patience))
         usual = 64 if train.size < 10_000 else 128 if train.size < 1_000_000 else 1024
         batch = train.size if self.batch_size == "full" else min(self.batch_size or usual, train.size)
         epochs = self.epochs or min(ceil(DEFAULT_STEPS * batch / train.size), MOST_DEFAULT_EPOCHS)
@@ -105,7 +103,6 @@ class NetworkSettings(Settings):
                 )
             return [offered[rank % len(offered)] for rank in range(count)]
 
-        held = list(validation.blocks) if validation else []
         training = Training(
             self,
             schema,
@@ -123,9 +120,6 @@ class NetworkSettings(Settings):
                 "fit", "flagfall.models.network.training:train", training, seats, matrix.listener
             )
         summary |= {"ranks": count, "batch_size": batch}
-        notes = (
-            [f"{validation.size:,} training rows were held out to decide when to stop."] if validation else []
-        )
         return Fitted(Network(self, schema, matrix.width, weights), summary, notes)
 
     def load(self, folder: Path, schema: Schema) -> Model:
