@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
@@ -10,7 +11,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import flagfall
-from flagfall.engine.connect import connect
+from flagfall.engine.connect import connect, open_client
 from flagfall.engine.options import ClusterOptions
 from flagfall.events import ignore
 
@@ -53,8 +54,15 @@ def test_a_local_cluster_is_private(workers):
         assert address.startswith("tls://" if workers else "inproc://127.0.0.1")
         if workers:
             with pytest.raises(OSError, match=r"Timed out|closed"):
-                Client(address.replace("tls", "tcp"), timeout=0.5, set_as_default=False)
+                open_client(address.replace("tls", "tcp"), seconds=0.5)
         assert b"bokeh" in build_opener(ProxyHandler({})).open(engine.client.dashboard_link).read().lower()
+
+
+def test_a_refused_client_leaves_no_thread_for_the_collector_to_stop():
+    before = set(threading.enumerate())
+    with pytest.raises(TypeError, match="TLS expects"):
+        open_client("tls://127.0.0.1:9")
+    assert "IO loop" not in [thread.name for thread in set(threading.enumerate()) - before]
 
 
 @pytest.mark.parametrize("sign", [".work/parts-*/0.receipt", ".work/run-*/data.zarr/zarr.json"])

@@ -1,4 +1,3 @@
-import gc
 import json
 import shutil
 import signal
@@ -10,7 +9,7 @@ import pytest
 from distributed import Client, Security
 
 import flagfall
-from flagfall.engine.connect import standing_client
+from flagfall.engine.connect import open_client, standing_client
 from flagfall.engine.options import ClusterOptions
 from tests.cluster.processes import FLAGFALL, wait_until
 from tests.trips import make_trips
@@ -83,9 +82,8 @@ def test_a_standing_cluster_is_on_loopback_and_needs_its_certificate(standing, r
         Security.temporary(),
     ):
         with pytest.raises((OSError, TypeError)):
-            Client(address, security=security, timeout=1, set_as_default=False)
+            open_client(address, security, seconds=1)
     assert "--scheduler-file" in refusal("run", "taxi", "--scheduler", address)
-    gc.collect()  # a refused client's finaliser must not run while a later one is starting
 
 
 def test_a_submitted_job_survives_the_worker_that_drives_it(processes):

@@ -4,11 +4,11 @@ import json
 import logging
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import dask
-from distributed import Client
+from distributed import Client, Security
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
@@ -49,6 +49,18 @@ def standing_client(options: ClusterOptions) -> Iterator[Client]:
         yield client
 
 
+def open_client(address: str, security: Security | None = None, seconds: float = CONNECT_SECONDS) -> Client:
+    """A refused client is closed at once. Left to the garbage collector, it can deadlock the next one's start."""
+    client = Client.__new__(Client)
+    try:
+        Client.__init__(client, address, security=security, timeout=seconds, set_as_default=False)
+    except BaseException:
+        with suppress(Exception):
+            client.close()
+        raise
+    return client
+
+
 def current_client() -> Client | None:
     try:
         return Client.current()
@@ -81,7 +93,7 @@ def _existing_client(options: ClusterOptions, stack: ExitStack) -> Client | None
     if not address:
         return None
     try:
-        client = Client(address, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = open_client(address, security)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         remedy = (
             "Give the --scheduler-file that `cluster up` wrote, or Dask's TLS settings"
