@@ -3,8 +3,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from scipy import sparse
 from sklearn import linear_model
 from sklearn.datasets import make_classification, make_regression
+from sklearn.metrics import root_mean_squared_error
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import flagfall
@@ -113,6 +115,71 @@ def test_the_penalty_is_cross_validated(fit, name):
         .alpha_
     )
     assert 0.5 < model["alpha"] / chosen < 2
+
+
+def shops(levels, rows=850):
+    table, rng = make_table(rows), np.random.default_rng(2)
+    shop = rng.integers(levels, size=rows)
+    table["shop"], table["amount"] = (
+        [f"s{each}" for each in shop],
+        table.amount + 3 * rng.normal(size=levels)[shop],
+    )
+    table.loc[::9, ["b", "colour"]] = None  # so that their indicators for missing are the same column
+    return table
+
+
+@pytest.mark.parametrize("most_filled", [0, 1e10], ids=["by products", "by QR"])
+def test_least_squares_with_categories_matches_statsmodels(fit, most_filled, monkeypatch):
+    monkeypatch.setattr("flagfall.models.linear.factors.MOST_PRODUCTS_FILLED", most_filled)
+    table = shops(40)
+    model = fit(table, "amount", "linear", ["a", "b", "colour", "shop"])
+    filled = table.fillna({"b": table.b.mean(), "colour": "none"})
+    expected = smf.ols("amount ~ a + b + C(colour, Treatment('red')) + shop", filled).fit()
+    assert (model["redundant"], model["r2"]) == (["colour=(missing)"], pytest.approx(expected.rsquared))
+    for ours, theirs in {"a": "a", "colour=green": "C(colour, Treatment('red'))[T.green]"}.items():
+        found = model["estimates"][ours]
+        assert (found["estimate"], found["std_error"]) == pytest.approx(
+            (expected.params[theirs], expected.bse[theirs])
+        )
+
+
+@pytest.mark.parametrize(
+    ("target", "kind", "settings", "oracle"),
+    [
+        ("amount", "ridge", {"alpha": 3}, linear_model.Ridge(3)),
+        ("amount", "lasso", {"alpha": 0.01}, linear_model.Lasso(0.01, tol=1e-12)),
+        ("high", "logistic", {}, linear_model.LogisticRegression(tol=1e-12, max_iter=9999)),
+        ("grade", "logistic", {}, linear_model.LogisticRegression(tol=1e-12, max_iter=9999)),
+    ],
+)
+def test_categories_give_the_coefficients_of_filled_indicators(fit, target, kind, settings, oracle):
+    table, features = shops(40).assign(high=lambda each: each.amount > 126), ["a", "b", "shop"]
+    model = fit(table, target, kind, features, **settings)
+    numbers = table[["a", "b"]]
+    scaled = ((numbers - numbers.mean()) / numbers.std()).fillna(0).assign(**{"b is missing": table.b.isna()})
+    columns = scaled.join(pd.get_dummies(table.shop, "shop", "="))[list(model["coefficients"])]
+    expected = oracle.fit(columns.astype(float), table[target]).coef_.squeeze().T
+    np.testing.assert_allclose(list(model["coefficients"].values())[2:], expected[2:], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "oracle"), [("ridge", linear_model.Ridge(1)), ("lasso", linear_model.Lasso(1e-4))]
+)
+def test_categories_past_the_indicators_predict_as_well_as_with_their_own(kind, oracle):
+    table = shops(1200, 12_000).dropna()
+    train, test = table[:9000], table[9000:]
+    settings = {"data.test_fraction": 0, "model.alpha": oracle.alpha}
+    run = flagfall.fit(
+        train, target="amount", features=["a", "b", "colour", "shop"], model=kind, set=settings
+    )
+    columns = sparse.csr_matrix(
+        pd.get_dummies(table[["b", "colour", "shop"]]).assign(a=table.a / 10 - 5).astype(float)
+    )
+    expected = root_mean_squared_error(
+        test.amount, oracle.fit(columns[:9000], train.amount).predict(columns[9000:])
+    )
+    assert flagfall.open_run(run.path).evaluate(test)["metrics"]["rmse"] == pytest.approx(expected, rel=0.02)
+    assert any("rarest categories of shop" in note for note in run.result["notes"])
 
 
 @pytest.mark.parametrize("classes", [2, 4])

@@ -17,7 +17,7 @@ from flagfall.kernels.arrays import Array, Doubles
 from flagfall.models.linear.design import Design, probabilities
 from flagfall.models.linear.factors import Factoriser, independent_columns
 from flagfall.models.linear.logistic import LogisticSettings
-from flagfall.models.linear.ordinary import REDUNDANT, solve
+from flagfall.models.linear.ordinary import solve
 from flagfall.models.linear.penalised import (
     ElasticNetSettings,
     LassoSettings,
@@ -86,8 +86,8 @@ class LinearRegression(_Regressor):
     """Exact least squares in one pass. A column that adds nothing gets 0, and its number is in `redundant_`."""
 
     def _solve(self, matrix: Matrix, factoriser: Factoriser, dtype: str) -> Doubles:
-        [factor], outputs = factoriser.factors(matrix), len(factoriser.means)
-        kept = independent_columns(factor[:, :-outputs], REDUNDANT[dtype])
+        (factor, precision), outputs = factoriser.factor(matrix, dtype), len(factoriser.means)
+        kept = independent_columns(factor[:, :-outputs], precision)
         self.redundant_ = np.setdiff1d(np.arange(matrix.width), np.array(kept) - 1)
         weights, _ = solve(factor[:, :-outputs], factor[:, -outputs:], kept)
         weights[0] += factoriser.means

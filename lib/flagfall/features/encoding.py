@@ -15,7 +15,11 @@ WINDOW_VALUES = 4_000_000  # encoded at once: one-hot columns make rows far wide
 class OneHot(NamedTuple):
     source: int
     start: int
-    columns: Array  # for each code: its column after `start`, or -1. The last two are missing and unseen.
+    columns: Array  # for each code: its model column, or -1. The last two are missing and unseen.
+
+    def codes(self, values: Array) -> Array:
+        """From stored values, in which codes have no offset."""
+        return np.fmax(values[self.source], -2).astype(np.intp)
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Encoding:
     flagged: list[int]  # stored columns with an indicator for missing values
     one_hots: list[OneHot]
     targets: tuple[int, int] = (0, 0)  # the stored columns from and before which they lie
+    by_codes: bool = False  # the model never fills the indicators in, so blocks need no windows
 
     @classmethod
     def plain(cls, centre: Doubles, spread: Doubles) -> Self:
@@ -62,7 +67,9 @@ class Encoding:
         for feature, slot in slots:
             if feature.kind == "categorical":
                 levels, columns = _levels(feature.categories, bool(feature.missing))
-                one_hots.append(OneHot(slot.start, len(names), columns))
+                one_hots.append(
+                    OneHot(slot.start, len(names), np.where(columns < 0, -1, len(names) + columns))
+                )
                 names += [f"{feature.name}={level}" for level in levels]
                 owners += [feature.name] * len(levels)
         indicators = len(names) - len(scaled)
@@ -86,32 +93,41 @@ class Encoding:
     def only_scales(self) -> bool:
         return self.width == len(self.sources)
 
+    @property
+    def numbers(self) -> int:
+        """How many columns come before the categories' indicators."""
+        return len(self.sources) + len(self.flagged)
+
     def window(self, rows: int) -> int:
         """How many of `rows` to encode at once."""
-        return max(rows if self.only_scales else WINDOW_VALUES // self.width, 256)
+        return max(rows if self.only_scales or self.by_codes else WINDOW_VALUES // self.width, 256)
 
-    def encode(
-        self, values: Array, offsets: Doubles, dtype: Any, out: Array | None = None, complete: bool = False
-    ) -> Array:
+    def encode(self, values: Array, offsets: Doubles, dtype: Any, complete: bool = False) -> Array:
         """A (model column, row) array from a (stored column, row) array that lacks its `offsets`."""
-        count, size = len(self.sources), values.shape[1]
-        encoded = np.empty((self.width, size), dtype) if out is None else out
-        scaled, centre, spread = encoded[:count], self.centre[:count], self.spread[:count]
-        shift = (offsets[self.sources] - centre).astype(dtype)
+        encoded = np.empty((self.width, values.shape[1]), dtype)
+        encoded[self.numbers :] = 0
+        for places in self.indicators(values):
+            rows = np.flatnonzero(places >= 0)
+            encoded[places[rows], rows] = 1
+        self.fill_numbers(values, offsets, encoded[: self.numbers], complete)
+        return encoded
+
+    def fill_numbers(self, values: Array, offsets: Doubles, numbers: Array, complete: bool) -> None:
+        count = len(self.sources)
+        scaled, centre, spread = numbers[:count], self.centre[:count], self.spread[:count]
+        shift = (offsets[self.sources] - centre).astype(numbers.dtype)
         np.add(values[:count] if self.only_scales else values[self.sources], shift[:, None], out=scaled)
-        scaled *= (1 / spread).astype(dtype)[:, None]
+        scaled *= (1 / spread).astype(numbers.dtype)[:, None]
         if not complete and np.isnan(scaled.sum()):
             np.copyto(scaled, ((self.fill - centre) / spread)[:, None], where=np.isnan(scaled))
-        if self.only_scales:
-            return encoded
-        encoded[count:] = 0
-        encoded[count : count + len(self.flagged)] = np.isnan(values[self.flagged])
-        for source, start, columns in self.one_hots:
-            codes = np.nan_to_num(values[source] + offsets[source], nan=-2).astype(np.int64)
-            chosen = columns[codes]
-            rows = np.flatnonzero(chosen >= 0)
-            encoded[start + chosen[rows], rows] = 1
-        return encoded
+        numbers[count:] = np.isnan(values[self.flagged])
+
+    def indicators(self, values: Array) -> Array:
+        """A (category column, row) array of the model column that is 1, or -1 for none."""
+        places = np.empty((len(self.one_hots), values.shape[1]), np.intp)
+        for line, one_hot in zip(places, self.one_hots, strict=True):
+            one_hot.columns.take(one_hot.codes(values), out=line, mode="wrap")
+        return places
 
     def to_own_units(self, points: Array) -> Doubles:
         return points * self.spread + self.centre

@@ -1,6 +1,6 @@
 """Split a dataset, and measure its training rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import ceil
 from pathlib import Path
@@ -43,6 +43,7 @@ class Problem:
         engine: Engine,
         listener: Listener = ignore,
         scratch: Path | None = None,
+        by_codes: bool = False,
     ) -> Self:
         dataset = rows.dataset
         moments = dataset.moments
@@ -53,7 +54,8 @@ class Problem:
         schema.scale = data.scale
         if schema.classes:
             schema.targets[0].counts = rows.class_counts(engine).sum(0).tolist()
-        return cls(rows, rows.matrix(Encoding.of(schema), engine, listener, scratch), schema, seed)
+        encoding = replace(Encoding.of(schema), by_codes=by_codes)
+        return cls(rows, rows.matrix(encoding, engine, listener, scratch), schema, seed)
 
     def matrix_of(self, rows: Subset) -> Matrix:
         return rows.matrix(self.matrix.encoding, self.matrix.engine, self.matrix.listener)

@@ -62,6 +62,7 @@ class Settings(Struct, kw_only=True):
     """The `[model]` table of a job."""
 
     supervised: ClassVar[bool] = True
+    by_codes: ClassVar[bool] = False  # it reads categories as codes, and not as filled-in indicators
     extra: ClassVar[str] = ""  # the optional part of Flagfall that brings its `packages`
     packages: ClassVar[tuple[str, ...]] = ()
     kind: str = ""

@@ -53,7 +53,9 @@ class Stages:
         with self.timed("split" if job.data.target else "ingest"):
             train, test = split_rows(dataset, job.data, job.seed, self.engine)
             scratch = self.folder.scratch if is_local(self.folder.scratch) else None
-            problem = Problem.of(train, job.data, job.seed, self.engine, self.listener, scratch)
+            problem = Problem.of(
+                train, job.data, job.seed, self.engine, self.listener, scratch, job.model.by_codes
+            )
         problem = replace(problem, matrix=replace(problem.matrix, engine=placed))
         with self.timed("fit"):
             card, model = self.fit(problem)

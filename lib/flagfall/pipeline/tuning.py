@@ -140,7 +140,7 @@ def _fit_fold(work: tuple[Job, Subset, Subset]) -> tuple[dict[str, float | None]
     """The fold's metrics, or why it failed. Statistics come from the rows outside the fold."""
     (job, rest, fold), start = work, time.perf_counter()
     try:
-        problem = Problem.of(rest, job.data, job.seed, Threads(1))
+        problem = Problem.of(rest, job.data, job.seed, Threads(1), by_codes=job.model.by_codes)
         scorer = Scorer(job.model.fit(problem).model, problem.schema)
         return scorer.metrics(scorer.score(problem.matrix_of(fold), ""))[0], time.perf_counter() - start
     except Exception as error:  # one trial's failure, of whatever kind, must not end the search

@@ -35,6 +35,7 @@ Share = Annotated[float, Meta(gt=0, le=1)]
 
 
 class XgboostSettings(Settings):
+    by_codes: ClassVar[bool] = True
     extra: ClassVar[str] = "xgboost"
     packages: ClassVar[tuple[str, ...]] = ("xgboost",)
 

@@ -1,9 +1,9 @@
 """The columns that a linear model sees, and the model itself."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import msgspec
 import numpy as np
@@ -15,10 +15,12 @@ from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.kernels.rows import scale_columns
 from flagfall.models.contract import Model, Settings
+from flagfall.models.linear.tiles import Tile
 from flagfall.store.files import write_json
 
 TILE_VALUES = 1 << 16
 MOST_COLUMNS = 4000  # their products with one another fill 128 MB
+NO_PLACES = np.empty((0, 0), np.intp)
 FUNCTIONS = {"": np.positive, "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp}
 Factor = tuple[int, str, int]  # an encoded column in its own units, a function of it, and a power of that
 
@@ -41,32 +43,32 @@ class Design(msgspec.Struct):
             encoding.spread.tolist(),
         )
 
-    def tiles(self, block: Block, extra: int = 0) -> Iterator[tuple[slice, Doubles]]:
-        """Stretches of rows as (column, row) arrays: ones, then the design, then `extra` rows to be filled."""
+    def has_indicators(self, encoding: Encoding) -> bool:
+        """Whether its tiles hold only the places of some columns."""
+        return self.terms is None and bool(encoding.one_hots)
+
+    def tiles(self, block: Block, outputs: int = 0) -> Iterator[Tile]:
+        """The block in stretches, with room for `outputs` to be filled in."""
         encoding, width = block.encoding, len(self.names)
-        step = max(TILE_VALUES // width, min(8 * width, 4096))
+        count = encoding.numbers if self.terms is None else width
+        step = max(TILE_VALUES // (count + len(encoding.one_hots)), min(8 * width, 4096))
         for start in range(0, block.size, step):
             part = slice(start, min(start + step, block.size))
-            tile = np.empty((1 + width + extra, part.stop - start))
-            tile[0], columns = self.intercept, tile[1 : 1 + width]
+            numbers, values = np.empty((1 + count + outputs, part.stop - start)), block.values[:, part]
+            numbers[0], columns = self.intercept, numbers[1 : 1 + count]
             if self._is_plain(block):
-                scale_columns(
-                    read_only(block.values),
-                    start,
-                    block.offsets[:width] - self.centre,
-                    1 / encoding.spread,
-                    columns,
-                )
+                shift = block.offsets[:width] - self.centre
+                scale_columns(read_only(block.values), start, shift, 1 / encoding.spread, columns)
             elif self.terms is None:
-                encoding.encode(block.values[:, part], block.offsets, float, columns, block.complete)
+                encoding.fill_numbers(values, block.offsets, columns, block.complete)
                 if (shift := (encoding.centre - self.centre) / encoding.spread).any():
-                    columns += shift[:, None]
+                    columns += shift[:count, None]
             else:
                 self._fill_terms(
-                    encoding.to_own_units(encoding.encode(block.values[:, part], block.offsets, float).T).T,
-                    columns,
+                    encoding.to_own_units(encoding.encode(values, block.offsets, float).T).T, columns
                 )
-            yield part, tile
+            places = 1 + encoding.indicators(values) if self.has_indicators(encoding) else NO_PLACES
+            yield Tile(part, numbers, slice(1 + count, 1 + width), places)
 
     def in_own_units(self, weights: Doubles) -> Doubles:
         """From (intercept and column, output) weights on the design."""
@@ -84,7 +86,7 @@ class Design(msgspec.Struct):
                     slopes.astype(block.values.dtype) @ block.values[:width, : block.size]
                     + constants[:, None]
                 )
-        return np.hstack([weights.T @ tile for _, tile in self.tiles(block)])
+        return np.hstack([tile.scores(weights.T) for tile in self.tiles(block)])
 
     def _is_plain(self, block: Block) -> bool:
         return self.terms is None and block.complete and block.encoding.only_scales
@@ -108,9 +110,18 @@ class LinearModel(Model):
     design: Design
     weights: list[list[float]]  # (intercept and column, output)
     link: Literal["identity", "shares", "logit"] = "identity"
+    # For a category column, by its place among them: (output, code) amounts for levels that share an indicator.
+    rare: dict[int, list[list[float]]] = field(default_factory=dict)
+
+    def scores(self, block: Block) -> Doubles:
+        scores = self.design.scores(block, np.array(self.weights))
+        for place, amounts in self.rare.items():
+            codes = block.encoding.one_hots[place].codes(block.values[:, : block.size])
+            scores += np.array(amounts)[:, codes]
+        return scores
 
     def predict(self, block: Block) -> Array:
-        scores = self.design.scores(block, np.array(self.weights))
+        scores = self.scores(block)
         if self.link == "logit":
             return probabilities(scores).T
         if self.link == "shares":
@@ -122,7 +133,7 @@ class LinearModel(Model):
         write_json(folder / "linear.json", self)
 
     def nanoseconds_per_row(self) -> float:
-        return 2 * len(self.weights)
+        return 2 * min(len(self.weights), 50)
 
     def coefficients(self, schema: Schema) -> dict[str, Any]:
         """Its part of the result. With several outputs, each value is a list."""
@@ -139,6 +150,8 @@ class LinearModel(Model):
 
 
 class LinearKind(Settings):
+    by_codes: ClassVar[bool] = True
+
     def load(self, folder: Path, schema: Schema) -> Model:
         return msgspec.json.decode((folder / "linear.json").read_bytes(), type=LinearModel)
 

@@ -13,7 +13,6 @@ from flagfall.features.matrix import Block, Matrix
 from flagfall.features.problem import Problem, sample_rows
 from flagfall.features.settings import DataSettings
 from flagfall.kernels.arrays import Doubles
-from flagfall.kernels.products import symmetric_product
 from flagfall.models.contract import Count, Fitted, Positive
 from flagfall.models.linear.design import Design, LinearKind, LinearModel, probabilities
 
@@ -134,24 +133,25 @@ class Objective:
 def _block_sums(
     design: Design, weights: Doubles, curvature: bool, block: Block
 ) -> tuple[float, Doubles, Doubles]:
-    loss, gradient, hessian = 0.0, np.zeros_like(weights), np.zeros((weights.size * curvature,) * 2)
+    loss, gradient, half = 0.0, np.zeros_like(weights), np.zeros((weights.size * curvature,) * 2)
     (count, width), classes = weights.shape, block.targets()[:, 0]
-    for part, tile in design.tiles(block):
-        scores = weights @ tile
+    for tile in design.tiles(block):
+        scores = tile.scores(weights)
         if count == 1:
             small = np.exp(-np.abs(scores))
-            chances, truth = np.where(scores > 0, 1, small) / (1 + small), classes[None, part]
+            chances, truth = np.where(scores > 0, 1, small) / (1 + small), classes[None, tile.part]
             loss += np.log1p(small).sum() + np.maximum(scores, 0).sum()
         else:
-            chances, truth = probabilities(scores), classes[part] == np.arange(count)[:, None]
+            chances, truth = probabilities(scores), classes[tile.part] == np.arange(count)[:, None]
             loss += (scores.max(0) - np.log(chances.max(0))).sum()
         loss -= (scores * truth).sum()
-        gradient += (chances - truth) @ tile.T
+        gradient += tile.sums(chances - truth)
         if curvature and count == 1:
-            hessian += symmetric_product(tile * (chances * (1 - chances)), tile)
+            tile.add_products(half, (chances * (1 - chances))[0])
         elif curvature:
-            weighted = (chances[:, None] * tile).reshape(count * width, -1)
-            hessian -= weighted @ weighted.T
+            columns = tile.filled()
+            weighted = (chances[:, None] * columns).reshape(count * width, -1)
+            half -= weighted @ weighted.T / 2
             for own in (slice(start, start + width) for start in range(0, count * width, width)):
-                hessian[own, own] += weighted[own] @ tile.T
-    return loss, gradient, hessian
+                half[own, own] += weighted[own] @ columns.T / 2
+    return loss, gradient, half + half.T

@@ -13,7 +13,6 @@ from flagfall.models.linear.design import Design, LinearKind, LinearModel
 from flagfall.models.linear.factors import Factoriser, independent_columns
 from flagfall.models.linear.formula import parse_formula
 
-REDUNDANT = {"float32": 1e-6, "float64": 1e-11}  # of a column's length: less is the storage's rounding
 CURVE_POINTS = 200
 
 
@@ -55,7 +54,8 @@ class LinearSettings(LinearKind):
             if self.formula or self.solver == "gd"
             else tuple(each.start for each in matrix.encoding.one_hots)
         )
-        [factor] = Factoriser(design, means, left_out=firsts).factors(matrix)
+        dtype = problem.rows.dataset.manifest.dtype
+        factor, precision = Factoriser(design, means, left_out=firsts).factor(matrix, dtype)
         inputs, outputs = factor[:, : -len(means)], factor[:, -len(means) :] + np.outer(factor[:, 0], means)
         if self.solver == "gd":
             weights, history = self._descend(inputs, outputs, matrix.size)
@@ -69,7 +69,6 @@ class LinearSettings(LinearKind):
             range(inputs.shape[1]),
             key=lambda place: place > 0 and bool(set(design.names[place - 1].split(":")) & set(references)),
         )
-        precision = REDUNDANT[problem.rows.dataset.manifest.dtype]
         kept = sorted(order[place] for place in independent_columns(inputs[:, order], precision))
         weights, inverse = solve(inputs, outputs, kept)
         model, left_out = (

@@ -1,21 +1,25 @@
-"""Ridge, lasso and elastic net. One pass gives each fold's factor, and all cross-validation works on those."""
+"""Ridge, lasso and elastic net. One pass gives each fold's sums of products, on which cross-validation works."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
 
-from flagfall.features.matrix import Matrix
+from flagfall.engine.passes import Threads, one_blas_thread, usable_cores
+from flagfall.features.encoding import MOST_ONE_HOT, OneHot
+from flagfall.features.matrix import Block, Matrix
 from flagfall.features.problem import Problem
 from flagfall.kernels.arrays import Doubles
 from flagfall.kernels.descent import penalised_path
 from flagfall.models.contract import Fitted, Positive
 from flagfall.models.linear.design import Design, LinearKind, LinearModel
-from flagfall.models.linear.factors import Factoriser, stacked
+from flagfall.models.linear.factors import Factoriser
 
 PATH_POINTS = 100
 PATHS_KEPT = 30
+JITTER = 1e-13  # of a diagonal: what rounding can take from it
 
 
 class PenalisedSettings(LinearKind):
@@ -28,26 +32,29 @@ class PenalisedSettings(LinearKind):
         schema, classes = problem.schema, problem.schema.classes
         means = np.zeros(len(classes)) if classes else np.array([target.mean for target in schema.targets])
         design = Design.of(problem.matrix.encoding)
-        weights, summary = self.solve(
-            problem.matrix, Factoriser(design, means, bool(classes), seed=problem.seed)
-        )
-        model = LinearModel(design, weights.tolist(), "shares" if classes else "identity")
-        return Fitted(model, model.coefficients(schema) | summary, [])
+        factoriser = Factoriser(design, means, bool(classes))
+        weights, summary = self.solve(problem.matrix, factoriser, problem.seed)
+        model, notes = LinearModel(design, weights.tolist(), "shares" if classes else "identity"), []
+        for place, one_hot in enumerate(problem.matrix.encoding.one_hots):
+            if (rare := len(one_hot.columns[MOST_ONE_HOT:-2])) > 1:
+                amounts = self._rare_amounts(problem.matrix, factoriser, model, one_hot, summary["alpha"])
+                model = replace(model, rare=model.rare | {place: amounts.tolist()})
+                notes.append(
+                    f"The {rare:,} rarest categories of {problem.matrix.encoding.owners[one_hot.start]} share the "
+                    "coefficient (other). Each adds its own amount, fitted afterwards under the same penalty."
+                )
+        return Fitted(model, model.coefficients(schema) | summary, notes)
 
-    def solve(self, matrix: Matrix, factoriser: Factoriser) -> tuple[Doubles, dict[str, Any]]:
-        count, outputs = 1 if self.alpha else min(self.folds, matrix.size), len(factoriser.means)
-        folds = replace(factoriser, folds=count, exact=False).factors(matrix)
-        whole = stacked(folds)
+    def solve(self, matrix: Matrix, factoriser: Factoriser, seed: int = 0) -> tuple[Doubles, dict[str, Any]]:
+        outputs = len(factoriser.means)
+        folds = factoriser.products(matrix, 1 if self.alpha else min(self.folds, matrix.size), seed)
+        whole = folds.sum(0)
         alphas = np.array([self.alpha]) if self.alpha else self._alphas(whole, outputs)
         path, best, summary = self._path(whole, outputs, alphas), 0, {}
-        if count > 1:
-            errors = np.zeros(len(alphas))
-            for place, fold in enumerate(folds):
-                rest = stacked(folds[:place] + folds[place + 1 :])
-                if rest[0, 0]:
-                    errors += np.square(
-                        fold[:, :-outputs] @ self._path(rest, outputs, alphas) - fold[:, -outputs:]
-                    ).sum((1, 2))
+        if len(folds) > 1:
+            scored = partial(self._fold_errors, whole, outputs, alphas)
+            with one_blas_thread(), Threads(min(matrix.engine.threads, usable_cores())) as threads:
+                errors = np.sum(list(threads.map("fit", scored, list(folds), whole.size * 1e-6)), 0)
             best, sizes = int(errors.argmin()), np.abs(path[:, 1:, 0]).max(0)
             shown = {
                 factoriser.design.names[each]: path[:, 1 + each, 0]
@@ -58,7 +65,9 @@ class PenalisedSettings(LinearKind):
                 "errors": errors / matrix.size / outputs,
                 "coefficients": shown,
             }
-        weights = path[best]
+        weights = (
+            path[best] if self.lasso_share or self.alpha else self._path(whole, outputs, alphas[[best]])[0]
+        )
         weights[0] += factoriser.means
         return weights, summary | {"alpha": float(alphas[best])}
 
@@ -66,32 +75,70 @@ class PenalisedSettings(LinearKind):
     def lasso_share(self) -> float:
         raise NotImplementedError
 
-    def _alphas(self, factor: Doubles, outputs: int) -> Doubles:
+    def _alphas(self, products: Doubles, outputs: int) -> Doubles:
         """From the penalty that leaves no coefficient, down."""
-        inputs, rows = factor[1:, 1:-outputs], factor[0, 0] ** 2
+        centred = _centred(products)
         if self.lasso_share:
-            largest = np.abs(inputs.T @ factor[1:, -outputs:]).max() / rows / self.lasso_share
+            largest = np.abs(centred[:-outputs, -outputs:]).max() / products[0, 0] / self.lasso_share
             return (largest or 1) * np.logspace(0, -4, PATH_POINTS)
-        return (np.square(inputs).sum(0).max() or 1) * np.logspace(2, -7, PATH_POINTS)
+        return (centred.diagonal()[:-outputs].max() or 1) * np.logspace(2, -7, PATH_POINTS)
 
-    def _path(self, factor: Doubles, outputs: int, alphas: Doubles) -> Doubles:
-        """(alpha, intercept and column, output) weights. Without its first row, a factor is that of centred rows."""
-        inputs, targets, rows = factor[1:, 1:-outputs], factor[1:, -outputs:], factor[0, 0] ** 2
+    def _fold_errors(self, whole: Doubles, outputs: int, alphas: Doubles, fold: Doubles) -> Doubles:
+        """For each alpha, the fold's squared error under the weights that the other rows give."""
+        if fold[0, 0] == whole[0, 0]:
+            return np.zeros(len(alphas))
+        weights = self._path(whole - fold, outputs, alphas).transpose(0, 2, 1)
+        inputs, with_outputs = fold[:-outputs, :-outputs], fold[-outputs:, :-outputs]
+        fitted = (weights.reshape(-1, len(inputs)) @ inputs).reshape(weights.shape)
+        return ((fitted - 2 * with_outputs) * weights).sum((1, 2)) + np.trace(fold[-outputs:, -outputs:])
+
+    def _path(self, products: Doubles, outputs: int, alphas: Doubles) -> Doubles:
+        """(alpha, intercept and column, output) weights."""
+        centred, rows = _centred(products), products[0, 0]
+        inputs, with_outputs = centred[:-outputs, :-outputs], centred[:-outputs, -outputs:]
         if self.lasso_share:
-            products, penalties = (
-                inputs.T @ inputs / rows,
-                (alphas * self.lasso_share, alphas * (1 - self.lasso_share)),
-            )
+            penalties = alphas * self.lasso_share, alphas * (1 - self.lasso_share)
             paths = [
-                penalised_path(products, inputs.T @ each / rows, each @ each / rows, *penalties)
-                for each in targets.T
+                penalised_path(inputs / rows, each / rows, squares / rows, *penalties)
+                for each, squares in zip(with_outputs.T, centred.diagonal()[-outputs:], strict=True)
             ]
             slopes = np.stack(paths, -1)
+        elif len(alphas) == 1:  # more precise than the path, where columns differ widely in size
+            slopes = np.array(
+                [np.linalg.solve(inputs + np.diag(alphas + JITTER * inputs.diagonal()), with_outputs)]
+            )
         else:
-            left, sizes, right = np.linalg.svd(inputs, full_matrices=False)
-            slopes = right.T @ ((sizes / (sizes**2 + alphas[:, None]))[..., None] * (left.T @ targets))
-        intercepts = (factor[0, -outputs:] - factor[0, 1:-outputs] @ slopes) / factor[0, 0]
+            sizes, basis = np.linalg.eigh(inputs)
+            slopes = basis @ (basis.T @ with_outputs / (sizes.clip(0) + alphas[:, None])[..., None])
+        intercepts = (products[0, -outputs:] - products[0, 1:-outputs] @ slopes) / rows
         return np.concatenate([intercepts[:, None], slopes], axis=1)
+
+    def _rare_amounts(
+        self, matrix: Matrix, factoriser: Factoriser, model: LinearModel, one_hot: OneHot, alpha: float
+    ) -> Doubles:
+        """What each level past the indicators adds, with all else held. Their sums of products would not fit."""
+        with model.running():
+            totals = sum(
+                matrix.map("fit", partial(_residuals, factoriser, model, one_hot), 50, "rare categories")
+            )
+        counts, sums = np.split(np.asarray(totals), [1])
+        penalty = alpha * (matrix.size if self.lasso_share else 1)
+        pull = np.sign(sums) * (np.abs(sums) - penalty * self.lasso_share).clip(0)
+        amounts = pull / np.maximum(counts + penalty * (1 - self.lasso_share), 1)
+        amounts[:, :MOST_ONE_HOT] = amounts[:, -2:] = 0
+        return amounts
+
+
+def _centred(products: Doubles) -> Doubles:
+    """Those of the rows less their mean, without the intercept."""
+    return products[1:, 1:] - np.outer(products[0, 1:], products[0, 1:]) / products[0, 0]
+
+
+def _residuals(factoriser: Factoriser, model: LinearModel, one_hot: OneHot, block: Block) -> Doubles:
+    """For each code: its rows, and the sum of their errors in each output."""
+    errors = factoriser.outputs(block) + factoriser.means[:, None] - model.scores(block)
+    codes = one_hot.codes(block.values[:, : block.size]) % len(one_hot.columns)
+    return np.array([np.bincount(codes, each, len(one_hot.columns)) for each in (None, *errors)], float)
 
 
 class RidgeSettings(PenalisedSettings):
