@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -61,6 +62,13 @@ def _watch_memory(pid, done, peaks, children):
 
 def flagfall(*arguments):
     return timed(sys.executable, "-m", "flagfall", *arguments)
+
+
+def import_seconds(*arguments):
+    """What a command spends importing other packages than Flagfall, by Python's own count."""
+    lines = timed(sys.executable, "-X", "importtime", "-m", "flagfall", *arguments).log
+    found = re.findall(r"import time: +(\d+) \| +\d+ \| +(\w+)", lines)
+    return sum(int(microseconds) for microseconds, package in found if package != "flagfall") / 1e6
 
 
 def fresh_run(*arguments, report=False):

@@ -185,8 +185,8 @@ def _stock_rank(rank, arrays, layers, batch_size, ranks, most_steps, folder):
         Path(folder, "rate").write_text(str(seen / (time.perf_counter() - start)))
 
 
-def general(path, kind, features, target):
-    """Polars and the usual library for the kind. Returns the inertia a row, or the error on a random fifth."""
+def general(path, kind, features, target, test_rows):
+    """Polars and the usual library for the kind. Returns the inertia a row, or the error on the test rows."""
     import numpy as np
     import polars as pl
 
@@ -220,7 +220,7 @@ def general(path, kind, features, target):
             if kind == "xgboost"
             else sparse.hstack([sparse.csr_array(rows), one_hot], "csr")
         )
-    values, test = frame[target].to_numpy(), np.random.default_rng(0).random(len(frame)) < 0.2
+    values, test = frame[target].to_numpy(), np.load(test_rows)
     train = np.flatnonzero(~test)[: 10_000 if kind == "svm" else None]
     mean, std = (0, 1) if kind == "logistic" else (values.mean(), values.std())
     model = _learner(kind, len(train), options).fit(rows[train], (values[train] - mean) / std)
@@ -261,19 +261,27 @@ def _learner(kind, rows, categories):
         "xgboost": ("xgboost:XGBRegressor", {"n_estimators": 30, "learning_rate": 0.1, **categories}),
         "network": (
             "sklearn.neural_network:MLPRegressor",
-            {"hidden_layer_sizes": [64], "max_iter": 2, "batch_size": 1024 if rows > 1e6 else 64},
+            {
+                "hidden_layer_sizes": [64],
+                "max_iter": 2,
+                "batch_size": 1024 if rows > 1e6 else 64,
+                "random_state": 0,
+            },
         ),
     }[kind]
     return resolve_name(name)(**options)
 
 
 def command(name, path, features, out):
-    """What Polars alone would do, given a linear model's coefficients."""
+    """What Polars alone would do, given a linear model's coefficients, or two files of labels to compare."""
     import polars as pl
 
     table, prediction = pl.scan_parquet(path), pl.sum_horizontal(pl.col(features) * 0.5).alias("prediction")
     if name == "describe":
         table.describe()
+    elif name == "compare":
+        labels = [pl.scan_parquet(each).select(pl.col("prediction").alias(each)) for each in features]
+        pl.concat(labels, how="horizontal").group_by(features).len().collect()
     elif name == "evaluate":
         table.select(((prediction - pl.col("y")) ** 2).mean()).collect()
     else:

@@ -1,7 +1,6 @@
 """Every command and model kind through each interface, on synthetic inputs that nothing was tuned on.
 
-Command line and peer are whole processes. Python is a call in a warm process. Cluster is the command line
-against a standing cluster of two one-thread workers. Quality is the inertia a row, or the test error.
+docs/benchmarks.md says what each column holds.
 """
 
 import shutil
@@ -19,12 +18,23 @@ from benchmarks import measure
 from benchmarks.inputs import FOLDER, grown, made
 from benchmarks.measure import Timing, fresh_run, peer
 from benchmarks.peers import FEATURES
+from flagfall.models.kinds import settings_type
 
-LARGE, MEDIUM, SMALL = 2_000_000, 50_000, 2000
-HEADER = (
-    "\n| Case | Command line, s | MB | Python, s | Cluster, s | Quality | Peer, s | MB | Quality |\n|---|"
-    + "--:|" * 8
-)
+HUGE, LARGE, MEDIUM, SMALL = 20_000_000, 2_000_000, 50_000, 2000
+COLUMNS = [
+    "Command, s",
+    "Imports, s",
+    "MB",
+    "Python, s",
+    "Cluster, s",
+    "Quality",
+    "Peer, s",
+    "MB",
+    "Quality",
+    "Ratio",
+]
+HEADER = f"\n| Case | {' | '.join(COLUMNS)} |\n|---|{'--:|' * len(COLUMNS)}"
+RUN, TEST_ROWS = FOLDER / "run", FOLDER / "test-rows.npy"
 BOX = ["-74.1 < pickup_longitude < -73.7", "40.6 < pickup_latitude < 40.9"]
 KINDS = {
     **dict.fromkeys(
@@ -96,52 +106,57 @@ def standing_cluster():
             process.terminate()
 
 
+def afresh(work, *arguments):
+    shutil.rmtree(RUN, ignore_errors=True)
+    return work(*arguments)
+
+
 def in_python(call):
-    shutil.rmtree(FOLDER / "run", ignore_errors=True)
     start = time.perf_counter()
     call()
     return Timing(time.perf_counter() - start)
 
 
-def show(board, case, line, python, cluster, quality, other):
+def race(board, on_cluster, case, words, call, *peer_arguments):
+    """One row. A command that fits a model leaves it in RUN, and the peer is given the same test rows."""
+    imports = [afresh(measure.import_seconds, *words) for _ in range(2)][-1]
+    python = [afresh(in_python, call) for _ in range(2)][-1]
+    cluster = [afresh(measure.flagfall, *words, on_cluster) for _ in range(2 * bool(on_cluster))]
+    quality = fitted_quality() if RUN.exists() else None
+    turns = [(afresh(measure.flagfall, *words), peer(*peer_arguments)) for _ in board.seeds]
+    ours, theirs = (
+        sorted(each, key=lambda one: one.seconds)[len(each) // 2] for each in zip(*turns, strict=True)
+    )
     cells = [
-        f"{line.seconds:.2f}",
-        f"{line.megabytes:,.0f}",
-        f"{python.seconds:.2f}",
-        f"{cluster.seconds:.2f}" if cluster else "",
+        *(f"{ours.seconds:.2f}", f"{imports:.2f}", f"{ours.megabytes:,.0f}", f"{python.seconds:.2f}"),
+        f"{cluster[-1].seconds:.2f}" if cluster else "",
         f"{quality:.4g}" if quality else "",
+        *(f"{theirs.seconds:.2f}", f"{theirs.megabytes:,.0f}", f"{theirs.answer:.4g}" if quality else ""),
+        f"{ours.seconds / theirs.seconds:.2f}",
     ]
-    cells += [f"{other.seconds:.2f}", f"{other.megabytes:,.0f}", f"{other.answer:.4g}" if quality else ""]
     print(f"| {case} | {' | '.join(cells)} |", flush=True)
-    board.at_least(f"{case}: speed-up on the peer", other.seconds / line.seconds, 1)
+    board.at_most(f"{case}: time over the peer's", ours.seconds / theirs.seconds, 1)
+
+
+def fitted_quality():
+    run = flagfall.open_run(RUN)
+    if not (test := run.result["metrics"]["test"]):
+        return run.result["model"]["inertia"] / run.result["rows"]["kept"]
+    np.save(TEST_ROWS, (run.to_dask().split == "test").compute().to_numpy())
+    return test.get("rmse") or test["log_loss"]
 
 
 def fit(board, on_cluster, case, path, kind, features, settings=()):
-    target = (
-        None
-        if kind in ("kmeans", "kmedoids", "hierarchical", "dbscan")
-        else "high"
-        if kind == "logistic"
-        else "y"
-    )
+    target = ("high" if kind == "logistic" else "y") if settings_type(kind).supervised else None
     settings = SETTINGS.get(kind, {}) | dict(settings)
-    words = [
-        "fit",
-        path,
-        f"--model={kind}",
-        f"--features={','.join(features)}",
-        *[f"--target={target}"] * bool(target),
+    words = ["fit", path, f"--model={kind}", f"--features={','.join(features)}", "--out", RUN, "--no-report"]
+    words += [f"--target={target}"] * bool(target) + [
+        f"--set={key}={value}" for key, value in settings.items()
     ]
-    words += [f"--set={key}={value}" for key, value in settings.items()]
-    python = in_python(
-        lambda: flagfall.fit(
-            path, target=target, features=features, model=kind, set=settings, out=FOLDER / "run", report=False
-        )
+    call = partial(
+        flagfall.fit, path, target=target, features=features, model=kind, set=settings, out=RUN, report=False
     )
-    cluster, line = fresh_run(*words, on_cluster), fresh_run(*words)
-    test, model = line.answer["metrics"]["test"], line.answer["model"]
-    quality = test.get("rmse") or test.get("log_loss") or model["inertia"] / line.answer["rows"]["kept"]
-    show(board, case, line, python, cluster, quality, peer("general", path, kind, features, target))
+    race(board, on_cluster, case, words, call, "general", path, kind, features, target, TEST_ROWS)
 
 
 def columns(width):
@@ -183,7 +198,7 @@ def inputs(board):
 def commands(board):
     saved, out = FOLDER / "saved", FOLDER / "out.parquet"
     with standing_cluster() as on_cluster:
-        for rows in (SMALL, LARGE):
+        for rows in (SMALL, LARGE, HUGE):
             path = table(rows)
             run = flagfall.fit(
                 path, target="y", features=columns(8), model="linear", out=saved, overwrite=True
@@ -196,35 +211,46 @@ def commands(board):
                 ("export", [saved, *writing], partial(run.export, **options)),
                 ("evaluate", [saved, path], partial(run.evaluate, path)),
             ]:
-                python, cluster, line = (
-                    in_python(call),
-                    measure.flagfall(name, *words, on_cluster),
-                    measure.flagfall(name, *words),
-                )
-                show(
-                    board,
-                    f"{name}, {rows:,} rows",
-                    line,
-                    python,
-                    cluster,
-                    None,
-                    peer("command", name, path, columns(8), out),
-                )
-        job, path = FOLDER / "tune.toml", table(MEDIUM)
-        job.write_text(
-            f"data = {{ input = '{path}', target = 'y', features = {columns(8)} }}\nmodel.kind "
-            "= 'tree'\ntune.grid.model.max_depth = [2, 4, 8, 12]"
-        )
-        python = in_python(lambda: flagfall.tune(job, out=FOLDER / "run", report=False))
-        cluster, line = fresh_run("tune", job, on_cluster), fresh_run("tune", job)
-        show(
+                case = f"{name}, {rows:,} rows"
+                race(board, on_cluster, case, [name, *words], call, "command", name, path, columns(8), out)
+
+
+def searches(board):
+    job, path = FOLDER / "tune.toml", table(MEDIUM)
+    job.write_text(
+        f"data = {{ input = '{path}', target = 'y', features = {columns(8)} }}\n"
+        "model.kind = 'tree'\ntune.grid.model.max_depth = [2, 4, 8, 12]"
+    )
+    words, call = (
+        ["tune", job, "--out", RUN, "--no-report"],
+        partial(flagfall.tune, job, out=RUN, report=False),
+    )
+    with standing_cluster() as on_cluster:
+        race(
             board,
+            on_cluster,
             f"tune, {MEDIUM:,} rows",
-            line,
-            python,
-            cluster,
-            line.answer["metrics"]["test"]["rmse"],
-            peer("general", path, "tune", columns(8), "y"),
+            words,
+            call,
+            "general",
+            path,
+            "tune",
+            columns(8),
+            "y",
+            TEST_ROWS,
+        )
+    for rows in (SMALL, HUGE):
+        options = {"features": columns(8), "overwrite": True, "report": False}
+        runs = [
+            flagfall.fit(table(rows), set={"model.k": k}, out=FOLDER / f"k{k}", **options) for k in (4, 6)
+        ]
+        labels = [run.export(f"{run.path}.parquet", overwrite=True).path for run in runs]
+        words, call = (
+            ["compare", *(run.path for run in runs), "--no-report"],
+            partial(flagfall.compare, *runs),
+        )
+        race(
+            board, None, f"compare, {rows:,} rows", words, call, "command", "compare", labels[0], labels, None
         )
 
 
@@ -240,4 +266,4 @@ def instant(board):
         )
 
 
-CASES = [instant, kinds, inputs, commands]
+CASES = [instant, kinds, inputs, commands, searches]

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from flagfall.cli.parser import build_parser
 from flagfall.cli.terminal import printable
+from flagfall.engine import imports
 from flagfall.errors import UserError
 
 USER_FAULT, INTERRUPTED = 2, 130
@@ -41,6 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def entry() -> NoReturn:
     gc.set_threshold(COLLECT_EVERY)
+    imports.process_is_ours = True
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -51,6 +53,8 @@ def entry() -> NoReturn:
         status = 1
     with suppress(OSError):
         sys.stderr.flush()
-    if "multiprocessing.resource_tracker" in sys.modules:
-        sys.exit(status)  # worker processes leave semaphores that teardown must release
-    os._exit(status)  # everything is closed by now, and tearing the interpreter down takes 0.3 s
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        os._exit(status)  # everything is closed by now, and tearing the interpreter down takes up to 0.7 s
+    sys.exit(status)  # worker processes leave a child that tracks their semaphores, which teardown releases

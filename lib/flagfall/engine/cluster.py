@@ -74,9 +74,12 @@ class Cluster(Engine):
     def gang(
         self, stage: str, entry: str, payload: Any, seats: Callable[[], list[Seat]], listener: Listener
     ) -> Any:
-        """Each rank is a child process of a worker. After a loss, `entry` resumes from its own checkpoint."""
+        """Ranks are child processes of workers. After a loss, `entry` resumes from its own checkpoint."""
         from flagfall.engine.gang import Gang, RankLost
 
+        first, *others = seats()
+        if self.is_ours and first.worker.startswith("inproc") and not (others or first.memory):
+            return super().gang(stage, entry, payload, seats, listener)  # a process would only cost its start
         for _ in range(MOST_GANG_ATTEMPTS):
             try:
                 return Gang(self.client, seats(), listener).run(stage, entry, payload)

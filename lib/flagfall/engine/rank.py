@@ -15,6 +15,7 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, NoReturn
 
+from flagfall.engine import imports
 from flagfall.errors import UserError
 
 Message = tuple[str, Any]
@@ -50,6 +51,7 @@ def main() -> NoReturn:
     messages = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     inbox: SimpleQueue[Any] = SimpleQueue()
+    imports.process_is_ours = True
 
     def send(message: Message) -> None:
         pickle.dump(message, messages)
@@ -65,22 +67,14 @@ def main() -> NoReturn:
     Thread(target=listen, daemon=True).start()
     try:
         sys.path[:], entry, settings, payload = inbox.get()
-        send(
-            (
-                "result",
-                resolve_name(entry)(Rank(**settings, send=send, receive=inbox.get), pickle.loads(payload)),
-            )
-        )
+        rank = Rank(**settings, send=send, receive=inbox.get)
+        send(("result", resolve_name(entry)(rank, pickle.loads(payload))))
         inbox.get()  # the others may still need this rank's sockets
     except (UserError, OSError) as error:
         send(("error", (time.time(), error)))
     except Exception:
-        send(
-            (
-                "error",
-                (time.time(), RuntimeError(f"Rank {settings['index']} failed.\n{traceback.format_exc()}")),
-            )
-        )
+        failure = RuntimeError(f"Rank {settings['index']} failed.\n{traceback.format_exc()}")
+        send(("error", (time.time(), failure)))
     time.sleep(60)
     os._exit(1)
 

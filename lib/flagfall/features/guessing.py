@@ -13,6 +13,7 @@ INDEX_NAME = re.compile(
     r"(?i)unnamed: \d+|__index_level_\d+__|index|rowid|row_?(names?|number|num)?|no\.?|#|"
 )
 ID_NAME = re.compile(r"(?i:(.*[_ .-])?(id|uuid))|.*[a-z](Id|ID)")
+ROW_INDEX = "row index"
 FEW_CATEGORIES, MOST_CODES, MOST_CLASSES = 20, 1000, 1000
 
 
@@ -111,11 +112,11 @@ def _reason_to_ignore(name: str, profile: Profile, is_first: bool) -> str:
     elif holds == {"numbers"} and profile.whole:
         low, high = profile.moments.low[0], profile.moments.high[0]
         if INDEX_NAME.fullmatch(name) and (profile.all_differ or name.startswith(("Unnamed", "__index"))):
-            return "row index"
+            return ROW_INDEX
         if ID_NAME.fullmatch(name) and (
             profile.all_differ or not profile.countable or distinct > min(MOST_CODES, present / 2)
         ):
             return IDENTIFIER
         if is_first and profile.all_differ and low in (0, 1) and high - low + 1 == present > FEW_CATEGORIES:
-            return IDENTIFIER if name.casefold().endswith("id") else "row index"
+            return IDENTIFIER if name.casefold().endswith("id") else ROW_INDEX
     return ""

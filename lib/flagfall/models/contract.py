@@ -1,10 +1,7 @@
 """What every kind of model provides: settings that fit it, and a model that predicts, saves and loads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
-from importlib import import_module
+from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
@@ -96,14 +93,6 @@ def require_extra(what: str, extra: str, packages: tuple[str, ...]) -> None:
         raise UserError(
             f"{what} needs {lacking[0]}, which is not installed. Install Flagfall with its [{extra}] extra."
         )
-
-
-@contextmanager
-def importing(module: str) -> Iterator[None]:
-    """Import what predicting will need while the ranks start, when this process has nothing else to do."""
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(import_module, module)
-        yield
 
 
 def save_arrays(folder: Path, **arrays: Any) -> None:

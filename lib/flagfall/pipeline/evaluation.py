@@ -18,26 +18,40 @@ from flagfall.store import chunked
 from flagfall.store.chunked import BlockArray
 from flagfall.store.files import remove
 
+SLOW_NANOSECONDS, FEWEST_TRAINING_ROWS, TRAINING_SECONDS = 200, 5000, 0.1
 IMPORTANCE_ROWS, IMPORTANCE_SECONDS = 5000, 2
 GIVEAWAY_BLOCKS, GIVEAWAY_ROWS, GIVEAWAY_SHARE, ROWS_PER_GROUP = 8, 20_000, 0.95, 10
 
 
 def evaluate_run(
     problem: Problem, test: Subset, model: Model, for_report: bool
-) -> tuple[dict[str, Any], Findings | None]:
-    """The result's metrics, and what the report shows of the test rows, or of the training rows without any."""
+) -> tuple[dict[str, Any], list[str], Findings | None]:
+    """The metrics, their notes, and what the report shows of the test rows, or of the training rows without any."""
     _store_split(problem, test)
-    parts = {"train": problem.matrix} | ({"test": problem.matrix_of(test)} if test.size else {})
+    train, notes = _affordable(problem, model) if test.size else (problem.rows, [])
+    parts = {"train": train} | ({"test": test} if test.size else {})
     shown, metrics = list(parts)[-1], dict[str, Any](train={}, test={})
-    for name, matrix in parts.items():
+    for name, rows in parts.items():
         scorer = Scorer(model, problem.schema, _span(problem) if for_report and name == shown else None)
-        scores = scorer.score(matrix, f"{name} rows")
+        scores = scorer.score(matrix := problem.matrix_of(rows), f"{name} rows")
         metrics[name], metrics["baseline"] = scorer.metrics(scores)
     if not scorer.span:
-        return metrics, None
-    return metrics, Findings(
-        shown, scores.sums, scores.worst, scorer.span, *_importance(problem, matrix, model)
-    )
+        return metrics, notes, None
+    importance = _importance(problem, matrix, model)
+    return metrics, notes, Findings(shown, scores.sums, scores.worst, scorer.span, *importance)
+
+
+def _affordable(problem: Problem, model: Model) -> tuple[Subset, list[str]]:
+    """Training metrics only show overfitting, which is not worth several times the test rows' cost."""
+    rows, cost = problem.rows, model.nanoseconds_per_row()
+    wanted = max(FEWEST_TRAINING_ROWS, TRAINING_SECONDS * 1e9 / cost)
+    if cost < SLOW_NANOSECONDS or rows.size < 2 * wanted:
+        return rows, []
+    _, sample = rows.hold_out(wanted / rows.size, problem.seed + 2, problem.matrix.engine)
+    return sample, [
+        f"The training metrics are of a random {sample.size:,} of the {rows.size:,} training rows, because this "
+        "model is slow to predict. The test metrics are of every test row."
+    ]
 
 
 def _span(problem: Problem) -> tuple[float, float]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
-from flagfall.features.guessing import guess_feature
+from flagfall.features.guessing import INDEX_NAME, ROW_INDEX, guess_feature
 from flagfall.features.ingest import require_rows
 from flagfall.features.profile import Profile, profile_columns
 from flagfall.features.screen import Screen
@@ -30,16 +30,15 @@ def prepare_table(
     screen = Screen.of(data, source)
     source.require([*names, *screen.columns])
     check_reach(engine, source, None)
-    profiles = profile_columns(source, names, None, engine, listener)
-    reasons = {
-        name: guess_feature(name, profile, None, name in data.features, False, source.label).reason
-        for name, profile in profiles.items()
-    }
-    types = {
-        name: _type(source, name, profile)
-        for name, profile in profiles.items()
-        if reasons[name] != "row index"
-    }
+    types = {name: source.common_type(name) for name in names}
+    guessed = not all(table.typed for table in source.tables)
+    doubtful = [name for name in names if guessed or data.missing == "drop" or INDEX_NAME.fullmatch(name)]
+    profiles = profile_columns(source, doubtful, None, engine, listener) if doubtful else {}
+    for name, profile in profiles.items():
+        if guess_feature(name, profile, None, name in data.features, False, source.label).reason == ROW_INDEX:
+            del types[name]
+        elif guessed:
+            types[name] = _type(types[name], profile)
     if data.missing == "drop":
         screen = screen.requiring([name for name in types if profiles[name].present])
 
@@ -59,9 +58,8 @@ def prepare_table(
     )
 
 
-def _type(source: Input, name: str, profile: Profile) -> pa.DataType:
+def _type(type_: pa.DataType, profile: Profile) -> pa.DataType:
     """A CSV file's numbers are read as floats, which whole ones should not stay."""
-    type_ = source.common_type(name)
     if profile.holds == {"numbers"} and not pa.types.is_integer(type_):
         return pa.int64() if profile.whole else type_ if arrays.is_number(type_) else pa.float64()
     return pa.string() if "text" in profile.holds else type_

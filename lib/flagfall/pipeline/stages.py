@@ -70,9 +70,9 @@ class Stages:
 
             with self.timed("evaluate"):
                 problem = replace(problem, matrix=replace(problem.matrix, engine=self.engine))
-                result["metrics"], findings = evaluate_run(problem, test, model, report)
+                result["metrics"], notes, findings = evaluate_run(problem, test, model, report)
                 result["rows"] |= {"train": train.size, "test": test.size}
-                result["notes"] += giveaway_notes(problem)
+                result["notes"] += notes + giveaway_notes(problem)
         if report:
             from flagfall.report.page import run_page
 

@@ -48,11 +48,13 @@ class Batch:
         return self._convert(name, "images", arrays.to_pixels)
 
     def take(self, rows: Array, types: dict[str, pa.DataType]) -> dict[str, pa.Array]:
-        """Some rows of some columns, as they are in the file but of the given types."""
-        return {
-            name: self._convert(name, str(type_), partial(_cast, type_)).take(arrays.from_numpy(rows))
-            for name, type_ in types.items()
+        """Some rows, in order, of some columns, as they are in the file but of the given types."""
+        columns = {
+            name: self._convert(name, str(type_), partial(_cast, type_)) for name, type_ in types.items()
         }
+        if len(rows) == self.size:
+            return columns
+        return {name: column.take(arrays.from_numpy(rows)) for name, column in columns.items()}
 
     def _convert(self, name: str, meaning: str, conversion: Callable[[pa.Array], Any]) -> Any:
         if (name, meaning) not in self._converted:
@@ -70,6 +72,6 @@ def _cast(type_: pa.DataType, column: pa.Array) -> pa.Array:
     if column.type != type_ and arrays.is_time(column.type) and type_ == pa.timestamp("us"):
         times = arrays.to_times(column)
         return arrays.from_numpy(times, ~np.isnat(times))
-    if pa.types.is_floating(column.type):
-        column = arrays.from_numbers(arrays.to_numbers(column))
-    return column.cast(type_)
+    if pa.types.is_floating(column.type) and not np.isfinite(values := arrays.to_numbers(column)).all():
+        column = arrays.from_numbers(values)
+    return column if column.type == type_ else column.cast(type_)

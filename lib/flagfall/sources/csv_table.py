@@ -31,6 +31,8 @@ END = -1
 class CsvTable(Table):
     """Spans count bytes. A compressed file is one span."""
 
+    typed = False
+
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         self.file, self._compressed = file, bool(split_name(file.path)[1])
         with open_bytes(file.path, "CSV file") as stream:

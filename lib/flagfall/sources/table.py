@@ -51,6 +51,7 @@ class Table(ABC):
     file: InputFile
     columns: dict[str, pa.DataType]  # null stands for a type that is not known yet
     synthetic = False
+    typed = True  # the file itself states its types
     not_features: Mapping[str, str] = MappingProxyType({})  # columns left out by default, with reasons
     note = ""  # how it is read, where the user may not expect it
 

@@ -11,8 +11,10 @@ import psutil
 from msgspec import Meta
 
 from flagfall.engine.devices import installed_gpus
+from flagfall.engine.imports import import_without
 from flagfall.engine.options import Device
 from flagfall.engine.passes import Engine, Seat
+from flagfall.engine.rank import Rank
 from flagfall.features.matrix import Block, BlockHandle
 from flagfall.features.problem import Problem
 from flagfall.features.schema import Schema
@@ -25,7 +27,6 @@ from flagfall.models.contract import (
     NotNegative,
     Positive,
     Settings,
-    importing,
 )
 from flagfall.models.placement import NO_GPU, choose_engine
 from flagfall.store.files import write_whole
@@ -64,10 +65,7 @@ class XgboostSettings(Settings):
             return self._seats(engine.seats())[: min(len(train.blocks), len(held) or len(train.blocks))]
 
         boosting = Boosting(self, problem.schema, list(train.blocks), held, problem.seed, problem.work)
-        with importing("xgboost"):
-            trees, summary = engine.gang(
-                "fit", "flagfall.models.boosting.training:train", boosting, seats, train.listener
-            )
+        trees, summary = engine.gang("fit", f"{__name__}:train", boosting, seats, train.listener)
         if self.ranks and summary["ranks"] < self.ranks:
             notes.append(
                 f"XGBoost ran as {summary['ranks']} of the {self.ranks} ranks asked for. "
@@ -133,15 +131,25 @@ class Trees(Model):
         return np.hstack([1 - outputs, outputs]) if self.classes == 2 else outputs
 
     def native(self) -> Any:
-        import xgboost
-
-        return xgboost.Booster(model_file=bytearray(self.raw))
+        return _xgboost().Booster(model_file=bytearray(self.raw))
 
     def save(self, folder: Path) -> None:
         write_whole(folder / TREES, self.raw)
 
     def nanoseconds_per_row(self) -> float:
         return 50 + self.comparisons * max(self.classes - 1, 1)
+
+
+def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
+    _xgboost()
+    from flagfall.models.boosting import training
+
+    return training.train(rank, boosting)
+
+
+def _xgboost() -> Any:
+    """Its scikit-learn wrappers, which are not used here, take five times as long to import as the rest."""
+    return import_without("xgboost", "sklearn")
 
 
 def _has_outside_address() -> bool:
@@ -155,10 +163,8 @@ def _has_outside_address() -> bool:
 def xgboost_gpus() -> list[str] | str:
     if not installed_gpus():
         return NO_GPU
-    import xgboost
-
     return (
         ["CUDA"] * installed_gpus()
-        if xgboost.build_info()["USE_CUDA"]
+        if _xgboost().build_info()["USE_CUDA"]
         else "this build of XGBoost cannot use it"
     )

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from flagfall.engine.imports import import_without
 from flagfall.engine.passes import usable_cores
 from flagfall.errors import UserError, first_line
 from flagfall.features.matrix import Block
@@ -47,6 +48,7 @@ class SampledSettings(Settings):
     max_rows: Count = 1_000_000
 
     def fit(self, problem: Problem) -> Fitted:
+        import_without("sklearn", "pandas")
         matrix, schema = problem.matrix, problem.schema
         sample = sample_rows(matrix, min(self.max_rows, SAMPLE_VALUES // matrix.width), problem.seed)
         targets, threads = scaled_targets(schema, sample), min(matrix.engine.threads, usable_cores())

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from flagfall.engine.imports import import_without
 from flagfall.errors import UserError
 from flagfall.features.problem import Problem
 from flagfall.models.clustering.prototypes import NOISE, ClusteringSettings, Grouping
@@ -18,12 +19,11 @@ class DbscanSettings(ClusteringSettings):
     min_samples: Count | None = None
 
     def fit(self, problem: Problem) -> Fitted:
-        from sklearn.cluster import DBSCAN
-
         matrix = problem.matrix
         least = self.min_samples or max(5, matrix.size // ROWS_PER_DEFAULT_NEIGHBOUR)
         summary = grid_cells(matrix, self.eps)
-        found = DBSCAN(self.eps, min_samples=least).fit(summary.points, sample_weight=summary.weights)
+        dbscan = import_without("sklearn.cluster", "pandas").DBSCAN(self.eps, min_samples=least)
+        found = dbscan.fit(summary.points, sample_weight=summary.weights)
         cores = found.core_sample_indices_
         if not len(cores):
             raise UserError(

@@ -6,9 +6,11 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
+from flagfall.engine.imports import import_without
 from flagfall.features.matrix import Block, Matrix
 from flagfall.features.problem import Problem
 from flagfall.kernels.arrays import Doubles
+from flagfall.kernels.distances import all_distances
 from flagfall.kernels.nearest import nearest
 from flagfall.models.clustering.kmeans import require_rows, too_few_distinct_rows
 from flagfall.models.clustering.prototypes import Clustering, ClusteringSettings
@@ -21,16 +23,13 @@ class KMedoidsSettings(ClusteringSettings):
     max_iter: Count = 100
 
     def fit(self, problem: Problem) -> Fitted:
-        from kmedoids import fasterpam
-        from sklearn.metrics import pairwise_distances
-
+        fasterpam = import_without("kmedoids", "sklearn").fasterpam
         require_rows(self.k, problem.matrix.size)
         summary = micro_clusters(problem, self.k)
         if len(np.unique(summary.points, axis=0)) < self.k:
             raise too_few_distinct_rows(self.k)
         points = summary.points[summary.copies()]
-        distances = pairwise_distances(points.astype(np.float32))
-        found = fasterpam(distances, self.k, self.max_iter, random_state=problem.seed, n_cpu=1)
+        found = fasterpam(all_distances(points), self.k, self.max_iter, random_state=problem.seed, n_cpu=1)
         medoids = points[
             found.medoids[np.argsort(-np.bincount(found.labels.astype(int), minlength=self.k), kind="stable")]
         ]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from flagfall.kernels.arrays import Doubles, Floats
+from flagfall.kernels.distances import all_distances
 from flagfall.kernels.nearest import nearest
 from flagfall.kernels.rows import Rows
 
@@ -11,17 +12,12 @@ SILHOUETTE_ROWS = 4000
 
 def silhouettes(rows: Floats, center_sets: list[Doubles]) -> list[float]:
     """The mean silhouette of `rows` under each set of centres. The distances are computed once for all."""
-    centred = rows - rows.mean(0, dtype=float)
-    norms = np.square(centred).sum(1)
-    distances = -2 * centred @ centred.T
-    distances += norms
-    distances += norms[:, None]
-    np.sqrt(np.maximum(distances, 0, out=distances), out=distances)
+    distances = all_distances(rows)
     scores = []
     for centers in center_sets:
         _, labels = np.unique(nearest(Rows.of(rows.T), centers)[0], return_inverse=True)
         sizes, own = np.bincount(labels), (np.arange(len(rows)), labels)
-        totals = distances @ np.eye(len(sizes))[labels]
+        totals = distances @ np.eye(len(sizes), dtype=np.float32)[labels]
         within = totals[own] / np.maximum(sizes[labels] - 1, 1)
         totals[own] = np.inf
         between = (totals / sizes).min(1)

@@ -1,6 +1,8 @@
 """The `network` kind. Torch is imported only by the ranks and by whoever predicts."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import pairwise
 from math import ceil
 from pathlib import Path
@@ -25,7 +27,6 @@ from flagfall.models.contract import (
     NotNegative,
     Positive,
     Settings,
-    importing,
 )
 from flagfall.models.placement import NO_GPU, choose_engine
 from flagfall.store.files import write_whole
@@ -115,7 +116,10 @@ class NetworkSettings(Settings):
             problem.seed,
             problem.work,
         )
-        with importing("torch"):
+        with ThreadPoolExecutor(
+            1
+        ) as idle:  # predicting needs torch here too, so it loads while the ranks start
+            idle.submit(import_module, "torch")
             weights, summary = engine.gang(
                 "fit", "flagfall.models.network.training:train", training, seats, matrix.listener
             )
