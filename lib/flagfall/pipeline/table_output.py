@@ -20,7 +20,7 @@ from flagfall.pipeline.reach import check_reach
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
 from flagfall.sources.plan import Input, Portion, read_portions
-from flagfall.store.files import make_folder, move, remove
+from flagfall.store.files import make_folder, map_file, move, remove
 from flagfall.store.table_files import writer_for
 
 SOURCE_FILE, SOURCE_ROW = "source_file", "source_row"
@@ -128,14 +128,11 @@ class _PartWriter:
 
 
 def _load(folder: Path, part: Part, rows_before: int, with_sources: bool) -> pa.RecordBatch:
-    table = pa.ipc.open_stream((folder / part.file).read_bytes()).read_next_batch()
+    table = pa.ipc.open_stream(pa.py_buffer(map_file(folder / part.file))).read_next_batch()
     (folder / part.file).unlink()
-    rows, table = arrays.to_numbers(table.column(0)).astype(np.int64), table.remove_column(0)
     if with_sources:
-        table = table.add_column(
-            0, pa.field(SOURCE_ROW, pa.int64(), nullable=False), arrays.from_numpy(rows + rows_before)
-        )
-        table = table.add_column(
-            0, SOURCE_FILE, arrays.from_levels(np.zeros(len(rows), np.int32), [part.origin])
-        )
-    return table
+        numbers = arrays.from_numpy(arrays.to_values(table.column(0)) + rows_before)
+        files = arrays.from_levels(np.zeros(len(table), np.int32), [part.origin])
+        table = table.set_column(0, pa.field(SOURCE_ROW, pa.int64(), nullable=False), numbers)
+        return table.add_column(0, SOURCE_FILE, files)
+    return table.remove_column(0)

@@ -46,11 +46,16 @@ def to_numbers(column: pa.Array) -> Doubles:
         return (to_times(column) - np.datetime64(0, "us")) / np.timedelta64(1, "s")
     if pa.types.is_null(column.type):
         return np.full(len(column), np.nan)
-    kind = next((kind for check, kind in NUMPY_KINDS if check(column.type)), None)
-    if kind is None:
+    if not any(check(column.type) for check, _ in NUMPY_KINDS):
         return to_numbers(column.cast(value_type(column.type)).cast(pa.float64()))
-    values = _buffer(column, f"{kind}{column.type.byte_width}").astype(np.float64, copy=False)
+    values = to_values(column).astype(np.float64, copy=False)
     return np.where(valid(column), values, np.nan) if column.null_count else values
+
+
+def to_values(column: pa.Array) -> Array:
+    """Integers or floats as they are stored, with anything in place of a null."""
+    kind = next(kind for check, kind in NUMPY_KINDS if check(column.type))
+    return _buffer(column, f"{kind}{column.type.byte_width}")
 
 
 def to_times(column: pa.Array) -> Array:
@@ -93,9 +98,7 @@ def _level(text: str | None) -> str | None:
 
 
 def to_pixels(column: pa.Array) -> Array:
-    values = column.storage.flatten()
-    kind = next(kind for check, kind in NUMPY_KINDS if check(values.type))
-    return _buffer(values, f"{kind}{values.type.byte_width}").reshape(len(column), *column.type.shape)
+    return to_values(column.storage.flatten()).reshape(len(column), *column.type.shape)
 
 
 def from_pixels(pixels: Array) -> pa.Array:

@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
+from flagfall.engine.passes import Threads
 from flagfall.errors import UserError
+from flagfall.store.files import is_local
 
 GROUP_ROWS = 1 << 20
 GROUP_BYTES = 64 << 20
+TRIAL_ROWS, CSV_ROWS = 1 << 13, 1 << 14
 # A spreadsheet would run such text as a formula. A plain signed number is left as it is.
 FORMULA = r"^([=@\t\r]|[+-].*[^0-9.eE+-]|[+-].*[0-9.][+-])"
 
@@ -23,7 +27,9 @@ def writer_for(path: Path) -> Writer:
     return writers[path.suffix.lower()]
 
 
-def _groups(batches: Iterable[pa.RecordBatch]) -> tuple[pa.Schema, Iterator[pa.Table]]:
+def _groups(batches: Iterable[pa.RecordBatch]) -> tuple[pa.Table, Iterator[pa.Table]]:
+    """The first group of rows, and all of them."""
+
     def gather() -> Iterator[pa.Table]:
         held, rows, size = [], 0, 0
         for batch in batches:
@@ -37,36 +43,69 @@ def _groups(batches: Iterable[pa.RecordBatch]) -> tuple[pa.Schema, Iterator[pa.T
 
     groups = gather()
     first = next(groups)
-    return first.schema, chain([first], groups)
+    return first, chain([first], groups)
+
+
+def _created(path: Path) -> Any:
+    """Arrow's own file where it can be, because each write to Python's waits for the GIL."""
+    return pa.OSFile(str(path), "wb") if is_local(path) else path.open("wb")
+
+
+def _counts_rows(field: pa.Field) -> bool:
+    return pa.types.is_integer(field.type) and not field.nullable
 
 
 def _write_parquet(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
     import pyarrow.parquet as pq
 
-    (schema, groups), rows = _groups(batches), 0
-    # Only text repeats enough for a dictionary to pay for the time it takes.
-    repeating = [field.name for field in schema if not pa.types.is_primitive(field.type)]
-    with (
-        path.open("wb") as file,
-        pq.ParquetWriter(file, schema, use_dictionary=repeating, store_schema=False) as writer,
-    ):
+    (first, groups), rows = _groups(batches), 0
+    schema, compression = first.schema, {name: _codec(first[name]) for name in first.schema.names}
+    del first
+    # A dictionary pays for its time only on text, and statistics only on the rest.
+    plain = [field.name for field in schema if pa.types.is_primitive(field.type)]
+    options = {
+        "use_dictionary": [name for name in schema.names if name not in plain],
+        "write_statistics": plain,
+        "column_encoding": {field.name: "DELTA_BINARY_PACKED" for field in schema if _counts_rows(field)},
+        "compression": compression,
+        "write_batch_size": 1 << 14,
+    }
+    with _created(path) as file, pq.ParquetWriter(file, schema, store_schema=False, **options) as writer:
         for group in groups:
             writer.write_table(group)
             rows += len(group)
     return rows
 
 
+def _codec(column: pa.ChunkedArray) -> str:
+    """Computed floats do not compress, and trying takes longer than writing them."""
+    if pa.types.is_floating(column.type) and len(column.chunk(0)) >= TRIAL_ROWS:
+        trial = column.chunk(0).buffers()[1][: TRIAL_ROWS * column.type.byte_width]
+        if len(pa.compress(trial, "snappy")) > 0.95 * len(trial):
+            return "none"
+    return "snappy"
+
+
 def _write_csv(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
+    (first, groups), rows = _groups(batches), 0
+    names = _as_text(pa.array(first.schema.names)).to_pylist()
+    with _created(path) as file, Threads() as threads:
+        file.write(_csv_lines(first[:0].rename_columns(names), header=True))
+        for group in groups:
+            parts = [group.slice(start, CSV_ROWS) for start in range(0, len(group), CSV_ROWS)]
+            for lines in threads.map("write", _csv_lines, parts, len(parts)):
+                file.write(lines)
+            rows += len(group)
+    return rows
+
+
+def _csv_lines(table: pa.Table, header: bool = False) -> pa.Buffer:
     import pyarrow.csv
 
-    rows = 0
-    with path.open("wb") as file:
-        for number, batch in enumerate(batches):
-            names = _as_text(pa.array(batch.schema.names)).to_pylist() if number == 0 else batch.schema.names
-            safe = pa.RecordBatch.from_arrays([_as_text(column) for column in batch.columns], names)
-            pyarrow.csv.write_csv(safe, file, pyarrow.csv.WriteOptions(include_header=number == 0))
-            rows += len(batch)
-    return rows
+    safe = [_as_text(column.combine_chunks()) for column in table.columns]
+    options, lines = pyarrow.csv.WriteOptions(include_header=header), pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.Table.from_arrays(safe, table.schema.names), lines, options)
+    return lines.getvalue()
 
 
 def _as_text(column: pa.Array) -> pa.Array:
@@ -82,13 +121,18 @@ def _as_text(column: pa.Array) -> pa.Array:
 def _write_zarr(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
     import zarr
 
-    (schema, groups), rows = _groups(batches), 0
+    (first, groups), rows = _groups(batches), 0
     root, columns = zarr.create_group(str(path)), []
-    for field in schema:
-        integer = pa.types.is_integer(field.type) and not field.nullable
+    for field in first.schema:
         number = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
         dtype = (
-            "i8" if integer else "f8" if number else "M8[us]" if pa.types.is_timestamp(field.type) else str
+            "i8"
+            if _counts_rows(field)
+            else "f8"
+            if number
+            else "M8[us]"
+            if pa.types.is_timestamp(field.type)
+            else str
         )
         name = field.name.replace("/", "_").strip(".") or "_"
         columns.append(
