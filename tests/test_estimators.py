@@ -81,3 +81,13 @@ def test_nan_in_a_late_chunk_is_refused(as_array):
 def test_small_arrays_start_no_cluster(monkeypatch):
     monkeypatch.delattr("distributed.Client.__init__")
     assert flagfall.KMeans(2).fit([[0.0], [1], [10], [11]]).inertia_ == pytest.approx(1)
+
+
+@pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf])
+@pytest.mark.parametrize("given", [True, False])
+@pytest.mark.parametrize(("width", "k"), [(2, 3), (2, 40), (20, 10), (100, 5)])
+def test_every_way_to_step_refuses_a_value_that_is_not_finite(width, k, given, bad):
+    rows = np.random.default_rng(0).normal(size=(20_000, width))
+    rows[12_345, 1] = bad
+    with pytest.raises(ValueError, match="NaN, infinity"):
+        flagfall.KMeans(k, init=rows[:k] if given else "k-means++").fit(rows)

@@ -64,7 +64,7 @@ def test_descent_matches_the_oracle_however_the_rows_are_split(steps, seed, widt
     truth = 6 * rng.normal(size=(k, width)) + 30 * np.arange(k)[:, None] / np.sqrt(width)
     rows = (truth[rng.integers(k, size=6000)] + rng.normal(size=(6000, width))).astype(np.float32)
     start = truth + rng.normal(size=truth.shape)
-    lloyd = Lloyd(20, 1e-4, rows.var(0).mean(), choose=lambda *_: steps)
+    lloyd = Lloyd(20, 1e-4, choose=lambda *_: steps)
     [descent] = lloyd.descend(in_blocks(rows, [*cuts, *cuts[:1]]), [start])
     centers, _, _, count = oracle.lloyd(rows, start, 20)
     np.testing.assert_allclose(descent.centers, centers, atol=2e-3)
@@ -74,14 +74,14 @@ def test_descent_matches_the_oracle_however_the_rows_are_split(steps, seed, widt
 @WAYS
 def test_an_empty_cluster_moves_to_the_farthest_row(steps):
     rows = np.vstack([np.random.default_rng(0).normal(size=(5000, 2)), [[40, 40]]])
-    [descent] = Lloyd(10, 0, 1, choose=lambda *_: steps).descend(in_blocks(rows, [10]), [[[0, 0], [-900, 0]]])
+    [descent] = Lloyd(10, 0, choose=lambda *_: steps).descend(in_blocks(rows, [10]), [[[0, 0], [-900, 0]]])
     np.testing.assert_allclose(descent.centers, [rows[:-1].mean(0), [40, 40]], atol=1e-4)
 
 
 @WAYS
 def test_too_few_distinct_rows_is_noticed(steps):
     rows = np.tile([[0.1, 0.7], [0.3, -0.2]], (3000, 1))
-    [descent] = Lloyd(10, 0, 1, choose=lambda *_: steps).descend(
+    [descent] = Lloyd(10, 0, choose=lambda *_: steps).descend(
         in_blocks(rows, [77]), [[[0, 0], [1, 1], [2, 2]]]
     )
     assert descent.too_few_rows

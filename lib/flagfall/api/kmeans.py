@@ -17,8 +17,8 @@ from flagfall.api.array_blocks import array_matrix, checked, is_lazy
 from flagfall.engine.options import Device
 from flagfall.features.matrix import Block, Matrix
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.models.clustering.kmeans import KMeansSettings, chooser, measure_spread, too_few_distinct_rows
-from flagfall.models.clustering.lloyd import Descent, sweep
+from flagfall.models.clustering.kmeans import KMeansSettings, measure_spread, too_few_distinct_rows
+from flagfall.models.clustering.lloyd import Descent, require_finite, sweep
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.models.placement import device_name
 
@@ -64,14 +64,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             matrix = replace(on_cpu, engine=settings.place(on_cpu.engine, self.device))
             if matrix.size < self.n_clusters:
                 raise ValueError(f"n_samples={matrix.size} should be >= n_clusters={self.n_clusters}.")
-            steps = chooser(matrix)(self.n_clusters, matrix.width, matrix.size, settings.expected_steps)
-            spread = measure_spread(matrix, steps)
-            if not np.isfinite(spread).all():
-                raise ValueError("Input X contains NaN, infinity or a value too large for float32 distances.")
             seed = (
                 0 if not isinstance(self.init, str) else check_random_state(self.random_state).randint(2**31)
             )
-            [descent] = settings.descend(matrix, spread, seed)
+            [descent] = settings.descend(matrix, partial(measure_spread, matrix), seed)
             if descent.too_few_rows:  # scikit-learn's own contract: a warning, and repeated centres
                 warn(str(too_few_distinct_rows(self.n_clusters)), ConvergenceWarning, stacklevel=2)
             self.cluster_centers_ = matrix.encoding.to_own_units(descent.centers).astype(X.dtype)
@@ -153,8 +149,7 @@ def _nearest(centers: Doubles, X: Array) -> Array:
         return np.empty(0, np.int32)
     with array_matrix(X) as matrix:
         labels, inertia = _label(matrix, _at(centers, matrix))
-    if not np.isfinite(inertia):
-        raise ValueError("Input X contains NaN, infinity or a value too large for float32 distances.")
+    require_finite(inertia)
     return labels
 
 

@@ -215,6 +215,8 @@ def _descend(cells: Cells, rows: Rows, centers: Floats, sums: Doubles, mass: Dou
 
 def filtered_totals(cells: Cells, centers: Array, labels: Array = NO_LABELS) -> Totals:
     """The same as `lloyd_totals`, up to ties and rounding."""
+    if not np.isfinite(cells.sums[1]).all():  # a box with NaN in it would hide its rows
+        return Totals(np.zeros(centers.shape), np.zeros(len(centers)), np.nan)
     padded, in_leaf_order = pad_columns(centers), np.empty_like(labels)
     sums, mass = np.zeros(padded.shape), np.zeros(len(padded))
     inertia = _descend(cells, Rows.of(cells.values, cells.weights), padded, sums, mass, in_leaf_order)

@@ -13,7 +13,7 @@ from flagfall.store.files import is_local
 
 GROUP_ROWS = 1 << 20
 GROUP_BYTES = 64 << 20
-TRIAL_ROWS, CSV_ROWS = 1 << 13, 1 << 14
+CSV_ROWS = 1 << 14
 # A spreadsheet would run such text as a formula. A plain signed number is left as it is.
 FORMULA = r"^([=@\t\r]|[+-].*[^0-9.eE+-]|[+-].*[0-9.][+-])"
 
@@ -27,8 +27,7 @@ def writer_for(path: Path) -> Writer:
     return writers[path.suffix.lower()]
 
 
-def _groups(batches: Iterable[pa.RecordBatch]) -> tuple[pa.Table, Iterator[pa.Table]]:
-    """The first group of rows, and all of them."""
+def _groups(batches: Iterable[pa.RecordBatch]) -> tuple[pa.Schema, Iterator[pa.Table]]:
 
     def gather() -> Iterator[pa.Table]:
         held, rows, size = [], 0, 0
@@ -43,7 +42,7 @@ def _groups(batches: Iterable[pa.RecordBatch]) -> tuple[pa.Table, Iterator[pa.Ta
 
     groups = gather()
     first = next(groups)
-    return first, chain([first], groups)
+    return first.schema, chain([first], groups)
 
 
 def _created(path: Path) -> Any:
@@ -58,16 +57,13 @@ def _counts_rows(field: pa.Field) -> bool:
 def _write_parquet(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
     import pyarrow.parquet as pq
 
-    (first, groups), rows = _groups(batches), 0
-    schema, compression = first.schema, {name: _codec(first[name]) for name in first.schema.names}
-    del first
+    (schema, groups), rows = _groups(batches), 0
     # A dictionary pays for its time only on text, and statistics only on the rest.
     plain = [field.name for field in schema if pa.types.is_primitive(field.type)]
     options = {
         "use_dictionary": [name for name in schema.names if name not in plain],
         "write_statistics": plain,
         "column_encoding": {field.name: "DELTA_BINARY_PACKED" for field in schema if _counts_rows(field)},
-        "compression": compression,
         "write_batch_size": 1 << 14,
     }
     with _created(path) as file, pq.ParquetWriter(file, schema, store_schema=False, **options) as writer:
@@ -77,20 +73,11 @@ def _write_parquet(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
     return rows
 
 
-def _codec(column: pa.ChunkedArray) -> str:
-    """Computed floats do not compress, and trying takes longer than writing them."""
-    if pa.types.is_floating(column.type) and len(column.chunk(0)) >= TRIAL_ROWS:
-        trial = column.chunk(0).buffers()[1][: TRIAL_ROWS * column.type.byte_width]
-        if len(pa.compress(trial, "snappy")) > 0.95 * len(trial):
-            return "none"
-    return "snappy"
-
-
 def _write_csv(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
-    (first, groups), rows = _groups(batches), 0
-    names = _as_text(pa.array(first.schema.names)).to_pylist()
+    (schema, groups), rows = _groups(batches), 0
+    names = _as_text(pa.array(schema.names)).to_pylist()
     with _created(path) as file, Threads() as threads:
-        file.write(_csv_lines(first[:0].rename_columns(names), header=True))
+        file.write(_csv_lines(pa.Table.from_batches([], schema).rename_columns(names), header=True))
         for group in groups:
             parts = [group.slice(start, CSV_ROWS) for start in range(0, len(group), CSV_ROWS)]
             for lines in threads.map("write", _csv_lines, parts, len(parts)):
@@ -121,9 +108,9 @@ def _as_text(column: pa.Array) -> pa.Array:
 def _write_zarr(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
     import zarr
 
-    (first, groups), rows = _groups(batches), 0
+    (schema, groups), rows = _groups(batches), 0
     root, columns = zarr.create_group(str(path)), []
-    for field in first.schema:
+    for field in schema:
         number = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
         dtype = (
             "i8"

@@ -23,7 +23,7 @@ from flagfall.features.matrix import BlockHandle
 from flagfall.models.boosting.settings import Boosting
 from flagfall.store.files import make_folder, write_whole
 
-ROW_BYTES, VALUE_BYTES = 32, 2  # what training keeps for each row and output, and for each binned value
+ROW_BYTES, VALUE_BYTES = 56, 2  # what training keeps for each row and output, and for each binned value
 MEMORY_SHARE = 0.6
 PAGE_ROWS = 1 << 20  # of external memory, whose cost is by the page
 TIMEOUT_SECONDS = 300

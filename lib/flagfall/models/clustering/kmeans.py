@@ -1,6 +1,8 @@
 """k-means: good seeds from a sample, then exact Lloyd steps on all rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -28,27 +30,23 @@ ClusterCount = Annotated[int, Meta(ge=1, le=MOST_CLUSTERS)]
 
 
 class Spread(NamedTuple):
-    """Of the encoded rows: their total weight, mean squared length, and columns' mean variance."""
+    """Of the encoded rows: their total weight and mean squared length."""
 
     mass: float
     mean_square: float
-    variance: float
 
 
-def measure_spread(matrix: Matrix, steps: Plain) -> Spread:
+def measure_spread(matrix: Matrix) -> Spread:
+    steps = chooser(matrix)(DEFAULT_K, matrix.width, matrix.size, 1)
     [totals] = sweep(matrix, [Descent(np.zeros((1, matrix.width)), steps=steps)], "spread")
-    mass = float(totals.weights[0])
-    mean_square = totals.inertia / mass
-    variance = mean_square - float(np.square(totals.sums / mass).sum())
-    return Spread(mass, mean_square, max(variance, 0) / matrix.width)
+    return Spread(float(totals.weights[0]), totals.inertia / float(totals.weights[0]))
 
 
 def spread_of(problem: Problem) -> Spread:
     matrix, inputs = problem.matrix, problem.schema.inputs
     if problem.schema.scale == "standard" and matrix.encoding.only_scales and matrix.width == len(inputs):
-        mean_square = sum(bool(feature.std) for feature in inputs) * (1 - 1 / matrix.size)
-        return Spread(matrix.size, mean_square, mean_square / matrix.width)
-    return measure_spread(matrix, OnGpu() if matrix.engine.gpus else Plain())
+        return Spread(matrix.size, sum(bool(feature.std) for feature in inputs) * (1 - 1 / matrix.size))
+    return measure_spread(matrix)
 
 
 def chooser(matrix: Matrix) -> Chooser:
@@ -73,7 +71,7 @@ class KMeansSettings(ClusteringSettings):
         return choose_engine(engine, device, working_gpus, "cupy")
 
     def fit(self, problem: Problem) -> Fitted:
-        descents = self.descend(problem.matrix, spread_of(problem), problem.seed)
+        descents = self.descend(problem.matrix, partial(spread_of, problem), problem.seed)
         for descent in descents:
             if descent.too_few_rows:
                 raise too_few_distinct_rows(len(descent.centers))
@@ -89,18 +87,18 @@ class KMeansSettings(ClusteringSettings):
             notes.append(f"k-means had not converged after {self.max_iter} steps. Raise model.max_iter.")
         return Fitted(Clustering(best.centers, best.steps), summary, notes)
 
-    def descend(self, matrix: Matrix, spread: Spread, seed: int) -> list[Descent]:
-        """One descent for each k."""
+    def descend(self, matrix: Matrix, spread: Callable[[], Spread], seed: int) -> list[Descent]:
+        """One descent for each k. Only seeding asks for the `spread`, which can take a pass."""
         default = DEFAULT_K if isinstance(self.init, str) else len(self.init)
         ks = sorted(set(self.k)) if isinstance(self.k, list) else [self.k or default]
         require_rows(ks[-1], matrix.size)
-        lloyd = Lloyd(self.max_iter, self.tol, spread.variance, choose=chooser(matrix))
+        lloyd = Lloyd(self.max_iter, self.tol, choose=chooser(matrix))
         if isinstance(self.init, str):
             size, steps = (
                 seeding.sample_size(ks[-1], matrix.width),
                 OnGpu() if matrix.engine.gpus else Plain(),
             )
-            sample = seeding.draw_sample(matrix, size, spread.mass, spread.mean_square, seed, steps)
+            sample = seeding.draw_sample(matrix, size, *spread(), seed, steps)
             at_random = self.init == "random"
             starts = [
                 seeding.best_start(matrix, sample, k, lloyd, self.restarts, at_random, seed) for k in ks

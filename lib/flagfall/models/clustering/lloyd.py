@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from math import isfinite
 
 import numpy as np
 
@@ -32,7 +33,6 @@ class Lloyd:
 
     max_iter: int
     tol: float
-    variance: float
     expected_steps: int = STEPS_FROM_ANYWHERE
     choose: Chooser = choose_steps
 
@@ -53,24 +53,24 @@ class Lloyd:
         return descents
 
     def _move(self, matrix: Matrix, descent: Descent, totals: Totals) -> None:
-        empty = totals.weights <= 0
+        empty, variance = totals.weights <= 0, _variance(totals, descent.centers)
         centers = totals.sums / np.where(empty, 1, totals.weights)[:, None]
         if empty.any():
             centers[empty] = descent.centers[empty]
-            far = self._farthest_rows(matrix, descent.centers, int(empty.sum()))
+            far = self._farthest_rows(matrix, descent.centers, int(empty.sum()), variance)
             centers[np.flatnonzero(empty)[: len(far)]] = far
             descent.too_few_rows = not len(far)
         moved = np.square(centers - descent.centers).sum()
-        settled = not empty.any() and moved <= max(self.tol, ROUNDING) * self.variance
+        settled = not empty.any() and moved <= max(self.tol, ROUNDING) * variance
         descent.converged = bool(settled or descent.too_few_rows)
         descent.centers = centers
         descent.inertias.append(totals.inertia)
 
-    def _farthest_rows(self, matrix: Matrix, centers: Doubles, count: int) -> Floats:
+    def _farthest_rows(self, matrix: Matrix, centers: Doubles, count: int, variance: float) -> Floats:
         search = partial(_farthest_in_block, centers, count)
         found = matrix.map("fit", search, Plain().nanoseconds_per_row(*centers.shape), "an empty cluster")
         far = reduce(lambda some, more: _farthest(np.concatenate([some, more]), count), found)
-        return far[far[:, 0] > 100 * ROUNDING * (self.variance + np.square(far[:, 1:]).sum(1)), 1:]
+        return far[far[:, 0] > 100 * ROUNDING * (variance + np.square(far[:, 1:]).sum(1)), 1:]
 
 
 def sweep(matrix: Matrix, descents: Sequence[Descent], detail: str) -> list[Totals]:
@@ -79,7 +79,22 @@ def sweep(matrix: Matrix, descents: Sequence[Descent], detail: str) -> list[Tota
     cost = sum(steps.nanoseconds_per_row(*centers.shape) for steps, centers in work)
     with max(work, key=lambda each: len(each[1]))[0].running():
         results = matrix.map("fit", partial(_block_totals, work), cost, detail)
-        return reduce(lambda some, more: list(map(Totals.merge, some, more)), results)
+        merged = reduce(lambda some, more: list(map(Totals.merge, some, more)), results)
+    require_finite(merged[0].inertia)
+    return merged
+
+
+def require_finite(inertia: float) -> None:
+    """A job's rows always are. An estimator's are not checked beforehand, which would cost a pass."""
+    if not isfinite(inertia):
+        raise ValueError("Input X contains NaN, infinity or a value too large for float32 distances.")
+
+
+def _variance(totals: Totals, centers: Doubles) -> float:
+    """The columns' mean variance, which any step's totals hold."""
+    mass, total = totals.weights.sum(), totals.sums.sum(0)
+    squares = totals.inertia + np.vdot(centers, 2 * totals.sums - totals.weights[:, None] * centers)
+    return max(float(squares - total @ total / mass), 0) / mass / len(total)
 
 
 def _block_totals(work: list[tuple[Plain, Doubles]], block: Block) -> list[Totals]:

@@ -53,9 +53,7 @@ def micro_clusters(problem: Problem, k: int) -> Summary:
     count, spread = max(MICRO_CLUSTERS, 2 * k), spread_of(problem)
     size = seeding.sample_size(count, matrix.width)
     sample = seeding.draw_sample(matrix, size, spread.mass, spread.mean_square, problem.seed, Plain())
-    centers = seeding.best_start(
-        matrix, sample, count, Lloyd(5, 1e-4, spread.variance), 1, False, problem.seed
-    )
+    centers = seeding.best_start(matrix, sample, count, Lloyd(5, 1e-4), 1, False, problem.seed)
     steps = choose_steps(count, matrix.width, matrix.size, 2)
     [totals] = sweep(matrix, [Descent(centers, steps=steps)], "micro-clusters")
     used = totals.weights > 0
