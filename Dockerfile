@@ -11,12 +11,12 @@ WORKDIR /work
 
 FROM base AS gpu
 RUN pip install "/source[torch,dask-ml,s3,cupy]" xgboost
-USER flagfall
+USER 1000
 CMD ["flagfall", "run", "taxi"]
 
 FROM base AS cpu
 RUN pip install --index-url https://download.pytorch.org/whl/cpu torch && pip install "/source[all]"
-USER flagfall
+USER 1000
 # Compiles the main kernels, so that a container's first run is as fast as its second.
 RUN flagfall run taxi --out /tmp/first && rm -r /tmp/first
 CMD ["flagfall", "run", "taxi"]

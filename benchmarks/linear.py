@@ -32,10 +32,8 @@ def race(board, case, folder, kind, target, peers):
         tool: [peer(name, folder / "*.parquet", COLUMNS, target, *extra) for _ in board.seeds]
         for tool, (_, name, *extra) in peers.items()
     }
-    values, model = (
-        polars_trips(f"{grown('month')}/*.parquet", [*COLUMNS, target]).to_numpy(),
-        runs[0].answer["model"],
-    )
+    values = polars_trips(f"{grown('month')}/*.parquet", [*COLUMNS, target]).to_numpy()
+    model = runs[0].answer["model"]
     ours = board.row(case, "Flagfall", runs, loss([model["intercept"], *model["coefficients"].values()]))
     for tool, timings in others.items():
         theirs = board.row(case, tool, timings, loss(timings[0].answer))

@@ -169,10 +169,8 @@ def _stock_rank(rank, arrays, layers, batch_size, ranks, most_steps, folder):
         torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=ranks)
         network = nn.parallel.DistributedDataParallel(network)
     loader = DataLoader(data, batch_size // ranks, sampler=DistributedSampler(data, ranks, rank))
-    optimizer, loss = (
-        torch.optim.Adam(network.parameters()),
-        nn.MSELoss() if layers[-1] == 1 else nn.CrossEntropyLoss(),
-    )
+    optimizer = torch.optim.Adam(network.parameters())
+    loss = nn.MSELoss() if layers[-1] == 1 else nn.CrossEntropyLoss()
     batches = chain.from_iterable(repeat(loader))
     next(batches)  # shuffles, which is not counted against it
     start, seen = time.perf_counter(), 0

@@ -221,10 +221,8 @@ def searches(board):
         f"data = {{ input = '{path}', target = 'y', features = {columns(8)} }}\n"
         "model.kind = 'tree'\ntune.grid.model.max_depth = [2, 4, 8, 12]"
     )
-    words, call = (
-        ["tune", job, "--out", RUN, "--no-report"],
-        partial(flagfall.tune, job, out=RUN, report=False),
-    )
+    words = ["tune", job, "--out", RUN, "--no-report"]
+    call = partial(flagfall.tune, job, out=RUN, report=False)
     with standing_cluster() as on_cluster:
         race(
             board,
@@ -245,10 +243,8 @@ def searches(board):
             flagfall.fit(table(rows), set={"model.k": k}, out=FOLDER / f"k{k}", **options) for k in (4, 6)
         ]
         labels = [run.export(f"{run.path}.parquet", overwrite=True).path for run in runs]
-        words, call = (
-            ["compare", *(run.path for run in runs), "--no-report"],
-            partial(flagfall.compare, *runs),
-        )
+        words = ["compare", *(run.path for run in runs), "--no-report"]
+        call = partial(flagfall.compare, *runs)
         race(
             board, None, f"compare, {rows:,} rows", words, call, "command", "compare", labels[0], labels, None
         )

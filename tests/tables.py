@@ -6,11 +6,9 @@ import pandas as pd
 
 def make_table(size, seed=0):
     rng = np.random.default_rng(seed)
-    a, b, colour = (
-        rng.normal(50, 10, size),
-        rng.normal(size=size),
-        rng.choice(["red", "green", "blue"], size, p=[0.5, 0.3, 0.2]),
-    )
+    a = rng.normal(50, 10, size)
+    b = rng.normal(size=size)
+    colour = rng.choice(["red", "green", "blue"], size, p=[0.5, 0.3, 0.2])
     amount = 100 + 0.5 * a - 4 * b + 6 * (colour == "green") + rng.normal(size=size)
     grade = np.array(["low", "middle", "top"])[np.digitize(amount, [123, 131])]
     return pd.DataFrame(

@@ -45,3 +45,13 @@ def test_the_stored_arrays_predict_what_scikit_learn_does(name, target):
         )  # rounding breaks a tree's ties
     else:
         assert np.mean(predicted == classifier.fit(rows, table[target]).predict(new_rows)) > 0.99
+
+
+def test_a_slow_models_training_metrics_come_from_a_stated_sample():
+    table = make_table(20_000)
+    run = flagfall.fit(table, target="amount", features=["a", "b", "colour"], model="knn", report=False)
+    rows = run.to_dask().compute()
+    errors = (rows.amount - rows.prediction).abs().groupby(rows.split, observed=True).mean()
+    assert run.result["metrics"]["test"]["mae"] == pytest.approx(errors["test"])
+    assert run.result["metrics"]["train"]["mae"] == pytest.approx(errors["train"], rel=0.05)
+    assert any("5,000 of the 16,000 training rows" in note for note in run.result["notes"])

@@ -39,6 +39,8 @@ def test_fit_save_load_predict_and_repeat(kind, target, small_blocks):
     pd.testing.assert_frame_equal(again.predict("table.parquet"), predicted, rtol=1e-5)
     measured = run.evaluate(make_table(500, seed=1))
     if target is None:
+        variance = run.schema.to_dask_array(make_table(500, seed=1)).compute().var(0).sum()
+        assert measured["baseline"]["inertia_per_row"] == pytest.approx(variance, rel=1e-4)
         assert measured["metrics"]["inertia"] < measured["baseline"]["inertia"]
         return
     test, truth = exported[exported.split == "test"], table[target][exported.split == "test"]

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import json
 import lzma
 from pathlib import Path
 
@@ -152,3 +153,10 @@ def test_real_files_saved_by_a_european_spreadsheet(data, name):
             for key in ("mean", "std")
             if isinstance(expected.get(key), float)
         }
+
+
+def test_json_is_ascii_so_that_any_locale_can_print_it(cli):
+    Path("table.csv").write_text(text(), "utf-8")
+    printed = cli("describe", "table.csv", "--json")
+    assert printed.isascii()
+    assert "é\nnext" in json.loads(printed)["columns"][3]["categories"]

@@ -84,10 +84,8 @@ def test_a_formula_runs_no_code(formula, tmp_path):
 
 def test_a_collinear_column_is_named_and_an_ill_conditioned_one_is_solved(fit):
     table = make_table(850)
-    table["sum"], table["near"] = (
-        table.a + 2 * table.b,
-        table.a + 1e-7 * np.random.default_rng(5).normal(size=850),
-    )
+    table["sum"] = table.a + 2 * table.b
+    table["near"] = table.a + 1e-7 * np.random.default_rng(5).normal(size=850)
     model = fit(table, "amount", "linear", ["a", "b", "sum", "near"])
     columns = np.column_stack([np.ones(850), table.a, table.b, table.near])
     assert (model["redundant"], model["coefficients"].pop("sum")) == (["sum"], 0)
@@ -120,10 +118,8 @@ def test_the_penalty_is_cross_validated(fit, name):
 def shops(levels, rows=850):
     table, rng = make_table(rows), np.random.default_rng(2)
     shop = rng.integers(levels, size=rows)
-    table["shop"], table["amount"] = (
-        [f"s{each}" for each in shop],
-        table.amount + 3 * rng.normal(size=levels)[shop],
-    )
+    table["shop"] = [f"s{each}" for each in shop]
+    table["amount"] = table.amount + 3 * rng.normal(size=levels)[shop]
     table.loc[::9, ["b", "colour"]] = None  # so that their indicators for missing are the same column
     return table
 

@@ -80,16 +80,12 @@ def test_full_batches_match_plain_pytorch_even_in_pools(
         weight_decay=0.01,
         batch_size="full",
     )
-    rows, truth = (
-        torch.tensor(run.schema.to_dask_array(table).compute()),
-        torch.tensor(np.unique(table.grade, return_inverse=True)[1]),
-    )
+    rows = torch.tensor(run.schema.to_dask_array(table).compute())
+    truth = torch.tensor(np.unique(table.grade, return_inverse=True)[1])
     torch.manual_seed(0)
     plain = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3))
-    optimizer, before = (
-        kind(plain.parameters(), 0.1, weight_decay=0.01),
-        nn.functional.cross_entropy(plain(rows), truth).item(),
-    )
+    optimizer = kind(plain.parameters(), 0.1, weight_decay=0.01)
+    before = nn.functional.cross_entropy(plain(rows), truth).item()
     for _ in range(4):
         optimizer.zero_grad()
         nn.functional.cross_entropy(plain(rows), truth).backward()

@@ -77,10 +77,8 @@ def test_k_is_chosen_from_candidates_that_share_passes():
 def test_compare_crosses_the_rows_that_both_runs_read(cli, trips, small_blocks):
     runs = [flagfall.run(job, trips, out=job, report=False) for job in ("taxi", "taxi-tips")]
     one, other = (run.to_dask().compute().set_index("source_row").prediction for run in runs)
-    both, crossed = (
-        pd.concat([one, other], axis=1, join="inner", keys=["a", "b"]),
-        flagfall.compare(*runs).tables[1],
-    )
+    both = pd.concat([one, other], axis=1, join="inner", keys=["a", "b"])
+    crossed = flagfall.compare(*runs).tables[1]
     assert [[int(cell) for cell in row[1:7]] for row in crossed.rows[:6]] == pd.crosstab(
         both.a, both.b
     ).values.tolist()

@@ -28,10 +28,8 @@ def zone_trips(zones):
 def test_every_real_file_alone_and_all_together(data):
     files, total = sorted((data / "taxi").glob("*/*")), 0
     for path in files:
-        frame, columns = (
-            read_independently(path),
-            {each["name"]: each for each in flagfall.describe(path).columns},
-        )
+        frame = read_independently(path)
+        columns = {each["name"]: each for each in flagfall.describe(path).columns}
         for name in ("fare_amount", "trip_distance"):
             expected = frame[name.replace("_", "")]
             assert [columns[name][key] for key in ("mean", "std", "median")] == pytest.approx(

@@ -27,13 +27,11 @@ def test_iris_ranks_seven_kinds(cli, data):
 
 
 def test_a_failed_trial_is_listed_and_the_data_is_ingested_once():
-    events, grids = (
-        [],
-        [
-            {"model.neighbors": [1, 9, 9999, -1], "data.scale": ["standard", "none"]},
-            {"model.kind": ["network"], "model.epochs": [1]},
-        ],
-    )
+    events = []
+    grids = [
+        {"model.neighbors": [1, 9, 9999, -1], "data.scale": ["standard", "none"]},
+        {"model.kind": ["network"], "model.epochs": [1]},
+    ]
     run = flagfall.tune(job(grids), make_table(600), listener=events.append)
     trials = run.result["tune"]["trials"]
     assert trials[0]["settings"] == {"model.neighbors": 9, "data.scale": "standard"}

@@ -28,6 +28,11 @@ def first_line(error: object) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".")[:200] or type(error).__name__
 
 
+def why_it_failed(error: BaseException) -> str:
+    """For a job or a trial whose failure is listed and not raised."""
+    return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {first_line(error)}"
+
+
 @contextmanager
 def writing_to(destination: Path, other_place: str = "choose another --out") -> Iterator[None]:
     """Turn the operating system's refusals to write into advice."""

@@ -1,6 +1,6 @@
 """Seeded faults in each stage. Each ends in the undisturbed result, or in a clear error and then that result.
 
-FLAGFALL_FAULT_TRIALS sets how many are tried.
+FLAGFALL_FAULT_TRIALS sets how many are tried, and a third as many again in training.
 """
 
 import os
@@ -11,6 +11,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 import flagfall
 from tests.cluster.processes import FLAGFALL, wait_until
@@ -29,10 +30,24 @@ JOBS = {
     "taxi": ["model.k=20", "model.restarts=8"],
     "taxi-tips": ["model.kind=lasso", "data.target=trip_distance"],
 }
+FEATURES = "data.features=['trip_distance', 'pickup_longitude', 'hour']"
+TRAINING_JOBS = {
+    "taxi-fare": [FEATURES, "model.rounds=40", "model.checkpoint_seconds=0"],
+    "taxi-duration": [
+        FEATURES,
+        "data.keep=[]",
+        "model.ranks=2",
+        "model.epochs=3",
+        "model.checkpoint_seconds=0.05",
+    ],
+}
+TRAINING_STAGES = {"training": ".work/checkpoints-*/[!.]*", "evaluate": ".work/run-*/model/model.json"}
 
 
 def outcome(run):
     result = flagfall.open_run(run).result
+    for timing in ("training_seconds", "resumed_at_step", "history"):  # a resumed curve has other points
+        result["model"].pop(timing, None)
     return (
         result["rows"],
         result["model"],
@@ -41,27 +56,32 @@ def outcome(run):
     )
 
 
-def test_no_fault_gives_a_wrong_result_or_a_hang(processes):
-    make_trips(2_200_000).to_parquet("trips.parquet")
+@pytest.mark.parametrize(
+    ("jobs", "stages", "rows", "trials"),
+    [(JOBS, STAGES, 2_200_000, TRIALS), (TRAINING_JOBS, TRAINING_STAGES, 200_000, TRIALS // 3)],
+    ids=["passes", "gangs"],
+)
+def test_no_fault_gives_a_wrong_result_or_a_hang(processes, jobs, stages, rows, trials):
+    make_trips(rows).to_parquet("trips.parquet")
     scheduler = processes.scheduler()
     workers = processes.workers(scheduler)
 
     def start(job, out):
-        settings = [f"--set={each}" for each in JOBS[job]]
+        settings = [f"--set={each}" for each in jobs[job]]
         return processes.start(
             *FLAGFALL, "run", job, "trips.parquet", *settings, "--out", out, "--scheduler", scheduler.address
         )
 
     expected = {}
-    for job in JOBS:
+    for job in jobs:
         assert start(job, job).wait(120) == 0
         expected[job] = outcome(job)
-    # Five faults and four stages share no factor, so twenty trials meet every pair.
-    for trial, (fault, stage) in enumerate(islice(zip(cycle(FAULTS), cycle(STAGES), strict=False), TRIALS)):
+    # The numbers of faults and of stages share no factor, so twenty trials meet every pair.
+    for trial, (fault, stage) in enumerate(islice(zip(cycle(FAULTS), cycle(stages), strict=False), trials)):
         rng, out = random.Random(trial), Path(f"run{trial}")
-        job = rng.choice(list(JOBS))
+        job = rng.choice(list(jobs))
         client = start(job, out)
-        wait_until(lambda: client.poll() is not None or found(out, STAGES[stage]))  # noqa: B023
+        wait_until(lambda: client.poll() is not None or found(out, stages[stage]))  # noqa: B023
         time.sleep(rng.uniform(0, 0.05))
         if fault == "worker":
             processes.kill(workers.pop(rng.randrange(2)))

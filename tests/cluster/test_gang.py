@@ -75,10 +75,11 @@ def test_a_loss_in_mid_training_ends_in_the_undisturbed_model(kind, victim):
     assert not ranks_under(psutil.Process())
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
-def test_stopping_the_command_leaves_no_process(sent):
+def test_stopping_the_command_leaves_no_process(sent, ranks):
     arguments = (
-        "fit table.parquet --target grade --model network --set model.ranks=2 "
+        f"fit table.parquet --target grade --model network --set model.ranks={ranks} "
         "--set model.epochs=9999 --set model.checkpoint_seconds=0 --out run"
     )
     with subprocess.Popen(
@@ -91,8 +92,20 @@ def test_stopping_the_command_leaves_no_process(sent):
         children = psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, sent)
         assert "Traceback" not in process.stderr.read()
-    assert len(children) >= 2
+    assert len(children) >= 2 if ranks > 1 else not children
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(children, 5)[1])
+
+
+def test_only_a_command_imports_xgboost_without_scikit_learn():
+    script = (
+        "import sys, flagfall, flagfall.engine.imports as imports; imports.process_is_ours = {}; "
+        "flagfall.fit('table.parquet', target='grade', model='xgboost', set={{'model.rounds': 2}}); "
+        "print('sklearn' in sys.modules); import sklearn"
+    )
+    for ours in (False, True):
+        assert (
+            subprocess.check_output([sys.executable, "-c", script.format(ours)], text=True) == f"{not ours}\n"
+        )
 
 
 def test_two_jobs_share_a_one_thread_cluster():
@@ -133,9 +146,7 @@ def test_xgboost_ranks_agree_with_one_rank_in_a_network_namespace():
         "model.rounds=8 --set model.ranks=4 --workers 2 --out many"
     )
     subprocess.run([*isolated, sys.executable, "-m", "flagfall", *arguments.split()], check=True)
-    many, one = (
-        flagfall.open_run("many").result,
-        fit("xgboost", "one", set={"model.rounds": 8, "model.max_depth": 6}).result,
-    )
+    many = flagfall.open_run("many").result
+    one = fit("xgboost", "one", set={"model.rounds": 8, "model.max_depth": 6}).result
     assert (many["model"]["ranks"], one["model"]["ranks"]) == (3, 1)
     assert many["metrics"]["test"] == pytest.approx(one["metrics"]["test"], abs=0.005)

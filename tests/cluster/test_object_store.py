@@ -27,10 +27,8 @@ def bucket(processes, monkeypatch):
 
 def test_input_and_run_folder_in_s3_give_the_local_result(bucket, cli, trips, small_blocks):
     bucket.put(str(trips), "bucket/in/trips.parquet")
-    local, remote = (
-        flagfall.run("taxi", trips),
-        flagfall.run("taxi", "s3://bucket/in/*.parquet", out="s3://bucket/run"),
-    )
+    local = flagfall.run("taxi", trips)
+    remote = flagfall.run("taxi", "s3://bucket/in/*.parquet", out="s3://bucket/run")
     assert remote.result["model"] == local.result["model"]
     assert {each.rpartition("/")[2] for each in bucket.ls("bucket/run")} == set(ENTRIES)
     assert int(xarray.open_zarr("s3://bucket/run/data.zarr").rows.sum()) == local.result["rows"]["kept"]

@@ -38,10 +38,8 @@ def test_a_job_gives_the_cpu_result_and_names_its_device(simulated, workers):
     assert "on gpu (" in python(
         simulated, "-m", "flagfall", "run", "taxi", "trips.parquet", "--out", "gpu", *workers
     )
-    ours, expected = (
-        flagfall.open_run("gpu").result["model"],
-        flagfall.run("taxi", "trips.parquet", device="cpu").result["model"],
-    )
+    ours = flagfall.open_run("gpu").result["model"]
+    expected = flagfall.run("taxi", "trips.parquet", device="cpu").result["model"]
     assert (ours["method"], ours["sizes"]) == ("gpu", expected["sizes"])
     np.testing.assert_allclose(ours["centers"], expected["centers"], rtol=1e-5)
 

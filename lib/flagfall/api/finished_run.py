@@ -65,11 +65,8 @@ class Run:
 
             with scratch_folder() as folder:
                 file = Path(folder, "predictions.parquet")
-                return pd.read_parquet(
-                    self.predict(
-                        *inputs, out=file, columns=columns, set=set, listener=listener, **cluster
-                    ).path
-                )
+                self.predict(*inputs, out=file, columns=columns, set=set, listener=listener, **cluster)
+                return pd.read_parquet(file)
         check_output(path := output_path(out), overwrite)
         applier = self._applier(set or {})
         with locations(inputs, path) as names, light_engine(ClusterOptions(**cluster), listener) as engine:

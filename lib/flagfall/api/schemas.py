@@ -84,9 +84,8 @@ class TableSchema:
             portions = source.portions([feature.name for feature in schema.inputs])
             parts = [dask.delayed(partial(_encode, schema, portion), pure=False)() for portion in portions]
             if not all(isinstance(each, str) or hasattr(each, "__fspath__") for each in inputs):
-                return da.concatenate(
-                    [da.from_array(part, part.shape) for part in dask.compute(*parts)]
-                )  # a frame's files are about to go
+                # A frame's files are about to go.
+                return da.concatenate([da.from_array(part, part.shape) for part in dask.compute(*parts)])
         return da.concatenate([da.from_delayed(part, (np.nan, self.width), np.float32) for part in parts])
 
     def __repr__(self) -> str:

@@ -122,12 +122,6 @@ def jobs(options: Namespace) -> None:
 
 def _show_written(written: Any, title: str) -> None:
     if any(written.counts.values()):
-        show_tables(
-            [
-                dropped_table({"rows": {"read": written.read, "dropped": written.counts}})._replace(
-                    title=title
-                )
-            ],
-            [],
-        )
+        dropped = dropped_table({"rows": {"read": written.read, "dropped": written.counts}})
+        show_tables([dropped._replace(title=title)], [])
     print(f"Wrote {written.rows:,} rows to {written.path}")

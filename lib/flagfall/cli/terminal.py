@@ -51,9 +51,12 @@ def show_tables(tables: list[Table], notes: list[str]) -> None:
 
 
 def show_json(content: object) -> None:
+    import json
+
     import msgspec
 
-    print(msgspec.json.format(msgspec.json.encode(content), indent=1).decode())
+    # msgspec writes NaN as null, and json escapes what the terminal's encoding may lack.
+    print(json.dumps(json.loads(msgspec.json.encode(content)), indent=1))
 
 
 def show_images(examples: "list[Example]") -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from distributed import Client
 
 from flagfall import events
-from flagfall.errors import UserError, first_line, suggest
+from flagfall.errors import UserError, suggest, why_it_failed
 
 JOBS, CANCELLED = "flagfall-jobs", "flagfall-cancelled"
 POST_SECONDS, SILENT_SECONDS = 0.4, 60
@@ -112,14 +112,7 @@ def posting(client: Client, state: State, listener: events.Listener) -> Iterator
         state["state"] = "finished"
     except BaseException as error:
         stopped = isinstance(error, Cancelled | KeyboardInterrupt)
-        state.update(
-            state="cancelled" if stopped else "failed",
-            error=""
-            if stopped
-            else str(error)
-            if isinstance(error, UserError)
-            else f"{type(error).__name__}: {first_line(error)}",
-        )
+        state |= {"state": "cancelled"} if stopped else {"state": "failed", "error": why_it_failed(error)}
         raise
     finally:
         done.set()

@@ -111,9 +111,8 @@ def _existing_client(options: ClusterOptions, stack: ExitStack) -> Client | None
 @contextmanager
 def _noticing_loss(client: Client) -> Iterator[None]:
     address = getattr(client.scheduler, "address", "")
-    logging.getLogger("distributed.batched").setLevel(
-        logging.WARNING
-    )  # it logs a lost connection as a traceback
+    # Dask would log a lost connection as a traceback.
+    logging.getLogger("distributed.batched").setLevel(logging.WARNING)
     try:
         yield
     except Exception as error:
@@ -122,9 +121,7 @@ def _noticing_loss(client: Client) -> Iterator[None]:
             and not isinstance(error, CancelledError | ClosedClientError | CommClosedError)
         ):
             raise
-        logging.getLogger("distributed.client").setLevel(
-            logging.CRITICAL + 1
-        )  # it would say the same at length
+        logging.getLogger("distributed.client").setLevel(logging.CRITICAL + 1)
         raise UserError(
             f"The connection to the scheduler at {address} was lost. Start it again; "
             "the same command and --out then resume the run."

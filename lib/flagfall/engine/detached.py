@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from distributed import Client, fire_and_forget, worker_client
 
 from flagfall.engine import board
-from flagfall.errors import UserError, first_line
+from flagfall.errors import why_it_failed
 
 START_SECONDS = 3
 
@@ -33,10 +33,7 @@ class _Driver:
             try:
                 self.drive()
             except Exception as error:
-                ending = {
-                    "state": "failed",
-                    "error": str(error) if isinstance(error, UserError) else first_line(error),
-                }
+                ending = {"state": "failed", "error": why_it_failed(error)}
             # A job that ends before or after its stages has not said so itself.
             with suppress(Exception):
                 [posted] = board.read_jobs(client, self.state["id"])

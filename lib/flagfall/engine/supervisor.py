@@ -76,9 +76,7 @@ class Supervisor:
         environment = os.environ | dict.fromkeys(
             ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], threads
         )
-        environment.pop(
-            "MALLOC_TRIM_THRESHOLD_", None
-        )  # the nanny's setting makes every large tensor fresh memory
+        environment.pop("MALLOC_TRIM_THRESHOLD_", None)  # the nanny's makes each large tensor fresh memory
         environment.setdefault("GOMP_SPINCOUNT", "10000")  # the default starves other jobs on the same cores
         command = [sys.executable, "-P", "-m", "flagfall.engine.rank"]
         with tempfile.TemporaryFile() as log:
@@ -90,9 +88,8 @@ class Supervisor:
                 env=environment,
                 start_new_session=True,
             )
-            mailbox = _MAILBOXES[place := (worker.address, self.gang, self.settings["index"])] = Mailbox(
-                process
-            )
+            place = (worker.address, self.gang, self.settings["index"])
+            mailbox = _MAILBOXES[place] = Mailbox(process)
             try:
                 Thread(target=mailbox.collect, daemon=True).start()
                 mailbox.tell((sys.path, self.entry, self.settings, self.payload))

@@ -98,10 +98,8 @@ def batch_blocks(
     buffer = BlockBuffer(schema, dtype, batch.size)
     buffer.add([feature.stored_values(batch) for feature in schema.stored], kept)
     buffer.check_range(batch.origin)
-    complete, step = (
-        bool((buffer.moments.present[encoding.sources] == buffer.size).all()),
-        encoding.window(buffer.size),
-    )
+    complete = bool((buffer.moments.present[encoding.sources] == buffer.size).all())
+    step = encoding.window(buffer.size)
     for start in range(0, buffer.size, step):
         yield Block(
             0, min(step, buffer.size - start), buffer.values[:, start:], buffer.offsets, encoding, complete

@@ -121,7 +121,7 @@ def _calendar_parts(times: Array) -> Doubles:
     parts = np.empty((len(DATE_PARTS), len(times)))
     parts[0], parts[1] = month_count // 12 + 1970, month_count % 12 + 1
     parts[2] = (days - months).view(np.int64) + 1
-    parts[3] = (day_count + 3) % 7  # Monday is 0, and 1970 began on a Thursday
+    parts[3] = arrays.weekdays(day_count)
     parts[4] = (times - days).view(np.int64) / 3.6e9
     parts[:, np.isnat(times)] = np.nan
     return read_only(parts)

@@ -15,3 +15,8 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether an image's first dimension is its colours."""
+    return len(shape) == 3 and shape[0] < min(shape[2], 5)

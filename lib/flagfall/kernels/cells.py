@@ -173,11 +173,9 @@ def _survivors(boxes: Floats, node: int, centers: Floats, lists: Array, level: i
 def _descend(cells: Cells, rows: Rows, centers: Floats, sums: Doubles, mass: Doubles, labels: Array) -> float:
     leaves, width = len(cells.spans) // 2, len(cells.values)
     tile, weights = new_tile(width), np.ones(TILE, np.float32)
-    tile_labels, best, partial = (
-        np.zeros(TILE, np.int32),
-        np.zeros(TILE, np.float32),
-        np.zeros(TILE, np.float32),
-    )
+    tile_labels = np.zeros(TILE, np.int32)
+    best = np.zeros(TILE, np.float32)
+    partial = np.zeros(TILE, np.float32)
     lists, counts = np.empty((32, len(centers)), np.int32), np.full(32, len(centers))
     lists[0] = np.arange(len(centers))
     inertia, node, level = 0.0, 1, 0

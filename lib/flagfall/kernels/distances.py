@@ -12,10 +12,8 @@ def all_distances(rows: Array) -> Floats:
     centred = rows - rows.mean(0, dtype=float)
     norms, ones = np.square(centred).sum(1), np.ones(len(rows))
     left, right = np.column_stack([-2 * centred, norms, ones]), np.vstack([centred.T, ones, norms])
-    distances, step = (
-        np.empty((len(rows),) * 2, np.float32),
-        max(TILE_VALUES // len(rows), rows.shape[1] // 4, 1),
-    )
+    distances = np.empty((len(rows),) * 2, np.float32)
+    step = max(TILE_VALUES // len(rows), rows.shape[1] // 4, 1)
     for start in range(0, len(rows), step):
         tile = np.abs(
             left[start : start + step] @ right, out=distances[start : start + step], casting="same_kind"

@@ -100,10 +100,8 @@ class Applier:
             for rule in Screen.of(self.card.data, source).rules
             if all(folded(name) in read or name == rule.waiver for name in rule.columns)
         ]
-        screen, types = (
-            Screen([], rules).for_schema(schema, self.card.data),
-            copied_columns(source, schema, columns),
-        )
+        screen = Screen([], rules).for_schema(schema, self.card.data)
+        types = copied_columns(source, schema, columns)
         names = [*(feature.name for feature in schema.inputs), *screen.columns, *types]
         with self.model.running():
             transform = partial(self._predictor, screen, types)
@@ -121,10 +119,8 @@ class Applier:
     def evaluate(self, inputs: list[str], engine: Engine, listener: Listener) -> dict[str, Any]:
         schema = msgspec.structs.replace(self.card.schema, carried=[])
         source = open_for(schema, self.card.data, inputs, listener)
-        screen, scorer = (
-            Screen.of(self.card.data, source).for_schema(schema, self.card.data),
-            Scorer(self.model, schema),
-        )
+        screen = Screen.of(self.card.data, source).for_schema(schema, self.card.data)
+        scorer = Scorer(self.model, schema)
         check_reach(engine, source, None)
         notes = source.require(names := [*(feature.name for feature in schema.stored), *screen.columns])
         with self.model.running():

@@ -74,10 +74,8 @@ def _importance(problem: Problem, matrix: Matrix, model: Model) -> tuple[dict[st
         int(np.clip(affordable, 200, IMPORTANCE_ROWS)),
         problem.seed,
     )
-    order, metric = (
-        np.random.default_rng(problem.seed).permutation(block.size),
-        "log_loss" if schema.classes else "rmse",
-    )
+    order = np.random.default_rng(problem.seed).permutation(block.size)
+    metric = "log_loss" if schema.classes else "rmse"
 
     def error(slot: slice) -> float:
         values = block.values.copy()

@@ -25,10 +25,8 @@ def label_rows(problem: Problem, clustering: Clustering) -> dict[str, Any]:
     remove(labels.path)
     labels.declare(len(chunks), ["block", "slot"], fill=-1)
     matrix.listener(PassStarted("label", dataset.size))
-    label, seconds = (
-        partial(_label_chunk, clustering, labels),
-        dataset.size * clustering.nanoseconds_per_row() / 1e9,
-    )
+    label = partial(_label_chunk, clustering, labels)
+    seconds = dataset.size * clustering.nanoseconds_per_row() / 1e9
     found: list[Totals] = []
     with clustering.running():
         for chunk, totals in enumerate(matrix.engine.map("label", label, list(enumerate(chunks)), seconds)):

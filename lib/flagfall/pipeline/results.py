@@ -66,15 +66,15 @@ def _zone_notes(source: Input, dataset: Dataset) -> list[str]:
     if not (source.is_tlc and positions):
         return []
     zone = tlc.zone_column(positions[0])
-    if zone in dataset.manifest.schema.stored_names:
-        trips = f"{dataset.present(zone):,} kept trips" if dataset.present(zone) else ""
+    if zone not in dataset.manifest.schema.stored_names:
+        trips = "Trips" if source.types(zone) else ""
     else:
-        trips = "Trips that" if source.types(zone) else ""
+        trips = f"{dataset.present(zone):,} kept trips" if dataset.present(zone) else ""
     note = (
-        f"{trips} have a zone and no coordinates{'' if trips == 'Trips that' else ', and'} "
-        "are placed at their zone's centroid."
+        f"{trips} with a zone and no coordinates are placed at their zone's centroid. "
+        "Rules that box in the whole city do not apply to them."
     )
-    return [f"{note} Rules that box in the whole city do not apply to them."] * bool(trips)
+    return [note] if trips else []
 
 
 def _installed_packages() -> str:

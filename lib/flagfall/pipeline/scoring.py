@@ -58,38 +58,23 @@ class Scorer:
         """The model's, and the baseline's."""
         sums, rows = scores.sums, scores.sums["rows"]
         if isinstance(self.model, Clustering):
-            return tuple(
-                {"inertia": float(sums[key]), "inertia_per_row": float(sums[key] / rows)}
-                for key in ("inertia", "baseline")
-            )  # type: ignore[return-value]
+            as_one_cluster = max(sums["squares"] - np.square(sums["gaps"]).sum() / rows, 0)
+            return _inertia(sums["inertia"], rows), _inertia(as_one_cluster, rows)
         if self.schema.classes:
             counts, confusion = np.array(self.schema.targets[0].counts), sums["confusion"]
             priors = np.append(counts / counts.sum(), 0).clip(LEAST_PROBABILITY)
             return (
-                {"accuracy": float(np.trace(confusion) / rows), "log_loss": float(sums["log_loss"] / rows)},
-                {
-                    "accuracy": float(confusion[counts.argmax()].sum() / rows),
-                    "log_loss": float(-confusion.sum(1) @ np.log(priors) / rows),
-                },
+                _hits(np.trace(confusion), sums["log_loss"], rows),
+                _hits(confusion[counts.argmax()].sum(), -confusion.sum(1) @ np.log(priors), rows),
             )
         variation = sums["baseline"][0] - sums["gaps"] ** 2 / rows
-        return tuple(  # type: ignore[return-value]
-            {
-                "r2": float(np.mean(1 - squares / variation))
-                if (variation > 1e-12 * sums["baseline"][0]).all()
-                else None,
-                "rmse": float(np.sqrt(squares.mean() / rows)),
-                "mae": float(sizes.mean() / rows),
-            }
-            for squares, sizes in (sums["errors"], sums["baseline"])
-        )
+        variation = variation if (variation > 1e-12 * sums["baseline"][0]).all() else None
+        return _errors(sums["errors"], variation, rows), _errors(sums["baseline"], variation, rows)
 
     def _classification(self, block: Block, probabilities: Array) -> Scores:
-        count, truth, predicted = (
-            len(self.schema.classes),
-            block.targets()[:, 0].astype(int),
-            probabilities.argmax(1),
-        )
+        count = len(self.schema.classes)
+        truth = block.targets()[:, 0].astype(int)
+        predicted = probabilities.argmax(1)
         of_truth = np.where(truth >= 0, probabilities[np.arange(block.size), truth], 0).astype(float)
         truth %= count + 1  # a class that training never saw comes last
         scores = Scores(
@@ -139,21 +124,30 @@ class Scorer:
         return Scores(sums)
 
     def _clustering(self, model: Clustering, block: Block) -> Scores:
-        """The baseline has one centre: the mean of the rows that were clustered."""
-        rows, (labels, nearest) = block.dense(), model.predict_with_prototypes(block)
-        centre = np.zeros(block.encoding.width)
-        centre[: len(block.encoding.fill)] = block.encoding.to_scaled(
-            np.resize(block.encoding.fill, len(centre))
-        )[: len(block.encoding.fill)]
-        inertia, baseline = (np.square(rows - points).sum() for points in (model.prototypes[nearest], centre))
+        rows, (_, nearest) = block.dense(), model.predict_with_prototypes(block)
+        gaps = rows - model.prototypes.mean(0)
+        inertia = np.square(rows - model.prototypes[nearest]).sum()
         return Scores(
-            {
-                "rows": block.size,
-                "inertia": inertia,
-                "baseline": baseline,
-                "sizes": np.bincount(labels + 1, minlength=model.count + 1),
-            }
+            {"rows": block.size, "inertia": inertia, "squares": np.square(gaps).sum(), "gaps": gaps.sum(0)}
         )
+
+
+def _inertia(total: float, rows: int) -> Metrics:
+    return {"inertia": float(total), "inertia_per_row": float(total / rows)}
+
+
+def _hits(right: int, log_loss: float, rows: int) -> Metrics:
+    return {"accuracy": float(right / rows), "log_loss": float(log_loss / rows)}
+
+
+def _errors(sums: Array, variation: Array | None, rows: int) -> Metrics:
+    """R² means nothing for a target with no `variation`."""
+    squares, sizes = sums
+    return {
+        "r2": None if variation is None else float(np.mean(1 - squares / variation)),
+        "rmse": float(np.sqrt(squares.mean() / rows)),
+        "mae": float(sizes.mean() / rows),
+    }
 
 
 def _table(lines: Array, columns: Array, height: int, width: int) -> Array:

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass, field, replace
-from itertools import product
 from math import prod
 from random import Random
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flagfall.engine.passes import Threads
-from flagfall.errors import UserError, first_line
+from flagfall.errors import UserError, why_it_failed
 from flagfall.events import Advanced, PassStarted
 from flagfall.features.problem import Problem, split_rows
 from flagfall.features.subsets import Subset
@@ -88,8 +87,6 @@ def candidates(job: Job) -> list[dict[str, Any]]:
         raise UserError(
             f"tune.grid has {sum(sizes):,} points; 1 to {MOST_TRIALS:,} can be tried. Set tune.trials."
         )
-    if count == sum(sizes):
-        return [dict(zip(grid, point, strict=True)) for grid in grids for point in product(*grid.values())]
     chosen = []
     for number in sorted(Random(job.seed).sample(range(sum(sizes)), count)):
         which = int(np.searchsorted(np.cumsum(sizes), number, "right"))
@@ -144,7 +141,7 @@ def _fit_fold(work: tuple[Job, Subset, Subset]) -> tuple[dict[str, float | None]
         scorer = Scorer(job.model.fit(problem).model, problem.schema)
         return scorer.metrics(scorer.score(problem.matrix_of(fold), ""))[0], time.perf_counter() - start
     except Exception as error:  # one trial's failure, of whatever kind, must not end the search
-        return str(error) if isinstance(error, UserError) else first_line(error), time.perf_counter() - start
+        return why_it_failed(error), time.perf_counter() - start
 
 
 def _scores(trial: Trial, metric: str) -> Doubles:

@@ -6,7 +6,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image, ImageColor
 
-from flagfall.kernels.arrays import Array
+from flagfall.kernels.arrays import Array, channels_first
 
 # Each reads on the dark maps and on the white page.
 PALETTE = (
@@ -33,7 +33,7 @@ def heat(shares: Array) -> Array:
 
 def displayable(pixels: Array) -> Array:
     """An image of any type and layout as grey or colour bytes."""
-    if pixels.ndim == 3 and pixels.shape[0] < min(pixels.shape[2], 5):
+    if channels_first(pixels.shape):
         pixels = pixels.transpose(1, 2, 0)
     if pixels.ndim > 2:
         pixels = (

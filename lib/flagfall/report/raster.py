@@ -71,16 +71,12 @@ class Rasteriser:
         return total
 
     def __call__(self, chunks: Array) -> Raster:
-        dataset, shape, colours = (
-            self.dataset,
-            (self.frame.height, self.frame.width),
-            min(self.clusters, NOISE_LAYER),
-        )
-        counts, sums, outside = (
-            np.zeros((colours + 1, *shape), np.uint32),
-            np.zeros((2 * bool(self.mean), *shape)),
-            0,
-        )
+        dataset = self.dataset
+        shape = (self.frame.height, self.frame.width)
+        colours = min(self.clusters, NOISE_LAYER)
+        counts = np.zeros((colours + 1, *shape), np.uint32)
+        sums = np.zeros((2 * bool(self.mean), *shape))
+        outside = 0
         layer_of = np.append(np.arange(self.clusters) % colours, colours).astype(np.uint8)
         for chunk in chunks.tolist():
             x, y = self.frame.pixels(*(dataset.column(chunk, name) for name in self.position))

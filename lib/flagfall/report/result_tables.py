@@ -88,20 +88,13 @@ def cluster_table(result: Result) -> Table:
 
 def metric_table(columns: dict[str, dict[str, float | None]], footnote: str) -> Table:
     names = next(iter(columns.values()))
-    rows = [
-        [
-            name,
-            *(_metric(name, each[name]) for each in columns.values()),
-        ]
-        for name in names
-    ]
+    rows = [[name, *(_metric(name, each[name]) for each in columns.values())] for name in names]
     return Table("Metrics", ["", *columns], rows, 1, footnote)
 
 
 def _metric(name: str, value: float | None) -> str:
-    return (
-        f"{round(value, 5) + 0:.5f}" if value is not None and name == "r2" else number(value, 5)
-    )  # a baseline's is about 0
+    """R² has fixed decimals, because a baseline's is about 0."""
+    return f"{round(value, 5) + 0:.5f}" if value is not None and name == "r2" else number(value, 5)
 
 
 def run_metrics(result: Result) -> Table:

@@ -48,10 +48,8 @@ class ArrayTable(Table):
             raise UserError(
                 f"The arrays of {file.path} and its labels differ in length: {lengths}. Give matching ones."
             )
-        self._rows, self._width = (
-            max(lengths.values()),
-            sum(prod(array.shape[1:]) for array in stored.values()),
-        )
+        self._rows = max(lengths.values())
+        self._width = sum(prod(array.shape[1:]) for array in stored.values())
 
     @property
     def portion_rows(self) -> int:

@@ -70,6 +70,11 @@ def to_times(column: pa.Array) -> Array:
     return np.where(valid(column), values, NAT) if column.null_count else values
 
 
+def weekdays(days_since_1970: Array) -> Array:
+    """Monday is 0, and 1970 began on a Thursday."""
+    return (days_since_1970 + 3) % 7
+
+
 def to_levels(column: pa.Array) -> tuple[Array, list[str | None]]:
     """The distinct values as text, ending with None, and each row's place among them."""
     if pa.types.is_null(column.type):

@@ -193,9 +193,7 @@ def _hour(pickup: Array) -> Doubles:
 
 
 def _weekday(pickup: Array) -> Doubles:
-    return np.where(
-        np.isnat(pickup), np.nan, (pickup.view(np.int64) // 86_400_000_000 + 3) % 7
-    )  # Monday is 0
+    return np.where(np.isnat(pickup), np.nan, arrays.weekdays(pickup.view(np.int64) // 86_400_000_000))
 
 
 def _tip_rate(tip: Doubles, fare: Doubles) -> Doubles:

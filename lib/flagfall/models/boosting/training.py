@@ -124,10 +124,8 @@ def _boost(
     """Returns the number of rounds to keep."""
     settings, rows, saved = boosting.settings, sum(block.size for block in boosting.blocks), time.monotonic()
     report = rank.report if rank.index == 0 else lambda event: None
-    done, every = (
-        int(history["round"][-1]) if history else 0,
-        1 if settings.patience else max(-(-settings.rounds // CURVE_POINTS), 1 + 4 * (rows > MANY_ROWS)),
-    )
+    done = int(history["round"][-1]) if history else 0
+    every = 1 if settings.patience else max(-(-settings.rounds // CURVE_POINTS), 1 + 4 * (rows > MANY_ROWS))
     report(PassStarted("fit", settings.rounds * rows))
     report(Advanced(done * rows))
     if not history:

@@ -94,10 +94,8 @@ class KMeansSettings(ClusteringSettings):
         require_rows(ks[-1], matrix.size)
         lloyd = Lloyd(self.max_iter, self.tol, choose=chooser(matrix))
         if isinstance(self.init, str):
-            size, steps = (
-                seeding.sample_size(ks[-1], matrix.width),
-                OnGpu() if matrix.engine.gpus else Plain(),
-            )
+            size = seeding.sample_size(ks[-1], matrix.width)
+            steps = OnGpu() if matrix.engine.gpus else Plain()
             sample = seeding.draw_sample(matrix, size, *spread(), seed, steps)
             at_random = self.init == "random"
             starts = [

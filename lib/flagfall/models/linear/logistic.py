@@ -47,10 +47,8 @@ class LogisticSettings(LinearKind):
     ) -> tuple[Doubles, dict[str, Any]]:
         start = np.zeros((1 if classes == 2 else classes, 1 + len(design.names)))
         minimise = self._newton if start.size <= MOST_WEIGHTS_FOR_NEWTON else self._lbfgs
-        objective, size = (
-            Objective(matrix, design, 1 / self.C, []),
-            min(SAMPLE_ROWS, SAMPLE_VALUES // matrix.width),
-        )
+        objective = Objective(matrix, design, 1 / self.C, [])
+        size = min(SAMPLE_ROWS, SAMPLE_VALUES // matrix.width)
         with one_blas_thread():
             if matrix.size > 4 * size:
                 sample = replace(

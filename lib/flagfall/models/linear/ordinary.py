@@ -29,10 +29,8 @@ class LinearSettings(LinearKind):
                 raise UserError(
                     f"model.formula predicts {formula.target}, but data.target is {data.target}. Leave one out."
                 )
-            data.target, data.features = (
-                formula.target,
-                list(dict.fromkeys(use.column for use in formula.uses)),
-            )
+            data.target = formula.target
+            data.features = list(dict.fromkeys(use.column for use in formula.uses))
             data.hints = data.hints | {
                 use.column: "categorical" for use in formula.uses if use.function == "C"
             }
@@ -71,10 +69,8 @@ class LinearSettings(LinearKind):
         )
         kept = sorted(order[place] for place in independent_columns(inputs[:, order], precision))
         weights, inverse = solve(inputs, outputs, kept)
-        model, left_out = (
-            LinearModel(design, weights.tolist()),
-            [name for place, name in enumerate(design.names, 1) if place not in kept],
-        )
+        model = LinearModel(design, weights.tolist())
+        left_out = [name for place, name in enumerate(design.names, 1) if place not in kept]
         redundant = [name for name in left_out if not set(name.split(":")) & set(references)]
         summary = model.coefficients(schema) | {
             "redundant": redundant,
@@ -107,10 +103,8 @@ class LinearSettings(LinearKind):
         self, inputs: Doubles, outputs: Doubles, rows: int
     ) -> tuple[Doubles, dict[str, list[float]]]:
         """Each step is the one that all rows would give, because the factor has their sums of products."""
-        weights, history = (
-            np.zeros((inputs.shape[1], outputs.shape[1])),
-            dict[str, list[float]](step=[], loss=[]),
-        )
+        weights = np.zeros((inputs.shape[1], outputs.shape[1]))
+        history = dict[str, list[float]](step=[], loss=[])
         for step in range(self.steps + 1):
             errors = inputs @ weights - outputs
             cost = float(np.square(errors).sum() / rows / 2)

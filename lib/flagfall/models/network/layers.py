@@ -15,8 +15,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from flagfall.errors import UserError, first_line
 from flagfall.features.matrix import Block
 from flagfall.features.schema import Schema
-from flagfall.kernels.arrays import Array
-from flagfall.models.network.settings import NetworkSettings, channels_first, image_layout
+from flagfall.kernels.arrays import Array, channels_first
+from flagfall.models.network.settings import NetworkSettings, image_layout
 
 ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 PREDICT_WORK = 1 << 28  # multiplications in one forward call, which bounds its activations too
@@ -44,9 +44,8 @@ def build(settings: NetworkSettings, schema: Schema, width: int) -> nn.Module:
             *[nn.Dropout(settings.dropout)] * bool(settings.dropout),
         ]
         width = out
-    return nn.Sequential(*layers, nn.Linear(width, len(schema.classes or schema.targets))).to(
-        memory_format=torch.channels_last
-    )  # type: ignore[call-overload]
+    network = nn.Sequential(*layers, nn.Linear(width, len(schema.classes or schema.targets)))
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def restore(settings: NetworkSettings, schema: Schema, width: int, weights: bytes) -> nn.Module:

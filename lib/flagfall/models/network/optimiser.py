@@ -10,10 +10,8 @@ from flagfall.models.network.settings import NetworkSettings
 
 class Optimiser:
     def __init__(self, module: nn.Module, settings: NetworkSettings) -> None:
-        self.parameters, self.settings = (
-            [each for each in module.parameters() if each.requires_grad],
-            settings,
-        )
+        self.parameters = [each for each in module.parameters() if each.requires_grad]
+        self.settings = settings
         # For each parameter: the mean of its gradient and of the square, and its number of steps.
         self.state: list[list[Tensor]] = [
             [torch.zeros_like(each), torch.zeros_like(each), torch.zeros((), device=each.device)]

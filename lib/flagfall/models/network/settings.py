@@ -18,7 +18,7 @@ from flagfall.features.matrix import Block, BlockHandle
 from flagfall.features.problem import Problem
 from flagfall.features.schema import Schema
 from flagfall.features.settings import DataSettings
-from flagfall.kernels.arrays import Array
+from flagfall.kernels.arrays import Array, channels_first
 from flagfall.models.contract import (
     Count,
     Fitted,
@@ -32,9 +32,8 @@ from flagfall.models.placement import NO_GPU, choose_engine
 from flagfall.store.files import write_whole
 
 WEIGHTS = "weights.safetensors"
-WORK_PER_RANK = (
-    5e7  # multiplications in a forward step. With fewer, exchanging gradients costs more than it saves.
-)
+# Multiplications in a forward step. With fewer, exchanging gradients costs more than it saves.
+WORK_PER_RANK = 5e7
 DEFAULT_STEPS, MOST_DEFAULT_EPOCHS = 5000, 100
 MOST_PARAMETERS = 1e9
 
@@ -194,10 +193,6 @@ class Network(Model):
 
     def nanoseconds_per_row(self) -> float:
         return 50 + self.settings.work_per_row(self.schema, self.width) / 20
-
-
-def channels_first(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and shape[0] < min(shape[2], 5)
 
 
 def image_layout(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -88,7 +88,7 @@ class Trainer:
         self._report(Advanced(progress.rows))
         resumed = progress.steps
         if not progress.history:
-            self._measure_before_training()
+            self._record(self._measure(self.batches, FIRST_POINT_ROWS))
         while progress.rows < training.epochs * size and not self._is_stale():
             self._epoch(*divmod(progress.rows, size))
         if progress.best_weights:
@@ -163,9 +163,6 @@ class Trainer:
                     break
         self.module.train()
         return sums
-
-    def _measure_before_training(self) -> None:
-        self._record(self._measure(self.batches, FIRST_POINT_ROWS))
 
     def _record(self, sums: Tensor) -> None:
         """A point of the curves: the training rows since the last one, and after an epoch the held-out rows."""
