@@ -27,7 +27,6 @@ class Timing:
     megabytes: float = 0
     answer: object = None
     log: str = ""
-    largest_child: float = 0  # megabytes
 
 
 def timed(*command):
@@ -35,8 +34,8 @@ def timed(*command):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=log)
-        done, peaks, children = Event(), [0], [0]
-        Thread(target=_watch_memory, args=(process.pid, done, peaks, children), daemon=True).start()
+        done, peaks = Event(), [0]
+        Thread(target=_watch_memory, args=(process.pid, done, peaks), daemon=True).start()
         process.wait()
         seconds = time.perf_counter() - start
         done.set()
@@ -44,16 +43,15 @@ def timed(*command):
         log.seek(0)
         if process.returncode:
             raise RuntimeError(f"{command} failed:\n{log.read()}")
-        return Timing(seconds, max(peaks) / 1e6, out.read(), log.read(), max(children) / 1e6)
+        return Timing(seconds, max(peaks) / 1e6, out.read(), log.read())
 
 
-def _watch_memory(pid, done, peaks, children):
+def _watch_memory(pid, done, peaks):
     while not done.wait(POLL_SECONDS):
         with suppress(psutil.Error, OSError, IndexError):
             parent = psutil.Process(pid)
             sizes = [each.memory_info().rss for each in [parent, *parent.children(recursive=True)]]
             peaks.append(sum(sizes))
-            children.extend(sizes[1:])
             if sys.platform == "linux":  # the kernel's own record misses no spike between polls
                 peaks.append(
                     1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])

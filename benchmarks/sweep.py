@@ -184,7 +184,7 @@ def inputs(board):
             )
         for kind in ("kmeans", "linear"):
             fit(board, on_cluster, f"{kind}, 300,000 × 200", table(300_000, 200), kind, columns(200))
-        for kind in ("ridge", "xgboost"):
+        for kind in ("ridge", "logistic", "xgboost"):
             fit(
                 board,
                 on_cluster,

@@ -108,7 +108,7 @@ def year(board):
         "run", "taxi-duration", grown("year"), "--set=model.batch_size=8192", "--set=model.epochs=1"
     )
     rates(board, "taxi-duration, an epoch of the year", [timing])
-    board.at_most("an epoch of the year: the rank's peak MB", timing.largest_child, 1500)
+    board.at_most("an epoch of the year: peak MB of the one rank and all else", timing.megabytes, 1500)
 
 
 CASES = [mnist, duration, ranks, boosting, year]

@@ -3,11 +3,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.cluster import hierarchy
-from sklearn.cluster import DBSCAN
+from sklearn.cluster import DBSCAN, KMeans
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score, pairwise_distances, silhouette_score
 
 import flagfall
+from tests.tables import make_table
 from tests.trips import FEATURES, plausible
 
 SETTINGS = {"kmedoids": {"k": 6}, "hierarchical": {"k": 6}, "dbscan": {"eps": 0.15, "min_samples": 10}}
@@ -85,3 +86,17 @@ def test_compare_crosses_the_rows_that_both_runs_read(cli, trips, small_blocks):
     assert f"{adjusted_rand_score(both.a, both.b):.3f}" in crossed.footnote
     assert "taxi-tips" in cli("compare", "taxi", "taxi-tips", "--out", "page.html")
     assert (runs[0].path.parent / "page.html").read_text().count('class="map"') == 2
+
+
+def test_kmeans_on_many_categories_takes_the_steps_of_filled_indicators(small_blocks):
+    table = make_table(3000).assign(
+        shop=[f"s{each}" for each in np.random.default_rng(0).zipf(1.5, 3000) % 90]
+    )
+    table.loc[::7, ["b", "shop"]] = None
+    run = flagfall.fit(table, features=["a", "b", "colour", "shop"], set={"model.tol": 0}, report=False)
+    model, rows = run.result["model"], run.schema.to_dask_array(table).compute().astype(float)
+    expected = KMeans(6, init=np.array(model["scaled_centers"]), n_init=1).fit(rows)
+    assert (model["method"], model["inertia"]) == ("codes", pytest.approx(expected.inertia_, rel=1e-5))
+    np.testing.assert_allclose(model["scaled_centers"], expected.cluster_centers_, atol=1e-4)
+    assert model["inertia"] < 1.01 * KMeans(6, n_init=10, random_state=0).fit(rows).inertia_
+    assert flagfall.open_run(run.path).predict(table).prediction.tolist() == expected.labels_.tolist()

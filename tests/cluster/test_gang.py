@@ -150,3 +150,15 @@ def test_xgboost_ranks_agree_with_one_rank_in_a_network_namespace():
     one = fit("xgboost", "one", set={"model.rounds": 8, "model.max_depth": 6}).result
     assert (many["model"]["ranks"], one["model"]["ranks"]) == (3, 1)
     assert many["metrics"]["test"] == pytest.approx(one["metrics"]["test"], abs=0.005)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_xgboost_bins_from_a_sample_keep_what_is_rare(external, monkeypatch):
+    monkeypatch.setattr("flagfall.models.boosting.training.BIN_ROWS", 100)
+    table = make_table(3000)
+    table.loc[:9, "colour"], table["a"] = "rare", table.index.isin(range(10, 20)) * 1.0
+    table["amount"] = 100.0 * (table.colour == "rare") - 100 * table.a + table.b
+    settings = {"data.test_fraction": 0, "model.external_memory": external}
+    run = flagfall.fit(table, target="amount", features=["a", "b", "colour"], model="xgboost", set=settings)
+    assert run.result["metrics"]["train"]["rmse"] < 0.1
+    assert any("bins" in note for note in run.result["notes"])

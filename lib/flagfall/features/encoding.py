@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from flagfall.features.schema import Schema
-from flagfall.kernels.arrays import Array, Doubles
+from flagfall.kernels.arrays import Array, Doubles, read_only
+from flagfall.kernels.encoding import look_up, scale_columns
 
 MOST_ONE_HOT = 500  # the rarer categories of a larger column share one indicator
 WINDOW_VALUES = 4_000_000  # encoded at once: one-hot columns make rows far wider than they are stored
@@ -17,9 +18,11 @@ class OneHot(NamedTuple):
     start: int
     columns: Array  # for each code: its model column, or -1. The last two are missing and unseen.
 
-    def codes(self, values: Array) -> Array:
-        """From stored values, in which codes have no offset."""
-        return np.fmax(values[self.source], -2).astype(np.intp)
+    def through(self, table: Array, values: Array, part: slice) -> Array:
+        """Each row's entry in a table that is laid out like `columns`. Stored codes have no offset."""
+        found = np.empty(part.stop - part.start, table.dtype)
+        look_up(read_only(values), part.start, self.source, table, found)
+        return found
 
 
 @dataclass(frozen=True)
@@ -98,36 +101,37 @@ class Encoding:
         """How many columns come before the categories' indicators."""
         return len(self.sources) + len(self.flagged)
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether most of a row is indicators that are zero."""
+        return self.width > 3 * (self.numbers + len(self.one_hots))
+
     def window(self, rows: int) -> int:
         """How many of `rows` to encode at once."""
         return max(rows if self.only_scales or self.by_codes else WINDOW_VALUES // self.width, 256)
 
-    def encode(self, values: Array, offsets: Doubles, dtype: Any, complete: bool = False) -> Array:
-        """A (model column, row) array from a (stored column, row) array that lacks its `offsets`."""
-        encoded = np.empty((self.width, values.shape[1]), dtype)
+    def encode(self, values: Array, offsets: Doubles, part: slice, dtype: Any) -> Array:
+        """Some rows as a (model column, row) array, from a (stored column, row) array that lacks its `offsets`."""
+        encoded = np.empty((self.width, part.stop - part.start), dtype)
         encoded[self.numbers :] = 0
-        for places in self.indicators(values):
+        for places in self.indicators(values, part):
             rows = np.flatnonzero(places >= 0)
             encoded[places[rows], rows] = 1
-        self.fill_numbers(values, offsets, encoded[: self.numbers], complete)
+        self.fill_numbers(values, offsets, part, encoded[: self.numbers])
         return encoded
 
-    def fill_numbers(self, values: Array, offsets: Doubles, numbers: Array, complete: bool) -> None:
+    def fill_numbers(self, values: Array, offsets: Doubles, part: slice, numbers: Array) -> None:
         count = len(self.sources)
-        scaled, centre, spread = numbers[:count], self.centre[:count], self.spread[:count]
-        shift = (offsets[self.sources] - centre).astype(numbers.dtype)
-        np.add(values[:count] if self.only_scales else values[self.sources], shift[:, None], out=scaled)
-        scaled *= (1 / spread).astype(numbers.dtype)[:, None]
-        if not complete and np.isnan(scaled.sum()):
-            np.copyto(scaled, ((self.fill - centre) / spread)[:, None], where=np.isnan(scaled))
-        numbers[count:] = np.isnan(values[self.flagged])
+        centre, scale = self.centre[:count], 1 / self.spread[:count]
+        shift, fill = offsets[self.sources] - centre, (self.fill - centre) * scale
+        scale_columns(read_only(values), part.start, self.sources, shift, scale, fill, numbers)
+        if self.flagged:
+            numbers[count:] = np.isnan(values[self.flagged, part])
 
-    def indicators(self, values: Array) -> Array:
+    def indicators(self, values: Array, part: slice) -> Array:
         """A (category column, row) array of the model column that is 1, or -1 for none."""
-        places = np.empty((len(self.one_hots), values.shape[1]), np.intp)
-        for line, one_hot in zip(places, self.one_hots, strict=True):
-            one_hot.columns.take(one_hot.codes(values), out=line, mode="wrap")
-        return places
+        places = [each.through(each.columns, values, part) for each in self.one_hots]
+        return np.array(places, np.intp).reshape(len(places), part.stop - part.start)
 
     def to_own_units(self, points: Array) -> Doubles:
         return points * self.spread + self.centre

@@ -67,7 +67,13 @@ class Block:
 
     def columns(self, dtype: Any = np.float32) -> Array:
         """The encoded rows as a (column, row) array."""
-        return self.encoding.encode(self.values[:, : self.size], self.offsets, dtype, complete=self.complete)
+        return self.encoding.encode(self.values, self.offsets, slice(0, self.size), dtype)
+
+    def coded(self) -> tuple[Floats, Array]:
+        """The encoded columns before the indicators, and the places of those indicators that are 1."""
+        numbers, part = np.empty((self.encoding.numbers, self.size), np.float32), slice(0, self.size)
+        self.encoding.fill_numbers(self.values, self.offsets, part, numbers)
+        return numbers, self.encoding.indicators(self.values, part)
 
     def rows(self) -> Rows:
         """The encoded rows for a kernel. Plain numbers are not copied: the kernel scales them."""

@@ -88,15 +88,6 @@ def by_column(rows: Array, shift: Array, scale: Array) -> Floats:
     return target
 
 
-@kernel
-def scale_columns(values: Array, start: int, shift: Array, scale: Array, target: Array) -> None:
-    """`target[c] = (values[c, start:] + shift[c]) * scale[c]`, for as many columns as `shift` has."""
-    for column in range(len(shift)):
-        source, line, plus, times = values[column, start:], target[column], shift[column], scale[column]
-        for i in range(len(line)):
-            line[i] = (source[i] + plus) * times
-
-
 def pad_columns(points: Array) -> Floats:
     """A (point, column) array with as many columns as a tile has."""
     count, width = points.shape

@@ -32,6 +32,7 @@ from flagfall.models.placement import NO_GPU, choose_engine
 from flagfall.store.files import write_whole
 
 TREES = "xgboost.ubj"
+BIN_ROWS = 200_000
 Share = Annotated[float, Meta(gt=0, le=1)]
 
 
@@ -66,6 +67,10 @@ class XgboostSettings(Settings):
 
         boosting = Boosting(self, problem.schema, list(train.blocks), held, problem.seed, problem.work)
         trees, summary = engine.gang("fit", f"{__name__}:train", boosting, seats, train.listener)
+        if summary.pop("bins_from_sample"):
+            notes.append(
+                f"The edges of XGBoost's bins come from about {BIN_ROWS:,} random rows. The trees learn from all."
+            )
         if self.ranks and summary["ranks"] < self.ranks:
             notes.append(
                 f"XGBoost ran as {summary['ranks']} of the {self.ranks} ranks asked for. "

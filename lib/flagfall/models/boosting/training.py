@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from flagfall.engine.rank import Rank
 from flagfall.errors import UserError
 from flagfall.events import Advanced, Measured, PassStarted
 from flagfall.features.matrix import BlockHandle
-from flagfall.models.boosting.settings import Boosting
+from flagfall.models.boosting.settings import BIN_ROWS, Boosting
 from flagfall.store.files import make_folder, write_whole
 
 ROW_BYTES, VALUE_BYTES = 56, 2  # what training keeps for each row and output, and for each binned value
@@ -95,7 +96,8 @@ def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
             kind = xgboost.ExtMemQuantileDMatrix if external else xgboost.QuantileDMatrix
             return kind(feed, ref=reference, nthread=rank.threads, enable_categorical=True)
 
-        parts = {"train": matrix("train", boosting.blocks)}
+        bins = _bins(rank, boosting, types) if rows > 2 * BIN_ROWS and rank.gpu is None else None
+        parts = {"train": matrix("train", boosting.blocks, bins)}
         if boosting.validation:
             parts["validation"] = matrix("validation", boosting.validation, parts["train"])
         booster = xgboost.Booster(
@@ -109,8 +111,24 @@ def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
         "rounds": max(best, 1),
         "ranks": rank.count,
         "external_memory": external,
+        "bins_from_sample": bins is not None,
         "history": history,
     }
+
+
+def _bins(rank: Rank, boosting: Boosting, types: list[str]) -> xgboost.DMatrix:
+    """The edges of the bins, from a sample. Finding them in all rows takes as long as thirty rounds."""
+    share, parts = BIN_ROWS / sum(block.size for block in boosting.blocks), []
+    for block in (handle.load() for handle in boosting.blocks[rank.index :: rank.count]):
+        rng = np.random.default_rng([boosting.seed, block.index])
+        values = block.values[:, : block.size]
+        # Each column's extremes too, so that every category and every rare flag has a bin.
+        ends = np.column_stack([np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)])
+        chosen = values[:, np.sort(rng.choice(block.size, ceil(share * block.size), replace=False))]
+        parts.append(replace(block, size=chosen.shape[1] + 2, values=np.hstack([chosen, ends])).unencoded())
+    return xgboost.QuantileDMatrix(
+        np.concatenate(parts), feature_types=types, nthread=rank.threads, enable_categorical=True
+    )
 
 
 def _boost(

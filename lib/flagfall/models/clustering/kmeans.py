@@ -15,11 +15,11 @@ from flagfall.features.matrix import Matrix
 from flagfall.features.problem import Problem
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.clustering import seeding
-from flagfall.models.clustering.gpu_steps import OnGpu, gpu_steps, working_gpus
+from flagfall.models.clustering.gpu_steps import gpu_steps, working_gpus
 from flagfall.models.clustering.lloyd import STEPS_FROM_ANYWHERE, Chooser, Descent, Lloyd, sweep
 from flagfall.models.clustering.prototypes import Clustering, ClusteringSettings
 from flagfall.models.clustering.silhouette import SILHOUETTE_ROWS, elbow, silhouettes
-from flagfall.models.clustering.steps import Plain, choose_steps
+from flagfall.models.clustering.steps import Coded, Plain, choose_steps
 from flagfall.models.contract import Count, Fitted, NotNegative
 from flagfall.models.placement import choose_engine
 
@@ -37,8 +37,9 @@ class Spread(NamedTuple):
 
 
 def measure_spread(matrix: Matrix) -> Spread:
-    steps = chooser(matrix)(DEFAULT_K, matrix.width, matrix.size, 1)
-    [totals] = sweep(matrix, [Descent(np.zeros((1, matrix.width)), steps=steps)], "spread")
+    [totals] = sweep(
+        matrix, [Descent(np.zeros((1, matrix.width)), steps=single_step(matrix, DEFAULT_K))], "spread"
+    )
     return Spread(float(totals.weights[0]), totals.inertia / float(totals.weights[0]))
 
 
@@ -52,7 +53,13 @@ def spread_of(problem: Problem) -> Spread:
 def chooser(matrix: Matrix) -> Chooser:
     if matrix.engine.gpus:
         return gpu_steps
+    if matrix.encoding.is_sparse:
+        return lambda k, width, rows, steps: Coded()
     return choose_steps if matrix.remembers else lambda k, width, rows, steps: choose_steps(k, width, rows, 1)
+
+
+def single_step(matrix: Matrix, k: int) -> Plain:
+    return chooser(matrix)(k, matrix.width, matrix.size, 1)
 
 
 class KMeansSettings(ClusteringSettings):
@@ -94,8 +101,7 @@ class KMeansSettings(ClusteringSettings):
         require_rows(ks[-1], matrix.size)
         lloyd = Lloyd(self.max_iter, self.tol, choose=chooser(matrix))
         if isinstance(self.init, str):
-            size = seeding.sample_size(ks[-1], matrix.width)
-            steps = OnGpu() if matrix.engine.gpus else Plain()
+            size, steps = seeding.sample_size(ks[-1], matrix.width), single_step(matrix, 1)
             sample = seeding.draw_sample(matrix, size, *spread(), seed, steps)
             at_random = self.init == "random"
             starts = [
@@ -108,7 +114,9 @@ class KMeansSettings(ClusteringSettings):
     def _choose(self, problem: Problem, descents: list[Descent]) -> tuple[Descent, dict[str, Any], list[str]]:
         matrix, ks = problem.matrix, [len(descent.centers) for descent in descents]
         inertias = [totals.inertia for totals in sweep(matrix, descents, "compare")]
-        rows, _ = seeding.draw_sample(matrix, SILHOUETTE_ROWS, matrix.size, 0, problem.seed, Plain())
+        rows, _ = seeding.draw_sample(
+            matrix, SILHOUETTE_ROWS, matrix.size, 0, problem.seed, single_step(matrix, 1)
+        )
         scores = silhouettes(rows, [descent.centers for descent in descents])
         picks = {"silhouette": int(np.argmax(scores)), "elbow": elbow(ks, inertias)}
         note = (

@@ -1,17 +1,18 @@
 """A fitted clustering: a row belongs to the cluster of its nearest prototype."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from flagfall.features.encoding import Encoding
 from flagfall.features.matrix import Block
 from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.nearest import Totals, group_totals
-from flagfall.models.clustering.steps import Plain, choose_steps
+from flagfall.models.clustering.steps import Coded, Plain, choose_steps
 from flagfall.models.contract import Model, Settings, load_arrays, save_arrays
 
 NOISE = -1
@@ -103,4 +104,5 @@ class ClusteringSettings(Settings):
 
     def load(self, folder: Path, schema: Schema) -> Clustering:
         arrays = load_arrays(folder)
-        return (Grouping if "clusters" in arrays else Clustering).of(**arrays)
+        model = (Grouping if "clusters" in arrays else Clustering).of(**arrays)
+        return replace(model, steps=Coded()) if Encoding.of(schema).is_sparse else model

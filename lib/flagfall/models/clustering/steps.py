@@ -10,7 +10,9 @@ from flagfall.engine.passes import one_blas_thread
 from flagfall.features.matrix import Block
 from flagfall.kernels import bounds, cells
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
+from flagfall.kernels.coded import coded_totals
 from flagfall.kernels.nearest import NO_LABELS, Totals, lloyd_totals
+from flagfall.kernels.rows import Rows
 from flagfall.kernels.sampling import draw_rows
 
 MOST_COLUMNS_FOR_CELLS = 6
@@ -87,6 +89,23 @@ class Bounded(Plain):
             block.scratch.put(name, list(known))
         labels[:] = known.labels[: len(labels)]
         return bounds.bounded_totals(known)
+
+
+class Coded(Bounded):
+    """For many categories. Filled in, their indicators would take most of the time and fill the disk."""
+
+    name = "codes"
+
+    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
+        if not block.encoding.one_hots:  # a sample, which is already filled in
+            return super().totals(block, centers, labels)
+        return coded_totals(*block.coded(), centers, labels)
+
+    def draw(self, block: Block, base: float, slope: float, phase: float) -> tuple[Floats, Floats]:
+        numbers, places = block.coded()
+        same_lengths = Rows.of(np.vstack([numbers, places >= 0]))
+        chosen, weights = draw_rows(same_lengths, base, slope, phase)
+        return block.take(chosen).columns().T, weights
 
 
 def choose_steps(k: int, width: int, rows: int, steps: int) -> Plain:

@@ -10,9 +10,8 @@ from flagfall.features.matrix import Block, Matrix
 from flagfall.features.problem import Problem
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.models.clustering import seeding
-from flagfall.models.clustering.kmeans import spread_of
+from flagfall.models.clustering.kmeans import single_step, spread_of
 from flagfall.models.clustering.lloyd import Descent, Lloyd, sweep
-from flagfall.models.clustering.steps import Plain, choose_steps
 
 MOST_EXACT_ROWS = 12_000
 MICRO_CLUSTERS, COPIES = 1000, 7000
@@ -52,9 +51,9 @@ def micro_clusters(problem: Problem, k: int) -> Summary:
         return all_rows(matrix)
     count, spread = max(MICRO_CLUSTERS, 2 * k), spread_of(problem)
     size = seeding.sample_size(count, matrix.width)
-    sample = seeding.draw_sample(matrix, size, spread.mass, spread.mean_square, problem.seed, Plain())
+    sample = seeding.draw_sample(matrix, size, *spread, problem.seed, single_step(matrix, 1))
     centers = seeding.best_start(matrix, sample, count, Lloyd(5, 1e-4), 1, False, problem.seed)
-    steps = choose_steps(count, matrix.width, matrix.size, 2)
+    steps = single_step(matrix, count)
     [totals] = sweep(matrix, [Descent(centers, steps=steps)], "micro-clusters")
     used = totals.weights > 0
     return Summary(

@@ -1,7 +1,7 @@
 """The columns that a linear model sees, and the model itself."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -12,8 +12,7 @@ from flagfall.errors import UserError
 from flagfall.features.encoding import Encoding
 from flagfall.features.matrix import Block
 from flagfall.features.schema import Schema
-from flagfall.kernels.arrays import Array, Doubles, read_only
-from flagfall.kernels.rows import scale_columns
+from flagfall.kernels.arrays import Array, Doubles
 from flagfall.models.contract import Model, Settings
 from flagfall.models.linear.tiles import Tile
 from flagfall.store.files import write_json
@@ -51,23 +50,22 @@ class Design(msgspec.Struct):
         """The block in stretches, with room for `outputs` to be filled in."""
         encoding, width = block.encoding, len(self.names)
         count = encoding.numbers if self.terms is None else width
+        # An estimator's rows claim to be complete unchecked, so a NaN among them must stay to be found.
+        fill = np.full_like(encoding.fill, np.nan) if block.complete else encoding.fill
+        centred = replace(encoding, centre=np.array(self.centre), fill=fill)
         step = max(TILE_VALUES // (count + len(encoding.one_hots)), min(8 * width, 4096))
         for start in range(0, block.size, step):
             part = slice(start, min(start + step, block.size))
-            numbers, values = np.empty((1 + count + outputs, part.stop - start)), block.values[:, part]
+            numbers = np.empty((1 + count + outputs, part.stop - start))
             numbers[0], columns = self.intercept, numbers[1 : 1 + count]
-            if self._is_plain(block):
-                shift = block.offsets[:width] - self.centre
-                scale_columns(read_only(block.values), start, shift, 1 / encoding.spread, columns)
-            elif self.terms is None:
-                encoding.fill_numbers(values, block.offsets, columns, block.complete)
-                if (shift := (encoding.centre - self.centre) / encoding.spread).any():
-                    columns += shift[:count, None]
+            if self.terms is None:
+                centred.fill_numbers(block.values, block.offsets, part, columns)
             else:
-                self._fill_terms(
-                    encoding.to_own_units(encoding.encode(values, block.offsets, float).T).T, columns
-                )
-            places = 1 + encoding.indicators(values) if self.has_indicators(encoding) else NO_PLACES
+                encoded = encoding.encode(block.values, block.offsets, part, float)
+                self._fill_terms(encoding.to_own_units(encoded.T).T, columns)
+            places = (
+                1 + encoding.indicators(block.values, part) if self.has_indicators(encoding) else NO_PLACES
+            )
             yield Tile(part, numbers, slice(1 + count, 1 + width), places)
 
     def in_own_units(self, weights: Doubles) -> Doubles:
@@ -116,8 +114,10 @@ class LinearModel(Model):
     def scores(self, block: Block) -> Doubles:
         scores = self.design.scores(block, np.array(self.weights))
         for place, amounts in self.rare.items():
-            codes = block.encoding.one_hots[place].codes(block.values[:, : block.size])
-            scores += np.array(amounts)[:, codes]
+            one_hot = block.encoding.one_hots[place]
+            scores += [
+                one_hot.through(np.array(each), block.values, slice(0, block.size)) for each in amounts
+            ]
         return scores
 
     def predict(self, block: Block) -> Array:

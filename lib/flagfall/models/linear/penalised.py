@@ -35,6 +35,10 @@ class PenalisedSettings(LinearKind):
         factoriser = Factoriser(design, means, bool(classes))
         weights, summary = self.solve(problem.matrix, factoriser, problem.seed)
         model, notes = LinearModel(design, weights.tolist(), "shares" if classes else "identity"), []
+        if "path" in summary and summary["alpha"] == summary["path"]["alphas"][-1]:
+            notes.append(
+                "The least penalty tried was the best, so a smaller model.alpha, or none, may do better."
+            )
         for place, one_hot in enumerate(problem.matrix.encoding.one_hots):
             if (rare := len(one_hot.columns[MOST_ONE_HOT:-2])) > 1:
                 amounts = self._rare_amounts(problem.matrix, factoriser, model, one_hot, summary["alpha"])
@@ -81,7 +85,7 @@ class PenalisedSettings(LinearKind):
         if self.lasso_share:
             largest = np.abs(centred[:-outputs, -outputs:]).max() / products[0, 0] / self.lasso_share
             return (largest or 1) * np.logspace(0, -4, PATH_POINTS)
-        return (centred.diagonal()[:-outputs].max() or 1) * np.logspace(2, -7, PATH_POINTS)
+        return (centred.diagonal()[:-outputs].max() or 1) * np.logspace(2, -10, PATH_POINTS)
 
     def _fold_errors(self, whole: Doubles, outputs: int, alphas: Doubles, fold: Doubles) -> Doubles:
         """For each alpha, the fold's squared error under the weights that the other rows give."""
@@ -137,7 +141,7 @@ def _centred(products: Doubles) -> Doubles:
 def _residuals(factoriser: Factoriser, model: LinearModel, one_hot: OneHot, block: Block) -> Doubles:
     """For each code: its rows, and the sum of their errors in each output."""
     errors = factoriser.outputs(block) + factoriser.means[:, None] - model.scores(block)
-    codes = one_hot.codes(block.values[:, : block.size]) % len(one_hot.columns)
+    codes = one_hot.through(np.arange(len(one_hot.columns)), block.values, slice(0, block.size))
     return np.array([np.bincount(codes, each, len(one_hot.columns)) for each in (None, *errors)], float)
 
 

@@ -34,8 +34,9 @@ class Tile(NamedTuple):
     def scores(self, weights: Doubles) -> Doubles:
         """(output, column) weights times the columns."""
         scores = weights[:, : len(self.numbers)] @ self.numbers
+        of_indicators = weights * (np.arange(weights.shape[1]) > 0)
         for places in self.places:
-            scores += weights.take(places, 1) * (places > 0)
+            scores += of_indicators.take(places, 1, mode="clip")
         return scores
 
     def sums(self, factors: Doubles) -> Doubles:
