@@ -261,7 +261,7 @@ def _learner(kind, rows, categories):
             "sklearn.neural_network:MLPRegressor",
             {
                 "hidden_layer_sizes": [64],
-                "max_iter": 2,
+                "max_iter": 2 if rows > 1e6 else 50,
                 "batch_size": 1024 if rows > 1e6 else 64,
                 "random_state": 0,
             },

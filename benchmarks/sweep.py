@@ -43,7 +43,7 @@ KINDS = {
     **dict.fromkeys(["tree", "forest", "knn", "svm"], MEDIUM),
     **dict.fromkeys(["kmedoids", "hierarchical", "dbscan"], 10_000),
 }
-SETTINGS = {"xgboost": {"model.rounds": 30}, "network": {"model.epochs": 2, "model.hidden": [64]}}
+SETTINGS = {"xgboost": {"model.rounds": 30}, "network": {"model.hidden": [64]}}
 
 
 def table(rows, width=8, levels=6):
@@ -167,7 +167,8 @@ def kinds(board):
     with standing_cluster() as on_cluster:
         for kind, large in KINDS.items():
             for rows in (SMALL, large):
-                fit(board, on_cluster, f"{kind}, {rows:,} rows", table(rows), kind, columns(8))
+                epochs = {"model.epochs": 2 if rows == LARGE else 50} if kind == "network" else {}
+                fit(board, on_cluster, f"{kind}, {rows:,} rows", table(rows), kind, columns(8), epochs)
 
 
 def inputs(board):

@@ -50,6 +50,12 @@ def no_default_scheduler():
         yield
 
 
+@pytest.fixture(autouse=True)
+def every_pass_on_the_cluster(monkeypatch):
+    """Or small tests would never send their work to a worker. Commands in their own process keep the short cut."""
+    monkeypatch.setattr("flagfall.engine.cluster.ROUND_TRIP_SECONDS", 0)
+
+
 @pytest.fixture
 def trips(tmp_path):
     make_trips(3000).to_parquet(path := tmp_path / "trips.parquet", row_group_size=700)

@@ -25,6 +25,12 @@ def test_one_two_and_six_workers_give_the_same_result(trips, small_blocks):
         assert other.to_dask().compute().equals(runs[0].to_dask().compute())
 
 
+def test_short_passes_that_skip_the_scheduler_give_the_same_result(trips, small_blocks, monkeypatch):
+    sent = flagfall.run("taxi", trips).result["model"]
+    monkeypatch.setattr("flagfall.engine.cluster.ROUND_TRIP_SECONDS", 1)
+    assert flagfall.run("taxi", trips).result["model"] == sent
+
+
 def test_an_existing_cluster_is_used_and_its_tasks_are_named_by_stage(cli, trips):
     options = {
         "processes": False,

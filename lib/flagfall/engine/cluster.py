@@ -24,6 +24,7 @@ from flagfall.errors import UserError, first_line
 from flagfall.events import Listener, Notice
 
 PATIENCE_SECONDS = 60  # how long a job waits while no worker can take a task
+ROUND_TRIP_SECONDS = 0.005  # a shorter pass is done at once, if the worker is this process anyway
 CHECK_SECONDS = 2
 ABANDON_SECONDS = 5
 MOST_GANG_ATTEMPTS = 5
@@ -34,6 +35,7 @@ class Cluster(Engine):
     def __init__(self, client: Client, is_ours: bool = False) -> None:
         self.client, self.is_ours = client, is_ours
         self._gpu_seats: list[Seat] = []
+        self._is_in_process = is_ours and client.scheduler.address.startswith("inproc")
         self._turn = count()
         self._await_workers()
 
@@ -78,7 +80,7 @@ class Cluster(Engine):
         from flagfall.engine.gang import Gang, RankLost
 
         first, *others = seats()
-        if self.is_ours and first.worker.startswith("inproc") and not (others or first.memory):
+        if self._is_in_process and not (others or first.memory):
             return super().gang(stage, entry, payload, seats, listener)  # a process would only cost its start
         for _ in range(MOST_GANG_ATTEMPTS):
             try:
@@ -109,6 +111,8 @@ class Cluster(Engine):
         self, name: str, function: Callable[[Item], Result], items: Sequence[Item], seconds: float
     ) -> Iterator[Result]:
         """A large function, such as one that holds a model, is sent once and not with every task."""
+        if self._is_in_process and seconds < ROUND_TRIP_SECONDS and not self.gpus:
+            return map(function, items)
         shared: Any = _Function(function)
         if len(sent := cloudpickle.dumps(shared)) > LARGE_BYTES:
             with warnings.catch_warnings():

@@ -31,6 +31,9 @@ class ParquetTable(Table):
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
         with open_bytes(self.file.path, "Parquet file") as stream:
+            buffer = 1 << (
+                20 if "://" in self.file.path else 16
+            )  # for each column; a request costs more than a read
             yield pq.ParquetFile(
-                stream, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
+                stream, pre_buffer=False, buffer_size=buffer, page_checksum_verification=True
             )
