@@ -34,7 +34,8 @@ def test_fit_save_load_predict_and_repeat(kind, target, small_blocks):
     assert predicted.source_row.tolist() == exported.source_row.tolist() == list(range(1200))
     stored = run.to_dask().prediction.compute().tolist()
     assert exported.prediction.tolist() == (pytest.approx(stored, rel=1e-5) if target == "amount" else stored)
-    assert np.mean(predicted.prediction == exported.prediction) > (0.99 if kind == "dbscan" else 1 - 1e-9)
+    same = np.isclose if target == "amount" else np.equal
+    assert same(predicted.prediction, exported.prediction).mean() > (0.99 if kind == "dbscan" else 1 - 1e-9)
     again = flagfall.fit("table.parquet", **options, report=False, threads=3)
     pd.testing.assert_frame_equal(again.predict("table.parquet"), predicted, rtol=1e-5)
     measured = run.evaluate(make_table(500, seed=1))

@@ -97,3 +97,12 @@ def test_a_cached_run_imports_nothing_slow_that_it_does_not_need(trips):
             [sys.executable, "-c", script], capture_output=True, text=True, check=True
         ).stdout.split()
     assert not {"pandas", "scipy.linalg", "sklearn", "torch", "bokeh.server", "zarr"} & set(modules)
+
+
+def test_prepare_and_describe_do_not_import_the_compiler():
+    Path("table.csv").write_text("a,b\n1,2\n3,4\n")
+    script = (
+        "import sys, flagfall; flagfall.describe('table.csv'); flagfall.prepare('table.csv', out='out.parquet'); "
+        "print('numba' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

@@ -35,7 +35,7 @@ class Cluster(Engine):
     def __init__(self, client: Client, is_ours: bool = False) -> None:
         self.client, self.is_ours = client, is_ours
         self._gpu_seats: list[Seat] = []
-        self._is_in_process = is_ours and client.scheduler.address.startswith("inproc")
+        self._is_in_process = is_ours and getattr(client.scheduler, "address", "").startswith("inproc")
         self._turn = count()
         self._await_workers()
 

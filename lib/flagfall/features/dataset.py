@@ -1,5 +1,6 @@
 """The ingested rows, as they lie in `data.zarr`."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -94,21 +95,30 @@ class Dataset:
         bits = self.arrays.kept.read(chunk)
         return np.unpackbits(bits, count=self.source_rows[chunk], bitorder="little").view(bool)
 
+    def chunks_of(self, portion: int) -> range:
+        blocks = self.manifest.portion_blocks
+        return range(sum(blocks[:portion]), sum(blocks[: portion + 1]))
 
-class SourceLabels:
-    """A label for each source row of one portion, in order."""
+    def source_labels(self, stored: BlockArray, portion: int) -> "Stretches":
+        """A label for each source row of one portion, in order."""
 
-    def __init__(self, dataset: Dataset, stored: BlockArray, portion: int) -> None:
-        blocks = dataset.manifest.portion_blocks
-        self._chunks = iter(range(sum(blocks[:portion]), sum(blocks[: portion + 1])))
-        self._dataset, self._stored, self._held = dataset, stored, np.empty(0, np.int32)
+        def of_chunk(chunk: int) -> Array:
+            labels = np.full(self.source_rows[chunk], DROPPED, np.int32)
+            labels[self.kept(chunk)] = stored.read(chunk)[: self.rows[chunk]]
+            return labels
+
+        return Stretches(map(of_chunk, self.chunks_of(portion)), np.empty(0, np.int32))
+
+
+class Stretches:
+    """Arrays laid end to end, which are made only as they are needed."""
+
+    def __init__(self, parts: Iterable[Array], empty: Array) -> None:
+        self._parts, self._held = iter(parts), empty
 
     def take(self, count: int) -> Array:
-        """The next `count`, or as many as are left."""
-        while len(self._held) < count and (chunk := next(self._chunks, None)) is not None:
-            kept = self._dataset.kept(chunk)
-            labels = np.full(len(kept), DROPPED, np.int32)
-            labels[kept] = self._stored.read(chunk)[: self._dataset.rows[chunk]]
-            self._held = np.concatenate([self._held, labels])
+        """The next `count` rows, or as many as are left."""
+        while len(self._held) < count and (part := next(self._parts, None)) is not None:
+            self._held = np.concatenate([self._held, part])
         taken, self._held = self._held[:count], self._held[count:]
         return taken

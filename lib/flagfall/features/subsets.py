@@ -68,8 +68,11 @@ class Subset:
     chunks: list[Chosen]
 
     @classmethod
-    def whole(cls, dataset: Dataset) -> Self:
-        return cls(dataset, [Chosen(chunk, rows, rows) for chunk, rows in enumerate(dataset.rows.tolist())])
+    def whole(cls, dataset: Dataset, chunks: Sequence[int] | None = None) -> Self:
+        """Every row of some chunks, or of all."""
+        sizes = dataset.rows.tolist()
+        numbers = range(len(sizes)) if chunks is None else chunks
+        return cls(dataset, [Chosen(chunk, sizes[chunk], sizes[chunk]) for chunk in numbers])
 
     @property
     def size(self) -> int:

@@ -1,48 +1,41 @@
-"""How kernels are compiled and cached."""
+"""Kernels that import Numba on their first call, so that a command which runs none does not wait for it."""
 
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
-from typing import Any, TypeVar
-from zlib import crc32
-
-import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from threading import Lock
+from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Reordering lets sums vectorise. NaN and infinity keep their meaning, because kernels test for them.
-FAST_MATH = {"reassoc", "contract", "nsz"}
+_LOADING = Lock()
 
 
 def kernel(function: Function) -> Function:
     """Compile on first call, keep the machine code on disk, and run without the GIL."""
-    compiled = numba.njit(
-        function, nogil=True, fastmath=FAST_MATH, error_model="numpy", no_cfunc_wrapper=True
-    )
-    compiled._cache = _KernelCache(function)
-    compiled._compilation_chain_init_hook = lambda: None  # other packages' extensions; compiling loads them
-    return compiled
+    return cast(Function, _Kernel(function, inline=False))
 
 
 def inlined(function: Function) -> Function:
     """For a kernel's step that runs once for each row, where a call would cost more than the work."""
-    return numba.njit(function, inline="always", fastmath=FAST_MATH, error_model="numpy")
+    return cast(Function, _Kernel(function, inline=True))
 
 
-class _KernelCache(FunctionCache):  # type: ignore[misc]
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba's own first imports its whole compiler and SciPy: 0.3 s that machine code does not need."""
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+class _Kernel:
+    def __init__(self, function: Callable[..., Any], inline: bool) -> None:
+        self._function, self._inline = function, inline
+        self._compiled: Any = None
 
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """Numba's own misses a change to a kernel in another file that this one calls."""
-        return super()._index_key(signature, codegen), _source_checksum()
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._compiled or self._load())(*arguments)
 
+    def __getattr__(self, name: str) -> Any:
+        """Numba's own attributes, which it asks for when another kernel calls this one."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._load(), name)
 
-@cache
-def _source_checksum() -> int:
-    return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+    def _load(self) -> Any:
+        with _LOADING:
+            from flagfall.kernels.compiler import dispatcher
+
+            self._compiled = self._compiled or dispatcher(self._function, self._inline)
+        return self._compiled

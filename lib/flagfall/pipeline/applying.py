@@ -14,13 +14,14 @@ import pyarrow as pa
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener, ignore
-from flagfall.features.dataset import DROPPED, Dataset, SourceLabels
+from flagfall.features.dataset import DROPPED, Dataset, Stretches
 from flagfall.features.encoding import Encoding
 from flagfall.features.ingest import require_rows
 from flagfall.features.packing import batch_blocks
 from flagfall.features.schema import Feature, Schema
 from flagfall.features.screen import Screen
 from flagfall.features.settings import DataSettings
+from flagfall.features.subsets import Subset
 from flagfall.kernels.arrays import Array
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.models.contract import Model
@@ -56,8 +57,10 @@ def open_for(schema: Schema, data: DataSettings, inputs: list[str], listener: Li
 
 def prediction_columns(schema: Schema, outputs: Array, present: Array) -> dict[str, pa.Array]:
     """A model's outputs for the `present` rows, as columns that are null elsewhere."""
-    spread = np.zeros((len(present), *outputs.shape[1:]), outputs.dtype if outputs.ndim == 1 else float)
-    spread[present] = outputs
+    spread = outputs
+    if len(outputs) < len(present):
+        spread = np.zeros((len(present), *outputs.shape[1:]), outputs.dtype)
+        spread[present] = outputs
     if not schema.targets:
         return {"prediction": arrays.from_numpy(spread.astype(np.int32), present)}
     if schema.classes:
@@ -168,7 +171,6 @@ class Applier:
         types = copied_columns(source, self.card.schema, columns)
         clusters = self.model.count if isinstance(self.model, Clustering) else 0
         stored = dataset.labels(clusters) if clusters else dataset.split
-        names = [*types, *([] if clusters else [feature.name for feature in manifest.schema.inputs])]
 
         def check(read: int, _: Counter[str]) -> None:
             if read != sum(manifest.file_rows):
@@ -180,7 +182,7 @@ class Applier:
             return write_rows(
                 "export",
                 source,
-                names,
+                list(types),
                 partial(self._exporter, dataset, stored, types),
                 out,
                 engine,
@@ -188,18 +190,26 @@ class Applier:
                 check,
             )
 
+    def stored_outputs(self, dataset: Dataset, chunks: Sequence[int]) -> Iterator[Array]:
+        """The model's outputs for some of the run's own chunks, which is faster than decoding their source."""
+        for windows in Subset.whole(dataset, chunks).windows(Encoding.of(self.card.schema)):
+            yield from (self.model.predict(window.load()) for window in windows)
+
+    @property
+    def no_outputs(self) -> Array:
+        schema = self.card.schema
+        return (
+            np.empty((0, len(schema.classes or schema.targets))) if schema.targets else np.empty(0, np.int32)
+        )
+
     @property
     def _inputs_only(self) -> Schema:
         return msgspec.structs.replace(self.card.schema, targets=[], carried=[])
 
     def _outputs(self, batch: Batch, kept: Array) -> Array:
-        schema, encoding = self.card.schema, Encoding.of(self._inputs_only)
-        outputs = [
-            self.model.predict(block)
-            for block in batch_blocks(self._inputs_only, encoding, batch, kept, self.card.dtype)
-        ]
-        shape = (0, len(schema.classes) or len(schema.targets)) if schema.targets else (0,)
-        return np.concatenate(outputs) if outputs else np.empty(shape)
+        schema = self._inputs_only
+        blocks = batch_blocks(schema, Encoding.of(schema), batch, kept, self.card.dtype)
+        return np.concatenate([self.no_outputs, *map(self.model.predict, blocks)])
 
     def _predictor(self, screen: Screen, types: dict[str, pa.DataType], portion: Portion) -> Transform:
         def predict(batch: Batch) -> Rows:
@@ -226,12 +236,13 @@ class Applier:
     def _exporter(
         self, dataset: Dataset, array: BlockArray, types: dict[str, pa.DataType], portion: Portion
     ) -> Transform:
-        stored, schema = SourceLabels(dataset, array, portion.index), self.card.schema
+        stored, schema = dataset.source_labels(array, portion.index), self.card.schema
+        predicted = Stretches(self.stored_outputs(dataset, dataset.chunks_of(portion.index)), self.no_outputs)
 
         def export(batch: Batch) -> Rows:
             marks = stored.take(batch.size)
             rows = np.flatnonzero(marks != DROPPED)
-            outputs = self._outputs(batch, marks != DROPPED) if schema.targets else marks[rows]
+            outputs = predicted.take(len(rows)) if schema.targets else marks[rows]
             columns = batch.take(rows, types) | prediction_columns(schema, outputs, np.ones(len(rows), bool))
             return Rows(
                 rows,

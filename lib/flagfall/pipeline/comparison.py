@@ -10,7 +10,7 @@ import numpy as np
 
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
-from flagfall.features.dataset import DROPPED, Dataset, SourceLabels
+from flagfall.features.dataset import DROPPED, Dataset
 from flagfall.kernels.arrays import Array
 from flagfall.report import comparison
 from flagfall.report.comparison import Comparison
@@ -65,7 +65,7 @@ def _cross(one: Dataset, other: Dataset, ks: tuple[int, int], portion: int) -> A
     shape = (ks[0] - DROPPED, ks[1] - DROPPED)
     counts = np.zeros(shape, int)
     left, right = (
-        SourceLabels(each, each.labels(k), portion) for each, k in zip((one, other), ks, strict=True)
+        each.source_labels(each.labels(k), portion) for each, k in zip((one, other), ks, strict=True)
     )
     while len(labels := left.take(STEP_ROWS)):
         pairs = (labels - DROPPED) * shape[1] + (right.take(STEP_ROWS) - DROPPED)
