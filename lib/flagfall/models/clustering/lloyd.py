@@ -93,8 +93,9 @@ def require_finite(inertia: float) -> None:
 def _variance(totals: Totals, centers: Doubles) -> float:
     """The columns' mean variance, which any step's totals hold."""
     mass, total = totals.weights.sum(), totals.sums.sum(0)
-    squares = totals.inertia + np.vdot(centers, 2 * totals.sums - totals.weights[:, None] * centers)
-    return max(float(squares - total @ total / mass), 0) / mass / len(total)
+    # Not by BLAS, whose threads would then spin on the cores all through the next step.
+    squares = totals.inertia + (centers * (2 * totals.sums - totals.weights[:, None] * centers)).sum()
+    return max(float(squares - np.square(total).sum() / mass), 0) / mass / len(total)
 
 
 def _block_totals(work: list[tuple[Plain, Doubles]], block: Block) -> list[Totals]:
