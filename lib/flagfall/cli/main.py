@@ -18,6 +18,7 @@ from flagfall.errors import UserError
 USER_FAULT, INTERRUPTED = 2, 130
 CLUSTER_COMMANDS = ("cluster", "submit", "status", "cancel")
 COLLECT_EVERY = 1_000_000  # new objects. Imports make 300,000, and collecting among them wastes 0.2 s.
+IDLE_BLAS_SPIN = "18"  # log2 of cycles. By default an idle thread holds a core for 0.1 s, which tasks need.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -42,6 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def entry() -> NoReturn:
     gc.set_threshold(COLLECT_EVERY)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", IDLE_BLAS_SPIN)
     imports.process_is_ours = True
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
