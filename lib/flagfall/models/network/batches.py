@@ -66,10 +66,9 @@ class Batches:
                     if order is None:
                         yield Batch(self._rows[own], self._targets[own], count)
                     else:
+                        chosen = order[own]
                         yield Batch(
-                            self._rows.index_select(0, order[own]),
-                            self._targets.index_select(0, order[own]),
-                            count,
+                            self._rows.index_select(0, chosen), self._targets.index_select(0, chosen), count
                         )
             skip = max(skip - size, 0)
 

@@ -147,10 +147,11 @@ class Trainer:
             )
         else:
             loss = functional.cross_entropy(outputs, targets, reduction="sum")
-        sums[0] += loss.detach()
-        sums[2] += len(targets)
+        losses, right, rows = sums.unbind()
+        losses += loss.detach()
+        rows += len(targets)
         if schema.classes:
-            sums[1] += (outputs.detach().argmax(1) == targets).sum()
+            right += (outputs.detach().argmax(1) == targets).count_nonzero()
         return loss
 
     def _measure(self, batches: Batches, most_rows: int) -> Tensor:
