@@ -46,8 +46,9 @@ TRAINING_STAGES = {"training": ".work/checkpoints-*/[!.]*", "evaluate": ".work/r
 
 def outcome(run):
     result = flagfall.open_run(run).result
-    for timing in ("training_seconds", "resumed_at_step", "history"):  # a resumed curve has other points
-        result["model"].pop(timing, None)
+    if "ranks" in result["model"]:  # a gang's resumed curve has other points
+        for timing in ("training_seconds", "resumed_at_step", "history"):
+            result["model"].pop(timing, None)
     return (
         result["rows"],
         result["model"],
