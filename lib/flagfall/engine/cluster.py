@@ -79,8 +79,7 @@ class Cluster(Engine):
         """Ranks are child processes of workers. After a loss, `entry` resumes from its own checkpoint."""
         from flagfall.engine.gang import Gang, RankLost
 
-        first, *others = seats()
-        if self._is_in_process and not (others or first.memory):
+        if self._is_in_process and len(taken := seats()) == 1 and not taken[0].memory:
             return super().gang(stage, entry, payload, seats, listener)  # a process would only cost its start
         for _ in range(MOST_GANG_ATTEMPTS):
             try:

@@ -206,17 +206,18 @@ class Applier:
     def _inputs_only(self) -> Schema:
         return msgspec.structs.replace(self.card.schema, targets=[], carried=[])
 
-    def _outputs(self, batch: Batch, kept: Array) -> Array:
-        schema = self._inputs_only
-        blocks = batch_blocks(schema, Encoding.of(schema), batch, kept, self.card.dtype)
+    def _outputs(self, encoding: Encoding, batch: Batch, kept: Array) -> Array:
+        blocks = batch_blocks(self._inputs_only, encoding, batch, kept, self.card.dtype)
         return np.concatenate([self.no_outputs, *map(self.model.predict, blocks)])
 
     def _predictor(self, screen: Screen, types: dict[str, pa.DataType], portion: Portion) -> Transform:
+        encoding = Encoding.of(self._inputs_only)
+
         def predict(batch: Batch) -> Rows:
             failures, rows = screen.first_failures(batch), np.arange(batch.size)
             kept = failures == len(screen.reasons)
             columns = batch.take(rows, types) | prediction_columns(
-                self.card.schema, self._outputs(batch, kept), kept
+                self.card.schema, self._outputs(encoding, batch, kept), kept
             )
             counts = dict(
                 zip(

@@ -124,7 +124,7 @@ class Scorer:
         return Scores(sums)
 
     def _clustering(self, model: Clustering, block: Block) -> Scores:
-        rows, (_, nearest) = block.dense(), model.predict_with_prototypes(block)
+        rows, nearest = block.dense(), model.nearest_prototypes(block)
         gaps = rows - model.prototypes.mean(0)
         inertia = np.square(rows - model.prototypes[nearest]).sum()
         return Scores(

@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 from flagfall.sources.streams import open_bytes
 from flagfall.sources.table import InputFile, Span, Table, batch_rows
 
+LOCAL_BUFFER, REMOTE_BUFFER = 1 << 16, 1 << 20  # bytes for each column; a request costs more than a read
+
 
 class ParquetTable(Table):
     """Spans count row groups."""
@@ -31,9 +33,7 @@ class ParquetTable(Table):
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
         with open_bytes(self.file.path, "Parquet file") as stream:
-            buffer = 1 << (
-                20 if "://" in self.file.path else 16
-            )  # for each column; a request costs more than a read
+            buffer = REMOTE_BUFFER if "://" in self.file.path else LOCAL_BUFFER
             yield pq.ParquetFile(
                 stream, pre_buffer=False, buffer_size=buffer, page_checksum_verification=True
             )

@@ -105,23 +105,21 @@ def _as_text(column: pa.Array) -> pa.Array:
     return column
 
 
+def _zarr_type(field: pa.Field) -> Any:
+    if _counts_rows(field):
+        return "i8"
+    if pa.types.is_integer(field.type) or pa.types.is_floating(field.type):
+        return "f8"
+    return "M8[us]" if pa.types.is_timestamp(field.type) else str
+
+
 def _write_zarr(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
     import zarr
 
     (schema, groups), rows = _groups(batches), 0
     root, columns = zarr.create_group(str(path)), []
     for field in schema:
-        number = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
-        dtype = (
-            "i8"
-            if _counts_rows(field)
-            else "f8"
-            if number
-            else "M8[us]"
-            if pa.types.is_timestamp(field.type)
-            else str
-        )
-        name = field.name.replace("/", "_").strip(".") or "_"
+        name, dtype = field.name.replace("/", "_").strip(".") or "_", _zarr_type(field)
         columns.append(
             root.create_array(name, shape=(0,), chunks=(1 << 18,), dtype=dtype, dimension_names=["row"])
         )

@@ -34,12 +34,10 @@ class Clustering(Model):
         return len(self.prototypes)
 
     def predict(self, block: Block) -> Array:
-        return self.predict_with_prototypes(block)[0]
+        return self.nearest_prototypes(block)
 
-    def predict_with_prototypes(self, block: Block) -> tuple[Array, Array]:
-        """Each row's cluster, and its nearest prototype."""
-        nearest = Clustering.assign(self, block)[0]
-        return nearest, nearest
+    def nearest_prototypes(self, block: Block) -> Array:
+        return Clustering.assign(self, block)[0]
 
     def running(self) -> AbstractContextManager[Any]:
         return self.steps.running()
@@ -80,12 +78,12 @@ class Grouping(Clustering):
     def count(self) -> int:
         return int(self.clusters.max()) + 1
 
-    def predict_with_prototypes(self, block: Block) -> tuple[Array, Array]:
-        nearest, _ = super().predict_with_prototypes(block)
+    def predict(self, block: Block) -> Array:
+        nearest = self.nearest_prototypes(block)
         labels = self.clusters[nearest].astype(np.int32)
         if np.isfinite(self.radius):
             labels[np.linalg.norm(block.dense() - self.prototypes[nearest], axis=1) > self.radius] = NOISE
-        return labels, nearest
+        return labels
 
     def assign(self, block: Block) -> tuple[Array, Totals]:
         known = len(self.own_labels)

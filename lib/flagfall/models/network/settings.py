@@ -115,9 +115,8 @@ class NetworkSettings(Settings):
             problem.seed,
             problem.work,
         )
-        with ThreadPoolExecutor(
-            1
-        ) as idle:  # predicting needs torch here too, so it loads while the ranks start
+        # Predicting needs torch here too, so it loads while the ranks start.
+        with ThreadPoolExecutor(1) as idle:
             idle.submit(import_module, "torch")
             weights, summary = engine.gang(
                 "fit", "flagfall.models.network.training:train", training, seats, matrix.listener
