@@ -1,4 +1,4 @@
-"""Every command and model kind through each interface, on synthetic inputs that nothing was tuned on.
+"""Every command and model kind through each interface, on synthetic inputs of many shapes.
 
 docs/benchmarks.md says what each column holds.
 """
