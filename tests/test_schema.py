@@ -90,7 +90,9 @@ def test_encoding_imputes_scales_and_meets_new_categories(small_blocks):
         atol=1e-6,
     )
     dates = flagfall.infer_schema(frame, features=["t"], scale="none").to_dask_array(frame[:2]).compute()
-    assert dates.tolist() == [[2024, 3, 2, 5, 18], [2024, 3, 1, 4, 6.5]]
+    np.testing.assert_allclose(
+        dates, [[2024, 3, 2, 5, 18, 19784.75], [2024, 3, 1, 4, 6.5, 19783.27]], rtol=1e-6
+    )
 
 
 def test_a_word_in_another_letter_case_is_the_same_category():

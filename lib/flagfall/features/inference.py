@@ -10,7 +10,7 @@ from flagfall.errors import UserError
 from flagfall.events import Listener
 from flagfall.features.guessing import guess_feature, guess_target
 from flagfall.features.profile import Profile, holding, profile_columns
-from flagfall.features.schema import Feature, Schema
+from flagfall.features.schema import DATE_PARTS, Feature, Schema
 from flagfall.features.settings import DataSettings, Kind, listed
 from flagfall.sources import tlc
 from flagfall.sources.layout import folded
@@ -46,6 +46,7 @@ def infer_schema(
     if profiles and not next(iter(profiles.values())).rows:
         return Schema([Feature(name, "categorical") for name in unsettled])  # ingest will say where they went
     features = [settled.get(name) or guesser.guess(name, profiles[name]) for name in names]
+    features = [replace(each, date_parts=DATE_PARTS) if each.kind == "date" else each for each in features]
     task = "regression" if is_regression else data.task
     if len(targets) > 1 and data.task == "classification":
         raise UserError(f"Classification takes one target, but there are {len(targets)}. Choose one.")

@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
 
@@ -11,9 +12,10 @@ from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener
 from flagfall.features.dataset import BlockArrays, Dataset, Manifest
+from flagfall.features.inference import infer_schema
 from flagfall.features.packing import Packer, Receipt
-from flagfall.features.schema import Schema
 from flagfall.features.screen import Screen
+from flagfall.features.settings import DataSettings
 from flagfall.kernels.moments import Moments
 from flagfall.sources.plan import Input, Portion, read_portions
 from flagfall.store import chunked
@@ -26,16 +28,20 @@ FEWEST_SLOTS, MOST_SLOTS = 1 << 6, 1 << 18
 
 def ingest(
     source: Input,
-    schema: Schema,
-    screen: Screen,
+    data: DataSettings,
+    carried: list[str],
     *,
     fingerprint: str,
     path: Path,
-    parts: Path,
+    work_for: Callable[[str, str], Path],
     engine: Engine,
     listener: Listener,
 ) -> Dataset:
     """Tasks write their chunks under `parts`, because their numbers are known only when all have ended."""
+    screen = Screen.of(data, source)
+    schema = infer_schema(source, data, screen, carried, engine, listener)
+    screen = screen.for_schema(schema, data)
+    parts = work_for("parts", fingerprint)
     names = list(dict.fromkeys([feature.name for feature in schema.stored] + screen.columns))
     notes, portions = source.require(names), source.portions(names)
     width = len(schema.stored_names)

@@ -15,7 +15,9 @@ from flagfall.sources.batch import Batch
 
 Holding = Literal["text", "numbers", "booleans"]
 IDENTIFIER = "identifier"
-DATE_PARTS = ("year", "month", "day", "weekday", "hour")
+CALENDAR_PARTS = ("year", "month", "day", "weekday", "hour")
+DATE_PARTS = (*CALENDAR_PARTS, "elapsed")  # days since 1970
+MOST_INDICATORS = 500
 UNSEEN = -1.0  # the code of a category that the schema does not know
 
 
@@ -30,6 +32,7 @@ class Feature(Struct, omit_defaults=True):
     categories: list[str] = []
     counts: list[int] = []  # of a target's classes
     holds: Holding = "text"  # what the categories were before they were text
+    date_parts: tuple[str, ...] = CALENDAR_PARTS  # format 1 had no others, and did not list them
     parts: dict[str, tuple[float, float]] = {}  # a date's parts, each with its mean and standard deviation
     shape: tuple[int, ...] = ()
     brightest: float = 0  # what an image's pixels are divided by
@@ -40,7 +43,7 @@ class Feature(Struct, omit_defaults=True):
     def stored_names(self) -> list[str]:
         if self.shape:
             return [f"{self.name}[{pixel}]" for pixel in range(prod(self.shape))]
-        return [f"{self.name}.{part}" for part in DATE_PARTS] if self.kind == "date" else [self.name]
+        return [f"{self.name}.{part}" for part in self.date_parts] if self.kind == "date" else [self.name]
 
     def stored_values(self, batch: Batch) -> Array:
         """A (stored column, row) array. NaN is missing, and a category is its place in `categories`."""
@@ -53,7 +56,7 @@ class Feature(Struct, omit_defaults=True):
                 )
             return pixels.reshape(batch.size, -1).T
         if self.kind == "date":
-            return _calendar_parts(batch.times(self.name))
+            return _date_parts(batch.times(self.name))[: len(self.date_parts)]
         if self.kind == "categorical":
             places, levels = batch.levels(self.name)
             codes = {category: float(code) for code, category in enumerate(self.categories)}
@@ -72,6 +75,7 @@ class Schema(Struct, omit_defaults=True):
     targets: list[Feature] = []
     carried: list[Feature] = []
     scale: Literal["standard", "none"] = "standard"
+    most_indicators: int = MOST_INDICATORS  # the rarer categories of a larger column share one more
 
     @property
     def inputs(self) -> list[Feature]:
@@ -114,7 +118,7 @@ class Schema(Struct, omit_defaults=True):
             start = stop
 
 
-def _calendar_parts(times: Array) -> Doubles:
+def _date_parts(times: Array) -> Doubles:
     days = times.astype("M8[D]")
     months = days.astype("M8[M]")
     month_count, day_count = months.view(np.int64), days.view(np.int64)
@@ -123,5 +127,6 @@ def _calendar_parts(times: Array) -> Doubles:
     parts[2] = (days - months).view(np.int64) + 1
     parts[3] = arrays.weekdays(day_count)
     parts[4] = (times - days).view(np.int64) / 3.6e9
+    parts[5] = times.view(np.int64) / 8.64e10
     parts[:, np.isnat(times)] = np.nan
     return read_only(parts)

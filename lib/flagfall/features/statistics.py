@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from flagfall.features.matrix import Block
-from flagfall.features.schema import DATE_PARTS, Feature, Schema
+from flagfall.features.schema import Feature, Schema
 from flagfall.kernels.arrays import read_only
 from flagfall.kernels.columns import add_to_sums
 from flagfall.kernels.moments import Moments, new_sums
@@ -42,7 +42,9 @@ def _measure(feature: Feature, moments: Moments, rows: int) -> Feature:
     if feature.kind == "categorical":
         return feature
     if feature.kind == "date":
-        return replace(feature, parts=dict(zip(DATE_PARTS, zip(means, stds, strict=True), strict=True)))
+        return replace(
+            feature, parts=dict(zip(feature.date_parts, zip(means, stds, strict=True), strict=True))
+        )
     if feature.shape:
         variance = moments.variance().mean() + moments.mean.var()
         return replace(feature, mean=float(moments.mean.mean()), std=float(np.sqrt(variance)))

@@ -15,10 +15,8 @@ from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener, Notice
 from flagfall.features.dataset import Dataset
-from flagfall.features.inference import infer_schema
 from flagfall.features.ingest import ingest
 from flagfall.features.problem import Problem, split_rows
-from flagfall.features.screen import Screen
 from flagfall.features.settings import DataSettings
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.models.contract import Model
@@ -79,6 +77,7 @@ class Stages:
             with self.timed("report"):
                 page = run_page(result, dataset, job.report, findings, self.engine, self.listener)
                 write_whole(self.folder.staged / REPORT, page.encode())
+        self.source.check_unchanged()
         publish(self.folder, job, result)
 
     @contextmanager
@@ -100,15 +99,13 @@ class Stages:
             with suppress(UserError):
                 if (found := Dataset(earlier)).manifest.fingerprint == key and found.is_whole():
                     return Dataset(self._reuse("ingest", earlier, path))
-        screen = Screen.of(data, self.source)
-        schema = infer_schema(self.source, data, screen, self._carried, self.engine, self.listener)
         return ingest(
             self.source,
-            schema,
-            screen.for_schema(schema, data),
+            data,
+            self._carried,
             fingerprint=key,
             path=path,
-            parts=self.folder.work_for("parts", key),
+            work_for=self.folder.work_for,
             engine=self.engine,
             listener=self.listener,
         )

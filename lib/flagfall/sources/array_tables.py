@@ -36,6 +36,7 @@ class ArrayTable(Table):
     """Spans count rows."""
 
     def __init__(self, file: InputFile, labels: InputFile | None) -> None:
+        self._files = [file, labels] if labels else [file]
         self._paths = file.path, labels.path if labels else None
         self.file = (
             InputFile(file.path, file.size + labels.size, file.modified + labels.modified) if labels else file
@@ -65,6 +66,10 @@ class ArrayTable(Table):
         for start, stop, rows in even_spans(span.rows, batch_rows(self._width)):
             found = _columns(stored, span.start + start, span.start + stop)
             yield record_batch(rows, {name: found[name] for name in columns})
+
+    def check_unchanged(self) -> None:
+        for file in self._files:
+            file.check_unchanged()
 
     def _open(self) -> dict[str, Any]:
         path, labels = self._paths

@@ -32,6 +32,7 @@ class ImageFolder(Table):
         digest = int(hashlib.sha256(repr(images).encode()).hexdigest()[:15], 16)
         self.file = InputFile(folder, sum(image.size for image in images), digest)
         self._first, self._names = 0, [image.path.removeprefix(folder).lstrip("/") for image in images]
+        self._images = images
         seen = {self._shape_of(name) for name in self._names[:: -(-len(images) // SURVEYED)]}
         self._shape = shape or _common_shape(seen)
         if seen != {self._shape}:
@@ -51,7 +52,12 @@ class ImageFolder(Table):
     def only(self, span: Span) -> Table:
         part = copy(self)
         part._first, part._names = span.start, self._names[span.start : span.stop]
+        part._images = self._images[span.start : span.stop]
         return part
+
+    def check_unchanged(self) -> None:
+        for image in self._images:
+            image.check_unchanged()
 
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         for start, stop, rows in even_spans(span.rows, batch_rows(prod(self._shape))):

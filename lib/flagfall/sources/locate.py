@@ -51,40 +51,26 @@ def _by_format(path: str, options: ReadOptions) -> Table:
     if name.endswith(".npy") or IDX_NAME.search(name) or _is_zarr(place):
         usual = usual_labels(path)
         labels = options.labels or (usual if usual != path and as_path(usual).exists() else None)
-        return ArrayTable(_survey(path), _survey(labels) if labels else None)
+        return ArrayTable(InputFile.at(path), InputFile.at(labels) if labels else None)
     if place.is_dir() or name.endswith(IMAGES):
         from flagfall.sources.image_folder import ImageFolder
 
-        images = [_survey(each) for each in _files_under(place) if each.lower().endswith(IMAGES)]
+        images = [InputFile.at(each) for each in _files_under(place) if each.lower().endswith(IMAGES)]
         return ImageFolder(path if place.is_dir() else str(place.parent), images, options.image_shape)
     if name.endswith(SPREADSHEETS):
         raise UserError(f"{path} is not in a format that Flagfall reads. Save it as CSV or Parquet.")
     if name.endswith(PARQUET) or (not name.endswith(TEXT) and _begins_like_parquet(path)):
         from flagfall.sources.parquet import ParquetTable
 
-        return ParquetTable(_survey(path))
+        return ParquetTable(InputFile.at(path))
     from flagfall.sources.csv_table import CsvTable
 
-    return CsvTable(_survey(path), options)
+    return CsvTable(InputFile.at(path), options)
 
 
 def _begins_like_parquet(path: str) -> bool:
     with open_bytes(path, "file") as stream:
         return stream.read(4) == b"PAR1"
-
-
-def _survey(path: str) -> InputFile:
-    place = as_path(path)
-    try:
-        statuses = [
-            each.stat() for each in (place.rglob("*") if place.is_dir() else [place]) if not each.is_dir()
-        ]
-    except OSError as error:
-        raise UserError(
-            f"Cannot open {path}: {error.strerror or 'it is not there'}. Put it back, or correct the input."
-        ) from error
-    times = (getattr(status, "st_mtime_ns", None) or int(status.st_mtime * 1e9) for status in statuses)
-    return InputFile(path, sum(status.st_size for status in statuses), max(times))
 
 
 def _expand(location: str, listener: Listener) -> list[str]:

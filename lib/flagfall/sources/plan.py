@@ -124,6 +124,11 @@ class Input:
             names.update(dict.fromkeys(name for name in spellings if folded(name) not in known))
         return list(names)
 
+    def check_unchanged(self) -> None:
+        """Refuse an input that is no longer what was surveyed."""
+        for table in self.tables:
+            table.check_unchanged()
+
     def types(self, name: str) -> list[pa.DataType]:
         """The column's type in each file that has it."""
         return [recipes[name].type for recipes in self._select([name]) if recipes]

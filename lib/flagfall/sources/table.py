@@ -4,9 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import pyarrow as pa
+
+from flagfall.errors import UserError
+from flagfall.store.files import as_path
 
 BATCH_ROWS = 65_536  # a few columns of this many rows stay in the processor's cache
 BATCH_VALUES = 4_000_000
@@ -22,6 +25,27 @@ class InputFile:
     path: str
     size: int
     modified: int
+
+    @classmethod
+    def at(cls, path: str) -> Self:
+        """A file, or a folder such as a Zarr store that counts as one."""
+        place = as_path(path)
+        try:
+            entries = place.rglob("*") if place.is_dir() else [place]
+            statuses = [entry.stat() for entry in entries if not entry.is_dir()]
+        except OSError as error:
+            raise UserError(
+                f"Cannot open {path}: {error.strerror or 'it is not there'}. Put it back, or correct the input."
+            ) from error
+        times = (getattr(status, "st_mtime_ns", None) or int(status.st_mtime * 1e9) for status in statuses)
+        return cls(path, sum(status.st_size for status in statuses), max(times))
+
+    def check_unchanged(self) -> None:
+        if self.at(self.path) != self:
+            raise UserError(
+                f"{self.path} changed while it was being read. Wait until nothing writes to it, and run "
+                "the same command again."
+            )
 
 
 class ReadOptions(NamedTuple):
@@ -66,6 +90,10 @@ class Table(ABC):
 
     @abstractmethod
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
+
+    def check_unchanged(self) -> None:
+        if not self.synthetic:
+            self.file.check_unchanged()
 
     def only(self, span: Span) -> "Table":
         """The table without what reading `span` does not need."""

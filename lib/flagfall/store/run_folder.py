@@ -12,7 +12,7 @@ from flagfall.store.files import is_local, make_folder, move, reaching, remove, 
 from flagfall.store.locks import LOCK, locked
 from flagfall.store.scratch import forget_finished_runs
 
-FORMAT = 1
+FORMAT = 2
 RESULT, REPORT, DATA, MODEL, JOB, REQUIREMENTS = ENTRIES = (
     "result.json",
     "report.html",
