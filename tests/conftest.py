@@ -41,6 +41,7 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("FLAGFALL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("FLAGFALL_MIRROR", "http://127.0.0.1:9")  # no test may download from elsewhere
+    monkeypatch.setattr("flagfall.store.downloads.RETRY_DELAYS", (0, 0, 0))
 
 
 @pytest.fixture(autouse=True)

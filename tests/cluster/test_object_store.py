@@ -1,3 +1,6 @@
+import os
+import subprocess
+
 import fsspec
 import numpy as np
 import pandas as pd
@@ -7,7 +10,7 @@ import xarray
 import flagfall
 from flagfall.store.files import as_path
 from flagfall.store.run_folder import ENTRIES, claim
-from tests.cluster.processes import S3_KEYS
+from tests.cluster.processes import FLAGFALL, S3_KEYS
 from tests.trips import make_trips
 
 
@@ -69,6 +72,26 @@ def test_a_live_run_keeps_its_folder_and_a_dead_one_does_not(bucket, trips):
         flagfall.run("taxi", trips, out="s3://bucket/run")
     bucket.pipe("bucket/run/.lock", b"left by a killed run")
     assert flagfall.run("taxi", trips, out="s3://bucket/run", report=False).result["rows"]["read"] == 3000
+
+
+def test_a_public_bucket_is_read_as_the_error_says(bucket, refusal, trips, monkeypatch):
+    bucket.mkdir("public", acl="public-read")
+    bucket.pipe("public/trips.parquet", trips.read_bytes(), ACL="public-read")
+    for name in list(os.environ):
+        if name.startswith("AWS_") and name not in ("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED"):
+            monkeypatch.delenv(name)
+    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, "absent")
+    bucket.clear_instance_cache()
+    for location in ("s3://public/trips.parquet", "s3://public/*.parquet"):
+        assert "for a public bucket FSSPEC_S3_ANON=true" in refusal("describe", location)
+    described = subprocess.run(  # fsspec reads its settings on import
+        [*FLAGFALL, "describe", "s3://public/trips.parquet"],
+        env=os.environ | {"FSSPEC_S3_ANON": "true"},
+        capture_output=True,
+        text=True,
+    )
+    assert "3,000" in described.stdout, described.stderr
 
 
 def test_faults_are_explained_and_credentials_refused(bucket, refusal, trips):

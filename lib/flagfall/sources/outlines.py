@@ -1,14 +1,12 @@
 """Shapes to draw under a map, in degrees of longitude and latitude."""
 
 import json
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from flagfall.errors import UserError
 from flagfall.kernels.arrays import Doubles
 from flagfall.sources import catalogue
 
@@ -29,8 +27,9 @@ def outline_around(longitude: float, latitude: float) -> Outline | None:
     if -74.3 < longitude < -73.6 and 40.45 < latitude < 40.95:
         return new_york()
     if -124.5 < longitude < -114.1 and 32.5 < latitude < 42:
-        with suppress(UserError):  # offline, the map does without
-            return _california(catalogue.fetch("california:counties")[0])
+        # Nobody asked for a download, and it would tell a server where the rows lie.
+        found = catalogue.already_here("california:counties")
+        return _california(found[0]) if found else None
     return None
 
 

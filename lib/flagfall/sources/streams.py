@@ -11,10 +11,11 @@ from typing import Any
 import pyarrow as pa
 
 from flagfall.errors import UserError, first_line
-from flagfall.store.files import as_path
+from flagfall.store.files import as_path, is_web
 
 ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 COMPRESSED = (*ARROW_CODECS, ".xz", ".zip")
+READ_AHEAD_BYTES = 1 << 22
 
 
 def split_name(path: str) -> tuple[str, str]:
@@ -29,11 +30,7 @@ def open_bytes(path: str, what: str) -> Iterator[Any]:
     try:
         with ExitStack() as stack:
             suffix = split_name(path)[1]
-            # Reading ahead would fetch the columns that are not needed.
-            options: Any = {"block_size": 1 << 22} if suffix else {"cache_type": "none"}
-            stream = stack.enter_context(
-                as_path(path).open("rb", **options) if "://" in path else pa.OSFile(path)
-            )
+            stream = stack.enter_context(_open_raw(path, read_ahead=bool(suffix)))
             if suffix in ARROW_CODECS:
                 stream = pa.CompressedInputStream(stream, ARROW_CODECS[suffix])
             elif suffix == ".xz":
@@ -50,6 +47,18 @@ def open_bytes(path: str, what: str) -> Iterator[Any]:
             f"{path} is not a whole {what} ({first_line(error)}). It may have been cut short: "
             "copy or download it again, or leave it out of the input."
         ) from error
+
+
+def _open_raw(path: str, read_ahead: bool) -> Any:
+    """Reading ahead suits a file that is read in order. In Parquet it would fetch columns that are not needed."""
+    if "://" not in path:
+        return pa.OSFile(path)
+    buffering: Any = {"block_size": READ_AHEAD_BYTES} if read_ahead else {"cache_type": "none"}
+    if is_web(path):
+        from flagfall.store.web import open_url
+
+        return open_url(path, **buffering)
+    return as_path(path).open("rb", **buffering)
 
 
 def _only_member(path: str, archive: zipfile.ZipFile) -> Any:

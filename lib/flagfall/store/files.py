@@ -4,6 +4,7 @@ import mmap
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -33,12 +34,19 @@ def as_path(location: str | Path) -> Path:
             f"The {url.scheme} URL holds a password or a query, which would be stored with the run. Leave it out, "
             "and give credentials through the environment of this command and of the workers."
         )
+    if is_web(location):
+        from flagfall.store.web import WebPath
+
+        return cast(Path, WebPath(location))
     from upath import UPath
 
-    # Other machines write here too, so a remembered listing would be out of date.
-    options: Any = {} if url.scheme.startswith("http") else {"use_listings_cache": False}
     with reaching(location):
-        return cast(Path, UPath(location, **options))
+        # Other machines write here too, so a remembered listing would be out of date.
+        return cast(Path, UPath(location, use_listings_cache=False))
+
+
+def is_web(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
 
 
 def is_local(path: object) -> bool:
@@ -53,12 +61,15 @@ def reaching(location: object) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, UserError) or "://" not in str(location):
             raise
-        remedy = (
-            "Install its fsspec package; for S3 that is Flagfall's [s3] extra"
-            if isinstance(error, ImportError)
-            else "Check the URL, the endpoint and the credentials"
-        )
-        raise UserError(f"Cannot reach {location}: {first_line(error)}. {remedy}.") from error
+        raise UserError(f"Cannot reach {location}: {first_line(error)}. {_remedy(error)}.") from error
+
+
+def _remedy(error: Exception) -> str:
+    if isinstance(error, ImportError):
+        return "Install its fsspec package; for S3 that is Flagfall's [s3] extra"
+    if type(error).__name__ == "NoCredentialsError":  # by name, because botocore may not be installed
+        return "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or for a public bucket FSSPEC_S3_ANON=true"
+    return "Check the URL, the endpoint and the credentials"
 
 
 def make_folder(path: Path) -> None:
@@ -106,6 +117,7 @@ def _link(source: Path, target: Path) -> Any:
     try:
         os.link(source, target)
     except OSError:
+        target.unlink(missing_ok=True)  # or the copy would write through a link that lies there
         shutil.copyfile(source, target)
 
 
@@ -140,11 +152,25 @@ def move(source: Path, target: Path) -> None:
     remove(source)
 
 
+def links_in(path: Path) -> list[Path]:
+    """The symbolic links at or below `path`, with other entries that are neither file nor folder."""
+    if not is_local(path):
+        return []
+    try:
+        mode = path.lstat().st_mode
+        if stat.S_ISDIR(mode):
+            return [link for entry in path.iterdir() for link in links_in(entry)]
+    except FileNotFoundError:
+        return []
+    return [] if stat.S_ISREG(mode) else [path]
+
+
 def remove(path: Path) -> None:
+    """Remove a file or a folder, if it is there. A link is removed, and never what it leads to."""
     with suppress(FileNotFoundError):
         if not is_local(path):
             cast(Any, path).fs.rm(cast(Any, path).path, recursive=True)
-        elif path.is_dir():
+        elif path.is_dir() and not path.is_symlink():
             shutil.rmtree(path, ignore_errors=True)  # a task of a killed run may still be writing here
         else:
             path.unlink()
