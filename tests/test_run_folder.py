@@ -64,7 +64,7 @@ def test_two_runs_cannot_share_a_folder(trips, tmp_path):
         run(trips)
 
 
-@pytest.mark.parametrize("steps", range(15))
+@pytest.mark.parametrize("steps", range(17))
 def test_a_swap_that_was_cut_off_is_completed(trips, monkeypatch, steps):
     run(trips)
     left = iter(range(steps))
@@ -75,11 +75,12 @@ def test_a_swap_that_was_cut_off_is_completed(trips, monkeypatch, steps):
         real(*arguments)
 
     with monkeypatch.context() as patch:
-        for name in ("move", "remove", "write_whole"):
+        for name in ("move", "remove"):
             patch.setattr(run_folder, name, partial(until_cut_off, getattr(run_folder, name)))
         with pytest.raises(KeyboardInterrupt):
             run(trips, set={"model.k": 3}, overwrite=True)
     resumed = run(trips, set={"model.k": 3}, overwrite=True)
+    assert "ingest" in resumed.result["reused"]
     assert resumed.to_dask().prediction.max().compute() == 2
     assert not (resumed.path / ".work").exists()
 

@@ -8,7 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 from flagfall.errors import UserError, writing_to
-from flagfall.store.files import is_local, make_folder, move, reaching, remove, write_whole
+from flagfall.store.files import is_local, links_in, make_folder, move, reaching, remove
 from flagfall.store.locks import LOCK, locked
 from flagfall.store.scratch import forget_finished_runs
 
@@ -22,7 +22,6 @@ RESULT, REPORT, DATA, MODEL, JOB, REQUIREMENTS = ENTRIES = (
     "requirements.txt",
 )
 WORK = ".work"
-SWAP = "swap"  # in WORK: the run that is being published, and how far that has come
 
 
 class RunFolder:
@@ -35,15 +34,14 @@ class RunFolder:
 
     def result(self) -> dict[str, Any] | None:
         """The finished run that is here, of this job or another."""
-        try:
-            return read_result(self.path)
-        except UserError:
-            return None
+        return _finished_run(self.path)
 
     def earlier(self, entry: str) -> list[Path]:
         """Where an earlier attempt or run may have left a stage that can be used again."""
         attempts = [self.staged, *sorted(set(self.work.glob("run-*")) - {self.staged}), self.path]
-        return [attempt / entry for attempt in attempts if (attempt / entry).exists()]
+        stages = [attempt / entry for attempt in attempts]
+        # Using a stage again gives its files new names, which must not happen to files outside the folder.
+        return [stage for stage in stages if stage.exists() and not links_in(stage)]
 
     def work_for(self, purpose: str, fingerprint: str) -> Path:
         """A folder that a killed run finds again. What an attempt at other work left is of no more use."""
@@ -53,24 +51,34 @@ class RunFolder:
         return wanted
 
     def publish(self) -> None:
+        """Put the staged run in the earlier result's place. Its RESULT must have been written last."""
         self.check_lock()
-        write_whole(self.work / SWAP, f"{self.staged.name} clearing".encode())
-        self._finish_publishing()
+        self._swap_in(self.staged)
 
-    def _finish_publishing(self) -> None:
-        """Each step can be repeated, so the next run completes a swap that was cut off."""
-        if not (swap := self.work / SWAP).exists():
-            return
-        name, step = swap.read_text().split()
-        if step == "clearing":
+    def _swap_in(self, staged: Path) -> None:
+        """RESULT leaves first and arrives last, so a folder that has one is whole. Each step can be repeated."""
+        if (staged / ENTRIES[-1]).exists():  # nothing has been moved yet
             for entry in ENTRIES:
                 remove(self.path / entry)
-            write_whole(swap, f"{name} moving".encode())
         for entry in reversed(ENTRIES):
-            if (self.work / name / entry).exists():
-                move(self.work / name / entry, self.path / entry)
-        remove(swap)
+            if not (staged / entry).exists():
+                continue
+            if is_local(staged):  # in an object store, the target may hold what a cut-off move has brought
+                remove(self.path / entry)
+            move(staged / entry, self.path / entry)
         remove(self.work)
+
+    def _recover(self) -> None:
+        """Complete a swap that was cut off. What to do is told from the entries alone, and from no note."""
+        for link in links_in(self.work):
+            remove(link)
+        for attempt in sorted(self.work.glob("run-*")):
+            if not (attempt / RESULT).exists():
+                continue
+            if not (self.path / RESULT).exists() and _finished_run(attempt):
+                self._swap_in(attempt)
+                return
+            remove(attempt / RESULT)  # its swap never began, and its stages can still be used again
 
     def _check_content(self, overwrite: bool) -> None:
         if result := self.result():
@@ -94,12 +102,12 @@ def claim(path: Path, fingerprint: str, overwrite: bool) -> Iterator[RunFolder]:
         with reaching(path):
             make_folder(path)
             folder.check_lock = stack.enter_context(locked(path))
-        folder._finish_publishing()
+        folder._recover()
         folder._check_content(overwrite)
         for stale in folder.work.glob("scratch-*"):
             remove(stale)
-        for needed in (folder.staged, folder.scratch):
-            make_folder(needed)
+        for needed in (folder.work, folder.staged, folder.scratch):
+            _make_real_folder(needed)
         try:
             yield folder
         finally:
@@ -110,10 +118,31 @@ def claim(path: Path, fingerprint: str, overwrite: bool) -> Iterator[RunFolder]:
                     maybe_empty.rmdir()
 
 
+def make_work_folder(path: Path) -> Path:
+    """The hidden folder of the run in `path`, for use before the run has claimed it."""
+    make_folder(path)
+    _make_real_folder(path / WORK)
+    return path / WORK
+
+
+def _make_real_folder(path: Path) -> None:
+    """A link or a file that has the folder's name gives way."""
+    if is_local(path) and (path.is_symlink() or path.is_file()):
+        remove(path)
+    make_folder(path)
+
+
+def _finished_run(path: Path) -> dict[str, Any] | None:
+    try:
+        return read_result(path)
+    except UserError:
+        return None
+
+
 def read_result(path: Path) -> dict[str, Any]:
     try:
         with reaching(path):
-            content = (path / RESULT).read_bytes() if (path / RESULT).exists() else b""
+            content = (path / RESULT).read_bytes() if (path / RESULT).is_file() else b""
         result = json.loads(content)
         version, _ = result["format"] + 0, result["fingerprint"]
     except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
