@@ -1,5 +1,6 @@
 # docker compose -f cluster/compose.yaml up --build --scale worker=3
 # docker compose -f cluster/compose.yaml run --rm client flagfall submit taxi
+# That prints the dashboard's address with its token. On the host, put 127.0.0.1 in place of the address's host.
 x-member: &member
   image: flagfall
   build: ..
@@ -14,12 +15,12 @@ services:
     command: [flagfall, cluster, keys, --folder, /keys]
   scheduler:
     <<: *member
-    command: [dask, scheduler, --protocol, tls, --port, "8786", --dashboard-address, ":8787"]
+    command: [dask, scheduler, --preload, flagfall.engine.tokens, --protocol, tls, --port, "8786", --dashboard-address, ":8787"]
     ports: ["127.0.0.1:8787:8787"]
     depends_on: { keys: { condition: service_completed_successfully } }
   worker:
     <<: *member
-    command: [dask, worker, --no-dashboard]
+    command: [dask, worker, --preload, flagfall.engine.tokens, --no-dashboard]
     depends_on: [scheduler]
   client:
     <<: *member

@@ -36,7 +36,7 @@ spec:
       containers:
         - name: scheduler
           image: flagfall
-          command: [dask, scheduler, --protocol, tls, --port, "8786", --dashboard-address, ":8787"]
+          command: [dask, scheduler, --preload, flagfall.engine.tokens, --protocol, tls, --port, "8786", --dashboard-address, ":8787"]
           args: [--tls-ca-file, /keys/cluster.pem, --tls-cert, /keys/cluster.pem, --tls-key, /keys/cluster.pem]
           volumeMounts: [{ name: keys, mountPath: /keys, readOnly: true }]
           resources: { requests: { cpu: "1", memory: 1Gi } }
@@ -55,7 +55,7 @@ spec:
       containers:
         - name: worker
           image: flagfall # for GPUs: the gpu target, and nvidia.com/gpu: 1 among the limits
-          command: [dask, worker, "tls://flagfall:8786", --nthreads, "2", --memory-limit, 3GB, --no-dashboard]
+          command: [dask, worker, "tls://flagfall:8786", --nthreads, "2", --memory-limit, 3GB, --no-dashboard, --preload, flagfall.engine.tokens]
           args: [--tls-ca-file, /keys/cluster.pem, --tls-cert, /keys/cluster.pem, --tls-key, /keys/cluster.pem]
           envFrom: [{ secretRef: { name: flagfall-store, optional: true } }]
           volumeMounts: [{ name: keys, mountPath: /keys, readOnly: true }]

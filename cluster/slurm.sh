@@ -8,6 +8,9 @@
 #SBATCH --time=01:00:00
 set -euo pipefail
 
+# The job's log gets the dashboard's token, so other users must not read it.
+if [ -f /dev/stderr ]; then chmod go= /dev/stderr; fi
+
 folder=$(mktemp -d "$PWD/.flagfall-cluster-XXXXXX")
 # shellcheck disable=SC2046
 trap 'kill $(jobs -p) 2> /dev/null || true; rm -rf "$folder"' EXIT
@@ -15,10 +18,10 @@ flagfall cluster keys --folder "$folder" > /dev/null
 export DASK_CONFIG="$folder/dask.yaml"
 
 dask scheduler --protocol tls --host "${SLURMD_NODENAME}" --port 0 --dashboard-address 127.0.0.1:0 \
-  --scheduler-file "$folder/scheduler.json" &
+  --preload flagfall.engine.tokens --scheduler-file "$folder/scheduler.json" &
 scheduler=$!
 until [ -s "$folder/scheduler.json" ]; do kill -0 "$scheduler" && sleep 0.2; done
 srun dask worker --scheduler-file "$folder/scheduler.json" --nthreads "$SLURM_CPUS_PER_TASK" \
-  --no-dashboard --dashboard-address 127.0.0.1:0 --local-directory "${TMPDIR:-/tmp}" &
+  --preload flagfall.engine.tokens --no-dashboard --dashboard-address 127.0.0.1:0 --local-directory "${TMPDIR:-/tmp}" &
 
 flagfall run "$@" --scheduler-file "$folder/scheduler.json"

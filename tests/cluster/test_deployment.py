@@ -3,13 +3,16 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
 
 import flagfall
 from tests.cluster.processes import FLAGFALL, free_port, wait_until
+from tests.cluster.test_tokens import assert_private, logged_http_port, printed_address
 
 CLUSTER = Path(__file__).parents[2] / "cluster"
 
@@ -58,8 +61,13 @@ def test_container_commands_make_a_cluster(commands, processes, cli, trips):
     )
     wait_until(lambda: "Registered to" in started.log())
     client = {"DASK_CONFIG": "keys/dask.yaml", "DASK_SCHEDULER_ADDRESS": f"tls://127.0.0.1:{port}"}
-    for words in (["submit", "taxi", trips, "--out", "run"], ["status", "--follow"]):
-        subprocess.run([*FLAGFALL, *words], env=os.environ | client, check=True, timeout=120)
+    run = partial(
+        subprocess.run, env=os.environ | client, check=True, timeout=120, capture_output=True, text=True
+    )
+    submitted = run([*FLAGFALL, "submit", "taxi", trips, "--out", "run"])
+    run([*FLAGFALL, "status", "--follow"])
+    address = urlsplit(printed_address(submitted.stderr))
+    assert_private([address.port, logged_http_port(started)], address.query.removeprefix("token="))
     assert flagfall.open_run("run").result["rows"]["read"] == 3000
 
 
@@ -77,4 +85,6 @@ def test_the_slurm_script_runs_a_job(processes, trips):
     )
     assert script.wait(120) == 0, script.log()
     assert flagfall.open_run("run").result["rows"]["read"] == 3000
+    assert "token=" in script.log()
+    assert all(log.stat().st_mode & 0o077 == 0 for log in processes.folder.glob("*.log"))
     assert not list(Path().glob(".flagfall-cluster-*"))

@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster
 import flagfall
 from flagfall.engine.connect import connect, open_client
 from flagfall.engine.options import ClusterOptions
+from flagfall.engine.tokens import dashboard_address
 from flagfall.events import ignore
 
 
@@ -61,7 +62,9 @@ def test_a_local_cluster_is_private(workers):
         if workers:
             with pytest.raises(OSError, match=r"Timed out|closed"):
                 open_client(address.replace("tls", "tcp"), seconds=0.5)
-        assert b"bokeh" in build_opener(ProxyHandler({})).open(engine.client.dashboard_link).read().lower()
+        assert (
+            b"bokeh" in build_opener(ProxyHandler({})).open(dashboard_address(engine.client)).read().lower()
+        )
 
 
 def test_a_refused_client_leaves_no_thread_for_the_collector_to_stop():

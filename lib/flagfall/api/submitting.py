@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from flagfall.engine import board
 from flagfall.engine.connect import standing_client
 from flagfall.engine.options import ClusterOptions, Device
+from flagfall.engine.tokens import dashboard_address
 from flagfall.errors import UserError, writing_to
 from flagfall.events import Advanced, Listener, Measured, PassStarted, ignore
 
@@ -39,8 +40,7 @@ def submit(
     from flagfall.pipeline.job import load_job
     from flagfall.pipeline.reach import check_reach
     from flagfall.pipeline.runner import job_identifier, new_folder, run_job
-    from flagfall.store.files import make_folder
-    from flagfall.store.run_folder import WORK
+    from flagfall.store.run_folder import make_work_folder
 
     if not all(isinstance(each, str | Path) for each in inputs):
         raise UserError("A frame would be gone with its client. Save it as Parquet, and submit that.")
@@ -49,14 +49,14 @@ def submit(
     with standing_client(ClusterOptions(**cluster)) as client:
         path = new_folder(checked.name) if out is None else output_path(out)
         with writing_to(path):
-            make_folder(path / WORK)
-        check_reach(Cluster(client), source, path / WORK, checked.model.extra, checked.model.packages)
+            work = make_work_folder(path)
+        check_reach(Cluster(client), source, work, checked.model.extra, checked.model.packages)
         state = board.new_state(job_identifier(checked.name), checked.name, str(path))
         options = {"overwrite": overwrite, "report": report, "search": search, "identifier": state["id"]}
         detach(
             client, state, partial(run_job, checked, path, ClusterOptions(device=device), ignore, **options)
         )
-        return board.read_jobs(client, state["id"])[0] | {"dashboard": client.dashboard_link}
+        return board.read_jobs(client, state["id"])[0] | {"dashboard": dashboard_address(client)}
 
 
 def status(

@@ -18,6 +18,7 @@ from flagfall.report.board import status_table
 
 def cluster(options: Namespace) -> None:
     from flagfall.engine.standing import make_keys, standing_cluster, usual_folder
+    from flagfall.engine.tokens import PRELOAD
 
     folder = Path(options.folder).absolute() if options.folder else usual_folder()
     if options.action == "keys":
@@ -31,7 +32,7 @@ def cluster(options: Namespace) -> None:
             f"Scheduler:  {up['address']} with {up['workers']} worker{'s' * (up['workers'] > 1)}\n"
             f"Dashboard:  {up['dashboard']}\n"
             f"Run a job:  flagfall submit taxi --scheduler-file {file}\n"
-            f"Add worker: DASK_CONFIG={settings} dask worker --scheduler-file {file}\n"
+            f"Add worker: DASK_CONFIG={settings} dask worker --preload {PRELOAD} --scheduler-file {file}\n"
             f"Whoever can read {folder} can run code on the cluster. Ctrl-C stops it.",
             flush=True,
         )

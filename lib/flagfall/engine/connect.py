@@ -16,6 +16,7 @@ from flagfall.engine.cluster import Cluster
 from flagfall.engine.local import local_cluster
 from flagfall.engine.options import ClusterOptions
 from flagfall.engine.standing import KEY_FILE, SCHEDULER_FILE, security_from, usual_folder
+from flagfall.engine.tokens import dashboard_address
 from flagfall.errors import UserError, first_line
 from flagfall.events import Listener, Notice
 
@@ -31,7 +32,7 @@ def connect(options: ClusterOptions, listener: Listener) -> Iterator[Cluster]:
             client = stack.enter_context(
                 Client(stack.enter_context(local_cluster(options)), set_as_default=False)
             )
-        listener(Notice(f"Dashboard: {client.dashboard_link}"))
+        listener(Notice(f"Dashboard: {dashboard_address(client)}"))
         yield Cluster(client, is_ours=existing is None)
 
 

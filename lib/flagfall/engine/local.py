@@ -1,9 +1,11 @@
-"""Clusters on this machine that only their owner can submit work to."""
+"""Clusters on this machine that only their owner can submit work to or watch."""
 
+import fcntl
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from tempfile import TemporaryFile
 
 import dask
 from dask.system import CPU_COUNT
@@ -11,6 +13,7 @@ from dask.utils import parse_bytes
 from distributed import LocalCluster, Scheduler, Security, SpecCluster, Worker
 from distributed.comm import inproc
 
+from flagfall.engine import tokens
 from flagfall.engine.devices import installed_gpus
 from flagfall.engine.options import ClusterOptions
 from flagfall.errors import UserError
@@ -36,10 +39,33 @@ def local_cluster(options: ClusterOptions) -> Iterator[SpecCluster]:
 
 @contextmanager
 def _starting() -> Iterator[None]:
-    routes = [*dask.config.get("distributed.scheduler.http.routes"), "flagfall.engine.dashboard"]
-    with dask.config.set({"distributed.scheduler.http.routes": routes}), warnings.catch_warnings():
+    additions = {
+        "distributed.scheduler.http.routes": "flagfall.engine.dashboard",
+        "distributed.scheduler.preload": tokens.PRELOAD,
+        "distributed.worker.preload": tokens.PRELOAD,
+    }
+    settings: dict[str, object] = {name: _setting_with(name, module) for name, module in additions.items()}
+    if not _temporary_folder_has_flock():
+        settings["distributed.worker.use-file-locking"] = False  # or each worker logs tracebacks
+    with dask.config.set(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Port \d+ is already in use")
         yield
+
+
+def _setting_with(name: str, module: str) -> list[str]:
+    """One of Dask's lists of modules, with the user's own entries kept."""
+    present = dask.config.get(name) or []
+    modules = [present] if isinstance(present, str) else list(present)
+    return modules if module in modules else [*modules, module]
+
+
+def _temporary_folder_has_flock() -> bool:
+    try:
+        with TemporaryFile(dir=dask.config.get("temporary-directory", None)) as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
 
 
 def _worker_in_this_process(options: ClusterOptions, memory_limit: int | None) -> SpecCluster:

@@ -12,6 +12,7 @@ from distributed import Security
 from flagfall.engine.devices import installed_gpus
 from flagfall.engine.local import LOOPBACK, start_workers
 from flagfall.engine.options import ClusterOptions
+from flagfall.engine.tokens import PRELOAD, own_dashboard_address
 from flagfall.errors import UserError, first_line, writing_to
 
 SCHEDULER_FILE, KEY_FILE, DASK_SETTINGS = "scheduler.json", "cluster.pem", "dask.yaml"
@@ -30,9 +31,8 @@ def make_keys(folder: Path) -> Path:
     if not keys.exists():
         made = Security.temporary()
         tls = {"ca-file": str(keys), **{role: {"cert": str(keys), "key": str(keys)} for role in ROLES}}
-        settings = {
-            "distributed": {"comm": {"require-encryption": True, "default-scheme": "tls", "tls": tls}}
-        }
+        comm = {"require-encryption": True, "default-scheme": "tls", "tls": tls}
+        settings = {"distributed": {"comm": comm, "worker": {"preload": [PRELOAD]}}}
         with writing_to(folder, "choose another --folder"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (folder / DASK_SETTINGS).write_text(json.dumps(settings, indent=1))  # JSON is YAML
@@ -50,7 +50,7 @@ def security_from(keys: Path) -> Security:
 def standing_cluster(
     options: ClusterOptions, folder: Path, host: str, port: int, dashboard: str
 ) -> Iterator[dict[str, Any]]:
-    """Gives how to reach it. The dashboard has no password, so `host` does not open it."""
+    """Gives how to reach it. The dashboard is not encrypted, so `host` does not open it."""
     security, file = security_from(make_keys(folder)), folder / SCHEDULER_FILE
     count = options.workers or (options.device != "cpu" and installed_gpus()) or 1
     try:
@@ -66,7 +66,7 @@ def standing_cluster(
         try:
             yield {
                 "address": cluster.scheduler_address,
-                "dashboard": cluster.dashboard_link,
+                "dashboard": own_dashboard_address(cluster),
                 "workers": count,
                 "file": file,
                 "settings": folder / DASK_SETTINGS,
