@@ -10,7 +10,7 @@ ENV PIP_NO_CACHE_DIR=1 NUMBA_CACHE_DIR=/home/flagfall/.cache/numba
 WORKDIR /work
 
 FROM base AS gpu
-RUN pip install "/source[torch,dask-ml,s3,cupy]" xgboost
+RUN pip install "/source[torch,dask-ml,s3,delta,cuda13]" xgboost
 USER 1000
 CMD ["flagfall", "run", "taxi"]
 

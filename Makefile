@@ -3,13 +3,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: run test lint bench gpu
+LOWEST := $(VENV)/lowest
+LOWEST_TESTS := tests/stored tests/test_contract.py tests/test_csv.py tests/test_formats.py tests/test_taxi_job.py \
+	tests/test_web_input.py tests/cluster/test_tokens.py
+
+.PHONY: run test test-lowest lint bench gpu
 
 run: $(VENV)/.base  ## make run INPUT='trips/*.parquet'
 	$(BIN)/flagfall run taxi $(if $(INPUT),"$(INPUT)")
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# Without torch, whose lowest release takes several GB, and so without the networks.
+test-lowest: $(VENV)/.lowest
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/pytest -n 2 --dist worksteal $(LOWEST_TESTS) \
+		-k 'not network and not (stored and images) and not standing'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -20,8 +29,8 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench  ## make bench ARGS='taxi.month --seeds 3'
 	$(BIN)/python -m benchmarks $(ARGS)
 
-gpu: $(VENV)/.dev  ## on a machine with an NVIDIA card
-	$(INSTALL) '.[cupy]'
+gpu: $(VENV)/.dev  ## on a machine with an NVIDIA card.
+	$(INSTALL) '.[cuda13]'
 	$(BIN)/python -m benchmarks.gpu
 	$(BIN)/pytest tests/gpu
 
@@ -34,4 +43,13 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(INSTALL) '.[all,$*]'
+	touch $@
+
+# Each dependency in pyproject.toml at its floor. The tests' own tools are the newest that fit beside them.
+$(VENV)/.lowest: pyproject.toml $(VENV)/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct pyproject.toml \
+		--extra xgboost --extra dask-ml --extra s3 --extra delta > $(LOWEST)/requirements.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --requirements $(LOWEST)/requirements.txt --editable . \
+		hypothesis pandas pytest pytest-timeout pytest-xdist xarray
 	touch $@
