@@ -56,7 +56,7 @@ def test_a_truncated_file(refused, trips):
 def test_a_file_damaged_inside(refused, trips):
     content = trips.read_bytes()
     Path("bad.parquet").write_bytes(content[:4] + bytes(len(content) // 2) + content[4 + len(content) // 2 :])
-    assert "bad.parquet is not a whole Parquet file" in refused("bad.parquet")
+    assert "bad.parquet is corrupt" in refused("bad.parquet")
 
 
 def test_an_unreachable_scheduler(refused, monkeypatch):

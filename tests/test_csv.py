@@ -62,6 +62,10 @@ VARIANTS = {
     "month first": text(date_format="%m/%d/%y %I:%M %p"),
     "dots": text(date_format="%d.%m.%Y %H:%M:%S"),
     "month names": text(date_format="%d %b %Y %H:%M"),
+    "spaces round the separators": text(sep="|").replace("|", " | "),
+    "spaces for separators": text(sep=" "),
+    "row names": text(index=True, index_label=False),
+    "long month names": text(date_format="%A, %B %d, %Y %I:%M %p"),
     "time zone": text(date_format="%Y-%m-%dT%H:%M:%S.000+01:00"),
 }
 
@@ -91,7 +95,16 @@ def test_compressed_files_are_read_unless_cut_short(suffix, codec):
         ("1.5,2.5\n3.5,4.5\n", "no header"),
         ("\n\n", "is empty"),
         ("a,b\n", "no rows"),
-        ("a,b\n1,caf\xe9\n".encode("latin-1"), "not UTF-8"),
+        ("a,b\n1,caf\xe9\n".encode("latin-1"), "not UTF-8.*data.encoding"),
+        ("1,alice,NY\n2,bob,LA\n3,eve,NY\n", "no header.*data.header=false"),
+        ("3,7,12\n4,1,9\n", "no header"),
+        ('a,b,c\n1,"Big Bob,2\n3,x,4\n5,pipe 5",6\n7,y,8\n', "Line 2 of .* stray quote.* 3 lines"),
+        ('a,b\n1,"Big" Bob\n', "Line 2 of .* stray quote"),
+        ("a,b\n" + "2024-02-28,1\n" * 30 + "2024-02-30,1\n", "Line 32 of .*'2024-02-30' in column 'a'"),
+        ("a,b\n" + "13/02/2024,1\n" * 30 + "02/14/2024,1\n", "Line 32 of .*'02/14/2024' in column 'a'"),
+        ("a,b\n$1,1\n$2,1\n€3,1\n", "Line 4 of .*'€3' in column 'a'"),
+        ("shop,sales\na,1.5\nb,2\nc,4\nTotal,7.5\n\n", "Line 5 of .* totals"),
+        ("shop;sales\n" + "a;1.000,5\n" * 6 + ";6.003,00\n", "Line 8 of .* totals"),
     ],
 )
 def test_a_faulty_or_ambiguous_file_is_refused(content, message):
@@ -105,12 +118,62 @@ def test_a_setting_settles_a_doubt():
     assert read("a;b\n1,234;x\n", decimal=",").a[0] == 1.234
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["table.csv", "table.csv.xz"])
+def test_another_encoding_is_read_when_named(encoding, name):
+    content = text().encode(encoding)
+    found = read(lzma.compress(content) if name.endswith("xz") else content, name, encoding=encoding)
+    pd.testing.assert_frame_equal(found, CLEAN)
+
+
+@pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ","}, {"sep": "\x01"}])
+def test_a_file_without_a_header(options):
+    found = read("\ufeff" + text(header=False, **options), header=False)
+    pd.testing.assert_frame_equal(found, CLEAN.set_axis(["x0", "x1", "x2", "x3"], axis=1))
+    assert list(read("400,405,412\n1,2,3\n", header=True)) == ["400", "405", "412"]
+
+
+def test_the_users_words_for_missing_replace_the_usual_ones():
+    found = read("land,depth\nNA,1.5\nDE,-999\n?,n.d.\n", na_values=[-999, "n.d.", "?"])
+    assert found.fillna(0).to_dict("list") == {"land": ["NA", "DE", 0], "depth": [1.5, 0, 0]}
+
+
+def test_a_quoted_na_is_text_also_beside_an_empty_row():
+    assert read('land,n\n"NA",1\n,\nNA,"NA"\n').fillna(0).to_dict("list") == {"land": ["NA", 0], "n": [1, 0]}
+
+
+def test_what_only_looks_faulty_is_data():
+    assert read("firm,sales\nShell,1\nBP,2\nTotal,5\n").firm.tolist() == ["Shell", "BP", "Total"]
+    assert read('item,n\npipe 5",1\n"a\nb",2\npipe 7",3\n').item.tolist() == ['pipe 5"', "a\nb", 'pipe 7"']
+    assert read("full name\nAda Byron\nAlan Turing\n").shape == (2, 1)
+
+
+def test_a_table_as_r_writes_it():
+    found = read('"a" "b c"\n"Mazda RX4" 1.5 "x y"\n"Fiat" NA "NA"\n', "table.txt")
+    assert found.fillna(0).to_dict("list") == {
+        "row_names": ["Mazda RX4", "Fiat"],
+        "a": [1.5, 0],
+        "b c": ["x y", "NA"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("years", "expected"),
+    [
+        ([50, 72, 95], [1950, 1972, 1995]),
+        ([85, 5, 24], [1985, 2005, 2024]),
+        ([24, 40, 57], [2024, 2040, 2057]),
+    ],
+)
+def test_two_digit_years_stay_in_one_stretch(years, expected):
+    assert read("day\n" + "".join(f"01/31/{year:02}\n" for year in years)).day.dt.year.tolist() == expected
+
+
 def test_codes_keep_their_zeros_and_digits():
     assert read("zip,key\n01234,12345678901234567890\n").iloc[0].tolist() == ["01234", "12345678901234567890"]
 
 
-def test_late_changes_are_neither_a_crash_nor_silent(monkeypatch):
-    monkeypatch.setattr("flagfall.sources.csv_table.PROBES", 0)
+def test_late_changes_are_neither_a_crash_nor_silent():
     start = "n,late\n" + "1,\n2,\n" * 40_000
     table = read(start + "2.5,word\n")
     assert table.iloc[-1].tolist() == [2.5, "word"]
@@ -126,6 +189,7 @@ def test_a_file_split_across_tasks_loses_and_repeats_no_row(seed, chunk, quoted)
     frame = pd.DataFrame(
         {"value": rng.normal(size=700), "word": "w" + pd.Series(rng.choice(words, 700)) + "w"}
     )
+    frame.loc[: rng.integers(700), "word"] = "plain"  # so that quotes begin late
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("flagfall.sources.table.PORTION_ROWS", int(rng.integers(20, 300)))
         patch.setattr("flagfall.sources.csv_table.CHUNK_BYTES", chunk)

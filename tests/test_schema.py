@@ -83,7 +83,7 @@ def test_encoding_imputes_scales_and_meets_new_categories(small_blocks):
     frame.to_parquet("train.parquet", row_group_size=500)
     schema = flagfall.infer_schema("train.parquet", features=["x", "c"])
     assert schema.columns == ["x", "x is missing", "c=a", "c=b", "c=late", "c=(missing)"]
-    new = schema.to_dask_array(pd.DataFrame({"C": ["B", "new", None], "x": [None, 4, 2]})).compute()
+    new = schema.to_dask_array(pd.DataFrame({"C": ["b ", "B", None], "x": [None, 4, 2]})).compute()
     np.testing.assert_allclose(
         new,
         [[0, 1, 0, 1, 0, 0], [2 / frame.x[np.isfinite(frame.x)].std(), 0, 0, 0, 0, 0], [0, 0, 0, 0, 0, 1]],

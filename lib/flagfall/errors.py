@@ -1,7 +1,7 @@
 """Faults that the user can put right."""
 
 import errno
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
@@ -21,6 +21,12 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     listed = list(by_folded.values())
     more = ", ..." if len(listed) > MOST_CHOICES_LISTED else "."
     return f"Choose from: {', '.join(listed[:MOST_CHOICES_LISTED])}{more}"
+
+
+def some_of(items: Sequence[str], most: int = 5) -> str:
+    """The first few, and how many more there are."""
+    listed = ", ".join(items[:most])
+    return f"{listed} and {len(items) - most:,} more" if len(items) > most else listed
 
 
 def first_line(error: object) -> str:

@@ -1,14 +1,17 @@
 """A finished run, from Python."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from warnings import warn
 
 import msgspec
 
-from flagfall.api.inputs import locations, output_path, scratch_folder
+from flagfall.api.inputs import column_name, flattened, index_of, locations, output_path, scratch_folder
 from flagfall.engine.options import ClusterOptions, light_engine
 from flagfall.events import Listener, ignore
+from flagfall.sources.locate import absolute
 from flagfall.store.run_folder import DATA, MODEL, REPORT, read_result
 
 if TYPE_CHECKING:
@@ -51,26 +54,40 @@ class Run:
         self,
         *inputs: Any,
         out: str | Path | None = None,
-        columns: Sequence[str] = (),
+        columns: Sequence[Any] = (),
         set: Overrides = None,
         overwrite: bool = False,
         listener: Listener = ignore,
         **cluster: Any,
     ) -> Any:
-        """A prediction for each input row: written to `out`, or else returned as a pandas frame."""
-        from flagfall.pipeline.table_output import check_output
+        """A prediction for each input row: written to `out`, or else returned as a pandas frame.
 
-        if out is None:
-            import pandas as pd
-
-            with scratch_folder() as folder:
-                file = Path(folder, "predictions.parquet")
-                self.predict(*inputs, out=file, columns=columns, set=set, listener=listener, **cluster)
-                return pd.read_parquet(file)
-        check_output(path := output_path(out), overwrite)
+        That frame has the index of the frames given. Notes on the input are in its `attrs`, and are warned of.
+        """
         applier = self._applier(set or {})
-        with locations(inputs, path) as names, light_engine(ClusterOptions(**cluster), listener) as engine:
-            return applier.predict(names, columns, path, engine, listener)
+        copied = [column_name(label) for label in columns]
+
+        def write(path: Path) -> "Written":
+            with (
+                locations(inputs, path) as names,
+                light_engine(ClusterOptions(**cluster), listener) as engine,
+            ):
+                return applier.predict(names, copied, path, engine, listener)
+
+        if out is not None:
+            given = [absolute(str(each)) for each in flattened(inputs) if isinstance(each, str | PathLike)]
+            return write(self._checked(out, overwrite, [*given, *applier.card.data.locations]))
+        import pandas as pd
+
+        with scratch_folder() as folder:
+            written = write(Path(folder, "predictions.parquet"))
+            predictions = pd.read_parquet(written.path)
+        if (index := index_of(inputs)) is not None:
+            predictions.index = index
+        predictions.attrs["notes"] = written.notes
+        for note in written.notes:
+            warn(note, stacklevel=2)
+        return predictions
 
     def evaluate(
         self, *inputs: Any, set: Overrides = None, listener: Listener = ignore, **cluster: Any
@@ -91,10 +108,9 @@ class Run:
     ) -> "Written":
         """Write the run's own kept rows with their source file, row number and prediction."""
         from flagfall.features.dataset import Dataset
-        from flagfall.pipeline.table_output import check_output
 
-        check_output(path := output_path(out), overwrite)
         applier = self._applier()
+        path = self._checked(out, overwrite, applier.card.data.locations)
         with light_engine(ClusterOptions(**cluster), listener) as engine:
             return applier.export(Dataset(self.path / DATA), columns, path, engine, listener)
 
@@ -104,6 +120,12 @@ class Run:
         from flagfall.features.dataset import Dataset
 
         return run_frame(Dataset(self.path / DATA), self._applier())
+
+    def _checked(self, out: str | Path, overwrite: bool, inputs: list[str]) -> Path:
+        from flagfall.pipeline.table_output import check_output
+
+        check_output(path := output_path(out), overwrite, inputs)
+        return path
 
     def _applier(self, reading: Overrides = None) -> "Applier":
         """`reading` is given for new input, which has its own labels and may spell its values another way."""

@@ -25,13 +25,13 @@ def describe(
     **cluster: Any,
 ) -> Description:
     """Each column's statistics and kind, over every row. `out` names an HTML page with histograms."""
-    if out:
-        from flagfall.report.html import check_page, write_page
-
-        page = check_page(out, overwrite)
     with locations(inputs) as names:
         data = data_settings(names, set or {})
         source = data.open(listener)
+        if out:
+            from flagfall.report.html import check_page, write_page
+
+            page = check_page(out, overwrite, [*data.locations, *source.paths])
         with light_engine(ClusterOptions(**cluster), listener) as engine:
             described = describe_input(source, data, engine, listener)
     if out:
@@ -52,10 +52,11 @@ def prepare(
     from flagfall.pipeline.preparation import prepare_table
     from flagfall.pipeline.table_output import check_output
 
-    check_output(path := output_path(out), overwrite)
+    path = output_path(out)
     with locations(inputs, path) as names:
         data = data_settings(names, {"data.features": list(features), **(set or {})})
         source = data.open(listener)
+        check_output(path, overwrite, [*data.locations, *source.paths])
         with light_engine(ClusterOptions(**cluster), listener) as engine:
             return prepare_table(source, data, path, engine, listener)
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from msgspec.structs import replace
 
-from flagfall.api.inputs import locations
-from flagfall.engine.passes import Engine
+from flagfall.api.inputs import column_name, locations
+from flagfall.engine.passes import Engine, Threads
 from flagfall.errors import UserError, suggest
 from flagfall.events import Listener
 from flagfall.features.encoding import Encoding
@@ -21,8 +21,8 @@ from flagfall.features.settings import DataSettings
 from flagfall.features.statistics import block_moments, with_statistics
 from flagfall.kernels.arrays import Floats
 from flagfall.kernels.moments import Moments
-from flagfall.pipeline.applying import open_for
-from flagfall.sources.plan import Portion, read_portions
+from flagfall.pipeline.new_input import open_for
+from flagfall.sources.portions import Portion, read_portions
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,11 +35,17 @@ class TableSchema:
     @classmethod
     def infer(cls, data: DataSettings, engine: Engine, listener: Listener) -> Self:
         source = data.open(listener)
-        screen = Screen.of(data, source)
-        schema = infer_schema(source, data, screen, [], engine, listener)
-        screen = screen.for_schema(schema, data)
-        portions = source.portions([*(feature.name for feature in schema.stored), *screen.columns])
-        found = list(read_portions("measure", partial(_measure, schema, screen), portions, engine, listener))
+
+        def measure() -> tuple[Schema, list[tuple[int, int, Moments]]]:
+            screen = Screen.of(data, source)
+            schema = infer_schema(source, data, screen, [], engine, listener)
+            screen = screen.for_schema(schema, data)
+            portions = source.portions([*(feature.name for feature in schema.stored), *screen.columns])
+            return schema, list(
+                read_portions("measure", partial(_measure, schema, screen), portions, engine, listener)
+            )
+
+        schema, found = source.with_settled_types(measure, engine, listener)
         read, kept = sum(each[0] for each in found), sum(each[1] for each in found)
         require_rows(source, read, {"data.keep or data.missing": read - kept})
         return cls(with_statistics(schema, reduce(Moments.merge, (each[2] for each in found)), kept), data)
@@ -48,7 +54,8 @@ class TableSchema:
     def features(self) -> list[Feature]:
         return self._schema.features + self._schema.targets
 
-    def __getitem__(self, name: str) -> Feature:
+    def __getitem__(self, name: Any) -> Feature:
+        name = column_name(name)
         for feature in self.features:
             if feature.name == name:
                 return feature
@@ -68,10 +75,12 @@ class TableSchema:
     def split(self, *targets: str) -> tuple["TableSchema", "TableSchema"]:
         """The inputs, and the targets. Numbers among the targets stay in their own units."""
         chosen = [self[name] for name in targets] or self._schema.targets
-        inputs = Schema(
-            [each for each in self._schema.features if each not in chosen], scale=self._schema.scale
+        inputs = [each for each in self._schema.features if each not in chosen]
+        bare = replace(self._schema, targets=[], carried=[])
+        return (
+            TableSchema(replace(bare, features=inputs), self._data),
+            TableSchema(replace(bare, features=chosen, scale="none"), self._data),
         )
-        return TableSchema(inputs, self._data), TableSchema(Schema(chosen, scale="none"), self._data)
 
     def to_dask_array(self, *inputs: Any) -> Any:
         """A float32 matrix with a row for each input row. No keep rule is applied."""
@@ -81,7 +90,8 @@ class TableSchema:
         schema = replace(self._schema, targets=[], carried=[])
         with locations(inputs) as names:
             source = open_for(schema, self._data, names)
-            portions = source.portions([feature.name for feature in schema.inputs])
+            with Threads() as engine:
+                portions = source.settled_portions([feature.name for feature in schema.inputs], engine)
             parts = [dask.delayed(partial(_encode, schema, portion), pure=False)() for portion in portions]
             if not all(isinstance(each, str) or hasattr(each, "__fspath__") for each in inputs):
                 # A frame's files are about to go.

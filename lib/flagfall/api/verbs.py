@@ -1,6 +1,7 @@
 """The verbs that fit models, and `compare`."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ from flagfall.errors import UserError
 from flagfall.events import Listener, ignore
 from flagfall.pipeline.job import load_job
 from flagfall.pipeline.runner import run_job
+from flagfall.pipeline.saved_model import ModelCard
+from flagfall.store.run_folder import MODEL
 
 if TYPE_CHECKING:
     from flagfall.report.comparison import Comparison
@@ -51,8 +54,8 @@ def tune(job: JobSource, *inputs: Any, **options: Any) -> Run:
 
 def fit(
     *inputs: Any,
-    target: str | Sequence[str] | None = None,
-    features: Sequence[str] = (),
+    target: Any = None,
+    features: Sequence[Any] = (),
     model: Any = None,
     **options: Any,
 ) -> Run:
@@ -65,7 +68,7 @@ def fit(
         "name": "fit",
         "data": {
             "features": list(features),
-            "target": target if isinstance(target, str | None) else list(target or []),
+            "target": target if isinstance(target, str | Integral | None) else list(target),
         },
         "model": ({"kind": model} if model else {}) if named else {"kind": "network", "module": model},
     }
@@ -84,8 +87,9 @@ def compare(
 
     if len(runs) < 2:
         raise UserError("There is nothing to compare with. Name at least two runs.")
-    page = check_page(out, overwrite)
     paths = [(each if isinstance(each, Run) else open_run(each)).path for each in runs]
+    inputs = (location for path in paths for location in ModelCard.read(path / MODEL).data.locations)
+    page = check_page(out, overwrite, inputs)
     with Threads() as engine:
         compared = compare_runs(paths, page is not None, engine, listener)
     write_page(page, "comparison.html", compared=compared)

@@ -124,4 +124,5 @@ def _show_written(written: Any, title: str) -> None:
     if any(written.counts.values()):
         dropped = dropped_table({"rows": {"read": written.read, "dropped": written.counts}})
         show_tables([dropped._replace(title=title)], [])
+    show_tables([], written.notes)
     print(f"Wrote {written.rows:,} rows to {written.path}")

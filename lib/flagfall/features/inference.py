@@ -9,11 +9,11 @@ from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener
 from flagfall.features.guessing import guess_feature, guess_target
-from flagfall.features.profile import Profile, holding, profile_columns
+from flagfall.features.profile import Profile, profile_columns
 from flagfall.features.schema import DATE_PARTS, Feature, Schema
 from flagfall.features.settings import DataSettings, Kind, listed
 from flagfall.sources import tlc
-from flagfall.sources.layout import folded
+from flagfall.sources.names import lookalikes
 from flagfall.sources.plan import Input
 
 if TYPE_CHECKING:
@@ -32,15 +32,17 @@ def infer_schema(
     targets = listed(data.target)
     source.require([*data.features, *targets, *screen.columns, *carried])
     source.require(list(data.hints), in_every_file=False)
-    if both := [name for name in data.features if folded(name) in map(folded, targets)]:
-        raise UserError(f"{both[0]!r} is both a feature and the target. Take it out of the features.")
-    names = list(dict.fromkeys(data.features)) or [
-        name for name in source.names if folded(name) not in map(folded, targets)
-    ]
     guesser = Guesser(source, data)
+    own_targets = {source.find(name) for name in targets}
+    if both := [name for name in data.features if source.find(name) in own_targets]:
+        raise UserError(f"{both[0]!r} is both a feature and the target. Take it out of the features.")
+    names = list(dict.fromkeys(data.features)) or [name for name in source.names if name not in own_targets]
+    source.resolve(
+        [*(name for name in names if not guesser.left_out(name)), *targets, *screen.columns, *carried]
+    )
     settled = {name: feature for name in names if (feature := guesser.settled(name))}
     is_regression = data.task == "regression" or len(targets) > 1
-    plain_targets = {name for name in targets if is_regression and guesser.holds(name) == {"numbers"}}
+    plain_targets = {name for name in targets if is_regression and source.holds(name) == "numbers"}
     unsettled = [name for name in [*names, *targets] if name not in settled and name not in plain_targets]
     profiles = profile_columns(source, unsettled, screen, engine, listener) if unsettled else {}
     if profiles and not next(iter(profiles.values())).rows:
@@ -59,7 +61,12 @@ def infer_schema(
     stored = {feature.name for feature in [*features, *found] if feature.kind == "continuous"}
     extra = [Feature(name, "continuous") for name in dict.fromkeys(carried) if name not in stored]
     schema = Schema(
-        guesser.with_units(features), guesser.with_units(found), guesser.with_units(extra), data.scale
+        guesser.with_units(features),
+        guesser.with_units(found),
+        guesser.with_units(extra),
+        data.scale,
+        column_types=source.column_types.in_use,
+        lookalikes=lookalikes(source.names),
     )
     if not schema.inputs:
         reasons = "; ".join(f"{feature.name}: {feature.reason}" for feature in features[:8])
@@ -72,36 +79,39 @@ def infer_schema(
 class Guesser:
     def __init__(self, source: Input, data: DataSettings) -> None:
         self.source, self.wanted = source, set(data.features)
-        codes: dict[str, Kind] = dict.fromkeys(tlc.CODES if source.is_tlc else [], "categorical")
-        self._codes = {folded(name): kind for name, kind in codes.items()}
-        self._hints = {folded(name): kind for name, kind in data.hints.items()}
-        self._left_out = (
-            tlc.giveaways(tlc.NAMES.get(folded(name), name) for name in listed(data.target))
-            if source.is_tlc
-            else {}
-        )
+        self._codes: dict[str, Kind] = dict.fromkeys(tlc.CODES if source.is_tlc else [], "categorical")
+        self._hints = {self._own(name): kind for name, kind in data.hints.items()}
+        self._reasons = tlc.giveaways(map(self._own, listed(data.target))) if source.is_tlc else {}
         for table in source.tables:
-            self._left_out |= table.not_features
-        if data.split_by and self.holds(data.split_by) != {"times"}:
-            self._left_out[data.split_by] = "orders the split"
+            self._reasons |= {self._own(name): reason for name, reason in table.not_features.items()}
+        self._split_by = data.split_by and self._own(data.split_by)
+
+    def _own(self, name: str) -> str:
+        return self.source.find(name) or name
 
     def hint(self, name: str) -> Kind | None:
-        return self._hints.get(folded(name)) or self._codes.get(folded(name))
+        return self._hints.get(self._own(name)) or self._codes.get(self._own(name))
 
-    def holds(self, name: str) -> set[str]:
-        return set(map(holding, self.source.types(name)))
+    def left_out(self, name: str) -> str:
+        """Why the column is ignored whatever its values are, if it is."""
+        own = self._own(name)
+        if self.hint(name) == "ignored":
+            return "hinted"
+        if name in self.wanted or own in self._hints:
+            return ""
+        if own == self._split_by and self.source.holds(name) != "times":
+            return "orders the split"
+        return self._reasons.get(own, "")
 
     def settled(self, name: str) -> Feature | None:
-        """The feature, if no row need be read to know it."""
-        hint, holds = self.hint(name), self.holds(name)
-        if hint == "ignored":
-            return Feature(name, "ignored", reason="hinted")
-        if name in self._left_out and name not in self.wanted and folded(name) not in self._hints:
-            return Feature(name, "ignored", reason=self._left_out[name])
-        if hint in ("continuous", "date") and holds != {"images"}:
+        """The feature, if its values need not be counted to know it."""
+        if reason := self.left_out(name):
+            return Feature(name, "ignored", reason=reason)
+        hint, holds = self.hint(name), self.source.holds(name)
+        if hint in ("continuous", "date") and holds != "other":
             return Feature(name, hint)
-        if name in self.wanted and not hint and holds in ({"numbers"}, {"times"}):
-            return Feature(name, "date" if holds == {"times"} else "continuous")
+        if name in self.wanted and not hint and holds in ("numbers", "times"):
+            return Feature(name, "date" if holds == "times" else "continuous")
         return None
 
     def guess(self, name: str, profile: Profile) -> Feature:

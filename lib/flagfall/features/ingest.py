@@ -14,12 +14,17 @@ from flagfall.events import Listener
 from flagfall.features.dataset import BlockArrays, Dataset, Manifest
 from flagfall.features.inference import infer_schema
 from flagfall.features.packing import Packer, Receipt
+from flagfall.features.schema import Schema
 from flagfall.features.screen import Screen
 from flagfall.features.settings import DataSettings
+from flagfall.features.statistics import merge_notes
+from flagfall.features.unfamiliar import Unfamiliar
 from flagfall.kernels.moments import Moments
-from flagfall.sources.plan import Input, Portion, read_portions
+from flagfall.sources.plan import Input
+from flagfall.sources.portions import Portion, read_portions
 from flagfall.store import chunked
 from flagfall.store.files import is_local, link_all, remove
+from flagfall.store.fingerprints import fingerprint as digest
 
 BLOCK_VALUES = 1 << 20
 MOST_VALUES_PRECISE = 1 << 25
@@ -37,18 +42,37 @@ def ingest(
     engine: Engine,
     listener: Listener,
 ) -> Dataset:
+    """`work_for` gives the folder for a purpose and a fingerprint that a killed run finds again."""
+
+    def attempt() -> Dataset:
+        screen = Screen.of(data, source)
+        schema = infer_schema(source, data, screen, carried, engine, listener)
+        parts = work_for("parts", digest(fingerprint, schema, source.column_types.readings))
+        return _store(
+            source, schema, screen.for_schema(schema, data), fingerprint, path, parts, engine, listener
+        )
+
+    return source.with_settled_types(attempt, engine, listener)
+
+
+def _store(
+    source: Input,
+    schema: Schema,
+    screen: Screen,
+    fingerprint: str,
+    path: Path,
+    parts: Path,
+    engine: Engine,
+    listener: Listener,
+) -> Dataset:
     """Tasks write their chunks under `parts`, because their numbers are known only when all have ended."""
-    screen = Screen.of(data, source)
-    schema = infer_schema(source, data, screen, carried, engine, listener)
-    screen = screen.for_schema(schema, data)
-    parts = work_for("parts", fingerprint)
     names = list(dict.fromkeys([feature.name for feature in schema.stored] + screen.columns))
     notes, portions = source.require(names), source.portions(names)
     width = len(schema.stored_names)
     # Exact coefficients need float64. On large input, speed matters more and the rounding averages out.
     small = sum(portion.rows for portion in portions) * width <= MOST_VALUES_PRECISE
     dtype = "float64" if schema.targets and small and not schema.image_shape else "float32"
-    packer = Packer(schema, screen, dtype, _capacity(width, portions), parts)
+    packer = Packer(schema, screen, dtype, _capacity(width, portions), parts, source.training_portions)
     if is_local(parts) and not parts.exists():
         _check_room(parts, packer.capacity * width * np.dtype(dtype).itemsize, packer.capacity, portions)
     receipts = list(read_portions("ingest", packer, portions, engine, listener))
@@ -57,6 +81,10 @@ def ingest(
     for portion, receipt in zip(portions, receipts, strict=True):
         for piece, rows in zip(portion.pieces, receipt.piece_rows, strict=True):
             file_rows[piece.table.file.path] += rows
+    unfamiliar = Unfamiliar()
+    for receipt in receipts:
+        unfamiliar.merge(receipt.unfamiliar)
+    notes += merge_notes(schema.stored) + unfamiliar.notes(schema.targets, "test row")
     manifest = Manifest(
         fingerprint,
         schema,
@@ -91,8 +119,12 @@ def require_rows(source: Input, read: int, dropped: dict[str, int]) -> None:
 def _capacity(width: int, portions: list[Portion]) -> int:
     """Source rows in a block: a power of two, so that whole batches fill it."""
     wanted = min(max(BLOCK_VALUES // width, min(4096, 4 * BLOCK_VALUES // width)), MOST_SLOTS)
+    full = 1 << wanted.bit_length() - 1
     largest = max((portion.rows for portion in portions), default=1)
-    return max(FEWEST_SLOTS, min(1 << wanted.bit_length() - 1, 1 << (largest - 1).bit_length()))
+    if largest <= 2 * full:
+        # The blocks decide a random split, so they must not follow an estimate that differs by format.
+        largest = max((portion.count_rows(full) for portion in portions), default=1)
+    return max(FEWEST_SLOTS, min(full, 1 << (largest - 1).bit_length()))
 
 
 def _check_room(parts: Path, block_bytes: int, capacity: int, portions: list[Portion]) -> None:

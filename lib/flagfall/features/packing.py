@@ -14,11 +14,12 @@ from flagfall.features.encoding import Encoding
 from flagfall.features.matrix import Block
 from flagfall.features.schema import Schema
 from flagfall.features.screen import Screen
+from flagfall.features.unfamiliar import Unfamiliar
 from flagfall.kernels.arrays import Array, read_only
 from flagfall.kernels.columns import add_rows_to_sums, add_to_sums, pack, typical_value
 from flagfall.kernels.moments import Moments, new_sums
 from flagfall.sources.batch import Batch
-from flagfall.sources.plan import Portion
+from flagfall.sources.portions import Portion
 from flagfall.store.files import make_folder, write_whole
 
 LARGEST_VALUE = 1e18  # its square still fits in float32
@@ -33,6 +34,7 @@ class Receipt(msgspec.Struct):
     source_rows: list[int] = []
     offsets: list[list[float]] = []
     moments: list[list[float]] = []
+    unfamiliar: Unfamiliar = msgspec.field(default_factory=Unfamiliar)  # in a test input
 
 
 class BlockBuffer:
@@ -113,6 +115,7 @@ class Packer:
     dtype: str
     capacity: int
     folder: Path
+    training_portions: int
 
     def arrays(self, portion: int) -> BlockArrays:
         return BlockArrays.at(
@@ -154,6 +157,8 @@ class Packer:
             for batch in piece.batches():
                 kept, lost = self.screen.apply(batch)
                 dropped += lost
+                if portion.index >= self.training_portions:
+                    receipt.unfamiliar.merge(Unfamiliar.of(self.schema.stored, batch, kept))
                 receipt.piece_rows[-1] += batch.size
                 columns, start = [feature.stored_values(batch) for feature, _ in buffer.slots], 0
                 while start < batch.size:

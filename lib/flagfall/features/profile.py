@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,12 +12,16 @@ import pyarrow as pa
 
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
+from flagfall.features.categories import Categories, merge_spellings
 from flagfall.features.tally import Tally
+from flagfall.features.unfamiliar import Finding
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.moments import Moments
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
-from flagfall.sources.plan import Input, Portion, read_portions
+from flagfall.sources.conversion.column_type import LONG_NUMBER, holding
+from flagfall.sources.plan import Input
+from flagfall.sources.portions import Portion, read_portions
 
 if TYPE_CHECKING:
     from flagfall.features.screen import Screen
@@ -24,7 +29,6 @@ if TYPE_CHECKING:
 MOST_CATEGORIES = 10_000
 MOST_ROWS_EXACT = 250_000  # up to here, every value of every column is counted
 TALLIES_HELD = 32
-LARGEST_WHOLE = 2.0**63
 
 
 @dataclass
@@ -39,7 +43,8 @@ class Profile:
     tallies: list[Tally] = field(default_factory=list)
     texts: Counter[str] = field(default_factory=Counter)
     whole: bool = True
-    all_differ: bool = True  # within each batch
+    has_long_numbers: bool = False  # stored exactly, and too long for a float, so `texts` counts them
+    unreadable: Finding = field(default_factory=Finding)  # values that are not what the column holds
     shape: tuple[int, ...] = ()
 
     @property
@@ -51,28 +56,27 @@ class Profile:
     @property
     def countable(self) -> bool:
         tally = self.tally
-        return (not tally or tally.exact) and len(self.texts) + (
-            len(tally.values) if tally else 0
-        ) <= MOST_CATEGORIES
+        return (not tally or tally.exact) and len(self.texts) + len(self._tallied()[0]) <= MOST_CATEGORIES
 
-    def categories(self) -> list[tuple[str, int]]:
-        """The values as text with their counts, commonest first."""
+    @property
+    def distinct(self) -> int:
+        """At least the limit, if there are more."""
+        if not self.countable:
+            return MOST_CATEGORIES + 1
+        return len(self.categories().counts) if self.texts else len(self._tallied()[0])
+
+    def categories(self) -> Categories:
         counts = self.texts.copy()
-        if tally := self.tally:
-            counts.update(
-                {
-                    arrays.number_level(value) or "": int(count)
-                    for value, count in zip(tally.values.tolist(), tally.counts, strict=True)
-                }
-            )
-        # A word in another letter case is the same category. A short or mixed code may not be.
-        spellings, merged = dict[str, str](), Counter[str]()
-        for level, count in sorted(counts.items(), key=lambda each: (-each[1], each[0])):
-            is_word = (
-                len(level) > 2 and level.replace(" ", "").replace("-", "").isalpha()
-            ) or not level.isascii()
-            merged[spellings.setdefault(arrays.loosely(level), level) if is_word else level] += count
-        return merged.most_common()
+        for value, count in zip(*(each.tolist() for each in self._tallied()), strict=True):
+            counts[arrays.number_level(value) or ""] += int(count)
+        return merge_spellings(counts)
+
+    def _tallied(self) -> tuple[Doubles, Doubles]:
+        """The numbers that `texts` does not count, and their counts."""
+        if not (tally := self.tally):
+            return np.empty(0), np.empty(0)
+        only_here = np.abs(tally.values) < (LONG_NUMBER if self.has_long_numbers else np.inf)
+        return tally.values[only_here], tally.counts[only_here]
 
     def add(self, batch: Batch, name: str, kept: Array | slice) -> None:
         type_ = batch.arrow(name).type
@@ -81,18 +85,24 @@ class Profile:
             self._add_images(batch.pixels(name)[kept])
         elif arrays.is_time(type_) or (arrays.is_number(type_) and not pa.types.is_boolean(type_)):
             self._add_numbers(batch.numbers(name)[kept])
+            self._add_long_numbers(batch, name, kept)
         elif arrays.is_text(type_) or pa.types.is_boolean(type_):
             self._add_texts(batch, name, kept)
         else:
             self.present += int(np.count_nonzero(batch.present(name)[kept]))
         if self.present > before:
-            self.holds.add(holding(type_))
+            self.holds.add(_holding(type_))
+        if (values := batch.unreadable.get(name)) is not None:
+            examples = arrays.to_texts(values.slice(0, 1000)) if arrays.is_text(values.type) else values[:1]
+            self.unreadable.add(len(values), [repr(str(value)[:40]) for value in examples.to_pylist()])
 
     def merge(self, other: Self) -> None:
         self.rows, self.present = self.rows + other.rows, self.present + other.present
         self.holds |= other.holds
         self.moments, self.shape = self.moments.merge(other.moments), self.shape or other.shape
-        self.whole, self.all_differ = self.whole and other.whole, self.all_differ and other.all_differ
+        self.whole = self.whole and other.whole
+        self.has_long_numbers |= other.has_long_numbers
+        self.unreadable.add(other.unreadable.rows, other.unreadable.examples)
         self._hold(other.tallies)
         if len(self.texts) <= MOST_CATEGORIES:
             self.texts.update(other.texts)
@@ -101,13 +111,20 @@ class Profile:
         ordered = np.sort(values)
         ordered = ordered[np.searchsorted(ordered, -np.inf, "right") : np.searchsorted(ordered, np.inf)]
         if len(ordered):
-            tally, all_differ = Tally.of(ordered, self.most)
+            tally = Tally.of(ordered, self.most)
             self._add_moments(*(tally[:2] if tally.exact else (ordered, None)))
-            self.whole = (
-                self.whole and not (tally.values % 1).any() and abs(tally.values).max() < LARGEST_WHOLE
-            )
-            self.all_differ, self.present = self.all_differ and all_differ, self.present + len(ordered)
+            values = tally.values if tally.exact else ordered
+            self.whole = self.whole and bool((values == np.floor(values)).all())
+            self.present += len(ordered)
             self._hold([tally])
+
+    def _add_long_numbers(self, batch: Batch, name: str, kept: Array | slice) -> None:
+        type_ = arrays.value_type(batch.arrow(name).type)
+        is_exact = pa.types.is_integer(type_) or (pa.types.is_decimal(type_) and self.whole)
+        if is_exact and max(-self.moments.low[0], self.moments.high[0]) >= LONG_NUMBER:
+            is_long = np.abs(batch.numbers(name)[kept]) >= LONG_NUMBER
+            self.has_long_numbers = True
+            self._count_levels(batch, name, np.arange(batch.size)[kept][is_long])
 
     def _add_moments(self, ordered: Doubles, counts: Doubles | None) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -119,15 +136,22 @@ class Profile:
 
     def _add_texts(self, batch: Batch, name: str, kept: Array | slice) -> None:
         if len(self.texts) > MOST_CATEGORIES:
-            self.present += int(np.count_nonzero(arrays.valid(batch.arrow(name))[kept]))
-            return
+            self.present += int(np.count_nonzero(arrays.has_text(batch.arrow(name))[kept]))
+        else:
+            self.present += self._count_levels(batch, name, kept)
+
+    def _count_levels(self, batch: Batch, name: str, rows: Array | slice) -> int:
+        """Returns how many of the rows have a value. Counting stops past the limit."""
+        if len(self.texts) > MOST_CATEGORIES:
+            return 0
         places, levels = batch.levels(name)
-        for level, count in zip(
-            levels, np.bincount(places[kept], minlength=len(levels)).tolist(), strict=True
-        ):
+        counts = np.bincount(places[rows], minlength=len(levels)).tolist()
+        found: Counter[str] = Counter()
+        for level, count in zip(levels, counts, strict=True):
             if level and count:
-                self.texts[level] += count
-                self.present += count
+                found[level] += count
+        self.texts.update(dict(islice(found.items(), MOST_CATEGORIES + 1)))
+        return found.total()
 
     def _add_images(self, pixels: Array) -> None:
         self.shape, self.present = pixels.shape[1:], self.present + len(pixels)
@@ -143,23 +167,25 @@ class Profile:
             self.tallies = [Tally.merged(self.tallies, self.most)]
 
 
-def holding(type_: pa.DataType) -> str:
-    checks = {
-        "booleans": pa.types.is_boolean,
-        "numbers": arrays.is_number,
-        "times": arrays.is_time,
-        "text": arrays.is_text,
-        "images": arrays.is_image,
-        "nothing": pa.types.is_null,
-    }
-    return next((name for name, check in checks.items() if check(type_)), str(type_))
+def _holding(type_: pa.DataType) -> str:
+    if arrays.is_image(type_):
+        return "images"
+    return str(type_) if holding(type_) == "other" else holding(type_)
 
 
 def profile_columns(
-    source: Input, names: Sequence[str], screen: "Screen | None", engine: Engine, listener: Listener
+    source: Input,
+    names: Sequence[str],
+    screen: "Screen | None",
+    engine: Engine,
+    listener: Listener,
+    shows_unreadable: bool = False,
 ) -> dict[str, Profile]:
     """Of the rows that `screen` keeps, outside any test input."""
-    portions = source.portions([*names, *(screen.columns if screen else [])])[: source.training_portions]
+    portions = source.portions(
+        [*names, *(screen.columns if screen else [])], shows_unreadable=shows_unreadable
+    )
+    portions = portions[: source.training_portions]
     most = (
         2 * MOST_ROWS_EXACT
         if sum(portion.rows for portion in portions) <= MOST_ROWS_EXACT

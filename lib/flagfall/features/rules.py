@@ -90,7 +90,7 @@ class Comparison:
             return self.test(times, self._other_as(_date)) & ~np.isnat(times)
         if arrays.is_text(type_) and np.array(self.other).dtype.kind == "U":
             codes, levels = batch.levels(self.column)
-            texts = np.array([level or "" for level in levels], object)
+            texts = np.array([(level or "").strip() for level in levels], object)
             return (self.test(texts, self._other_as(str)) & (texts != ""))[codes]
         return self.test(batch.numbers(self.column), self._number_for(type_)) & batch.finite(self.column)
 

@@ -5,13 +5,16 @@ from math import prod
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 from msgspec import Struct
 
 from flagfall.errors import UserError
+from flagfall.features.categories import CategoryIndex
 from flagfall.features.settings import Kind
 from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
+from flagfall.sources.conversion.column_type import ColumnType
 
 Holding = Literal["text", "numbers", "booleans"]
 IDENTIFIER = "identifier"
@@ -28,8 +31,13 @@ class Feature(Struct, omit_defaults=True):
     kind: Kind
     mean: float | None = None
     std: float | None = None
+    low: float | None = None  # for a date, in days since 1970
+    high: float | None = None
     missing: int | None = None
     categories: list[str] = []
+    merged: dict[str, str] | None = (
+        None  # other spellings, each with its category. Format 1 did not list them.
+    )
     counts: list[int] = []  # of a target's classes
     holds: Holding = "text"  # what the categories were before they were text
     date_parts: tuple[str, ...] = CALENDAR_PARTS  # format 1 had no others, and did not list them
@@ -58,14 +66,27 @@ class Feature(Struct, omit_defaults=True):
         if self.kind == "date":
             return _date_parts(batch.times(self.name))[: len(self.date_parts)]
         if self.kind == "categorical":
-            places, levels = batch.levels(self.name)
-            codes = {category: float(code) for code, category in enumerate(self.categories)}
-            if any(level and level not in codes for level in levels):
-                loose = {arrays.loosely(category): code for category, code in reversed(codes.items())}
-                codes = {level: loose.get(arrays.loosely(level), UNSEEN) for level in levels if level} | codes
-            known = np.array([codes[level] if level else np.nan for level in levels])
-            return read_only(known[places][None])
+            places, _ = batch.levels(self.name)
+            return read_only(self.level_codes(batch)[places][None])
         return batch.numbers(self.name)[None]
+
+    def level_codes(self, batch: Batch) -> Doubles:
+        """The stored value for each of the batch's levels."""
+
+        def look_up(column: pa.Array) -> Doubles:
+            index = self.index()
+            _, levels = batch.levels(self.name)
+            codes = [index.code(level, column.type) if level else np.nan for level in levels]
+            return np.array([UNSEEN if code is None else code for code in codes], float)
+
+        return batch.convert(self.name, "categories", look_up)
+
+    def index(self) -> CategoryIndex:
+        return CategoryIndex(self.categories, is_format_1=self.merged is None)
+
+    def knows(self, level: str, code: int) -> bool:
+        """Whether training met this spelling of the category."""
+        return level.strip() == self.categories[code] or level in (self.merged or ())
 
 
 class Schema(Struct, omit_defaults=True):
@@ -76,6 +97,8 @@ class Schema(Struct, omit_defaults=True):
     carried: list[Feature] = []
     scale: Literal["standard", "none"] = "standard"
     most_indicators: int = MOST_INDICATORS  # the rarer categories of a larger column share one more
+    column_types: dict[str, ColumnType] = {}  # of the input's columns, so that new data is read alike
+    lookalikes: list[str] = []  # names in the input that differ only in case or spacing, and so match exactly
 
     @property
     def inputs(self) -> list[Feature]:

@@ -13,7 +13,6 @@ from flagfall.kernels.arrays import Array
 from flagfall.kernels.columns import keep_between
 from flagfall.sources import arrays, tlc
 from flagfall.sources.batch import Batch
-from flagfall.sources.layout import folded
 from flagfall.sources.plan import Input
 
 MISSING = "missing"
@@ -29,11 +28,11 @@ class Screen:
         """The job's rules. Trips also get the usual ones for fare and distance, unless the job has its own."""
         rules = [parse_rule(text) for text in dict.fromkeys(data.keep)]
         if source.is_tlc:
-            tested = {tlc.NAMES.get(folded(name)) for rule in rules for name in rule.columns}
+            tested = {source.find(name) for rule in rules for name in rule.columns}
             rules += [
                 parse_rule(text)
                 for name, text in tlc.RULES.items()
-                if name not in tested and source.types(name)
+                if name not in tested and source.find(name)
             ]
             rules = [_sparing_zones(rule, source) for rule in rules]
         return cls(listed(data.target), rules)
@@ -88,7 +87,7 @@ def _sparing_zones(rule: Rule, source: Input) -> Rule:
         others
         or end not in tlc.ZONE_IDS
         or axis not in tlc.CITY_BOX
-        or not source.types(tlc.zone_column(name))
+        or not source.find(tlc.zone_column(name))
     ):
         return rule
     just_inside, kept = np.array(tlc.CITY_BOX[axis]) + np.array([1e-6, -1e-6]), np.ones(2, bool)

@@ -1,17 +1,25 @@
 """The `[data]` table of a job, and the input that it names."""
 
-from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from flagfall.errors import UserError
 from flagfall.events import Listener, ignore
+from flagfall.sources.conversion.column_type import Expectation, Role
+from flagfall.sources.folders import identity
 from flagfall.sources.locate import find_tables
-from flagfall.sources.plan import Input
+from flagfall.sources.plan import Input, Reading
 from flagfall.sources.table import ReadOptions
 
 Kind = Literal["continuous", "categorical", "date", "ignored"]
+HINT_ROLES: dict[Kind, Role] = {
+    "continuous": "numbers",
+    "categorical": "codes",
+    "date": "times",
+    "ignored": "infer",
+}
+TASK_ROLES: dict[str, Role] = {"classification": "codes", "regression": "numbers"}
 
 
 class DataSettings(Struct, kw_only=True):
@@ -19,6 +27,9 @@ class DataSettings(Struct, kw_only=True):
     layout: Literal["tlc", "plain"] | None = None
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    na_values: list[str | int | float] | None = None
     labels: str | None = None
     features: list[str] = []
     hints: dict[str, Kind] = {}
@@ -32,22 +43,36 @@ class DataSettings(Struct, kw_only=True):
     split_by: str | None = None
     test_input: str | list[str] | None = None
 
-    def read_options(self, image_shape: tuple[int, ...] = (), categorical: Sequence[str] = ()) -> ReadOptions:
-        hinted = (name for name, kind in self.hints.items() if kind in ("categorical", "ignored"))
-        return ReadOptions(self.decimal, self.date_format, self.labels, (*hinted, *categorical), image_shape)
+    @property
+    def locations(self) -> list[str]:
+        """Everything that is read."""
+        return [*listed(self.input), *listed(self.test_input), *listed(self.labels)]
 
-    def open(self, listener: Listener = ignore, options: ReadOptions | None = None) -> Input:
+    def reading(self) -> Reading:
+        na_values = None if self.na_values is None else tuple(map(str, self.na_values))
+        options = ReadOptions(
+            self.decimal, self.date_format, self.encoding, self.header, na_values, self.labels
+        )
+        roles = [(name, TASK_ROLES[self.task]) for name in listed(self.target) if self.task]
+        roles += [(name, HINT_ROLES[kind]) for name, kind in self.hints.items()]
+        return Reading(options, self.layout, [(name, Expectation(role)) for name, role in roles])
+
+    def open(self, listener: Listener = ignore, reading: Reading | None = None) -> Input:
         """The input, followed by the test input if there is one."""
-        options = options or self.read_options()
-        tables = find_tables(listed(self.input), options, listener)
+        reading = reading or self.reading()
+        tables, skipped = find_tables(listed(self.input), reading.options, listener)
         if not self.test_input:
-            return Input(tables, self.layout)
+            return Input(tables, reading, skipped=skipped)
         shapes = [tuple(type_.shape) for type_ in tables[0].columns.values() if hasattr(type_, "shape")]
-        options = options._replace(labels=None, image_shape=shapes[0] if shapes else ())
-        tests = find_tables(listed(self.test_input), options, listener)
-        if both := {table.file.path for table in tables} & {table.file.path for table in tests}:
-            raise UserError(f"{min(both)} is in both data.input and data.test_input. Take it out of one.")
-        return Input(tables + tests, self.layout, first_test=len(tables))
+        options = reading.options._replace(labels=None, image_shape=shapes[0] if shapes else ())
+        tests, also_skipped = find_tables(listed(self.test_input), options, listener)
+        trained_on = {identity(table.file.path) for table in tables}
+        for table in tests:
+            if identity(table.file.path) in trained_on:
+                raise UserError(
+                    f"{table.file.path} is in both data.input and data.test_input. Take it out of one."
+                )
+        return Input(tables + tests, reading, len(tables), skipped + also_skipped)
 
 
 def listed(value: str | list[str] | None) -> list[str]:

@@ -1,8 +1,11 @@
 """Fill in a schema's statistics from the training rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 
+from flagfall.errors import some_of
 from flagfall.features.matrix import Block
 from flagfall.features.schema import Feature, Schema
 from flagfall.kernels.arrays import read_only
@@ -11,6 +14,7 @@ from flagfall.kernels.moments import Moments, new_sums
 
 OUTLIER_SHARE = 0.2  # of a column's variance, from its one farthest value
 FEWEST_ROWS_FOR_OUTLIERS = 100
+MERGES_SHOWN = 12  # each feature's `merged` lists all
 
 
 def with_statistics(schema: Schema, moments: Moments, rows: int) -> Schema:
@@ -41,6 +45,8 @@ def _measure(feature: Feature, moments: Moments, rows: int) -> Feature:
     means, stds = moments.mean.tolist(), np.sqrt(moments.variance()).tolist()
     if feature.kind == "categorical":
         return feature
+    if not feature.shape and moments.present[-1]:  # a date's last part is its elapsed time
+        feature = replace(feature, low=float(moments.low[-1]), high=float(moments.high[-1]))
     if feature.kind == "date":
         return replace(
             feature, parts=dict(zip(feature.date_parts, zip(means, stds, strict=True), strict=True))
@@ -49,6 +55,15 @@ def _measure(feature: Feature, moments: Moments, rows: int) -> Feature:
         variance = moments.variance().mean() + moments.mean.var()
         return replace(feature, mean=float(moments.mean.mean()), std=float(np.sqrt(variance)))
     return replace(feature, mean=means[0], std=stds[0])
+
+
+def merge_notes(features: Sequence[Feature]) -> list[str]:
+    return [
+        f"In {feature.name}, other spellings count as one category: "
+        f"{some_of([f'{level!r} as {name!r}' for level, name in feature.merged.items()], MERGES_SHOWN)}."
+        for feature in features
+        if feature.merged
+    ]
 
 
 def outlier_notes(schema: Schema, moments: Moments) -> list[str]:

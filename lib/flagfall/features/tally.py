@@ -16,8 +16,8 @@ class Tally(NamedTuple):
     exact: bool
 
     @classmethod
-    def of(cls, ordered: Doubles, most: int) -> tuple[Self, bool]:
-        """From ascending values. Also says whether they all differ."""
+    def of(cls, ordered: Doubles, most: int) -> Self:
+        """From ascending values."""
         changes = ordered[1:] != ordered[:-1]
         distinct = np.count_nonzero(changes) + 1
         if distinct > most:
@@ -28,7 +28,7 @@ class Tally(NamedTuple):
         else:
             ends = np.append(np.flatnonzero(changes), len(ordered) - 1)
             tally = cls(ordered[ends], np.diff(ends, prepend=-1).astype(float), True)
-        return tally, bool(distinct == len(ordered))
+        return tally
 
     @classmethod
     def merged(cls, tallies: Sequence["Tally"], most: int) -> Self:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,46 +14,30 @@ import pyarrow as pa
 
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
-from flagfall.events import Listener, ignore
+from flagfall.events import Listener
 from flagfall.features.dataset import DROPPED, Dataset, Stretches
 from flagfall.features.encoding import Encoding
 from flagfall.features.ingest import require_rows
 from flagfall.features.packing import batch_blocks
 from flagfall.features.schema import Feature, Schema
 from flagfall.features.screen import Screen
-from flagfall.features.settings import DataSettings
 from flagfall.features.subsets import Subset
+from flagfall.features.unfamiliar import Unfamiliar
 from flagfall.kernels.arrays import Array
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.models.contract import Model
+from flagfall.pipeline.new_input import open_again, open_for
 from flagfall.pipeline.reach import check_reach
 from flagfall.pipeline.saved_model import ModelCard
 from flagfall.pipeline.scoring import Scorer, Scores
-from flagfall.pipeline.sections import with_absolute_paths
 from flagfall.pipeline.table_output import Rows, Transform, Written, copied_columns, write_rows
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
-from flagfall.sources.layout import folded
-from flagfall.sources.locate import open_table
-from flagfall.sources.plan import Input, Portion, read_portions
-from flagfall.sources.table import ReadOptions
+from flagfall.sources.portions import Portion, read_portions
 from flagfall.store.chunked import BlockArray
+from flagfall.store.outputs import check_file_output
 
 SPLITS = ["train", "test"]
-
-
-def read_options(schema: Schema, data: DataSettings) -> ReadOptions:
-    return data.read_options(
-        schema.image_shape, [each.name for each in schema.stored if each.kind == "categorical"]
-    )
-
-
-def open_for(schema: Schema, data: DataSettings, inputs: list[str], listener: Listener = ignore) -> Input:
-    """New input, read as the run's own was."""
-    data = with_absolute_paths(msgspec.structs.replace(data, input=inputs, test_input=None), "the command")
-    source = data.open(listener, read_options(schema, data))
-    source.require([feature.name for feature in schema.stored])
-    return source
 
 
 def prediction_columns(schema: Schema, outputs: Array, present: Array) -> dict[str, pa.Array]:
@@ -80,9 +65,9 @@ def prediction_columns(schema: Schema, outputs: Array, present: Array) -> dict[s
 def _class_values(target: Feature, classes: Array, present: Array) -> pa.Array:
     if target.holds == "numbers":
         whole = all(each.lstrip("-").isdigit() for each in target.categories)
-        return arrays.from_numpy(
-            np.array(target.categories).astype(np.int64 if whole else float)[classes], present
-        )
+        with suppress(OverflowError):  # longer numbers stay text
+            values = np.array(target.categories).astype(np.int64 if whole else float)
+            return arrays.from_numpy(values[classes], present)
     words = arrays.from_levels(classes, target.categories, present)
     return words.cast(pa.string()).cast(pa.bool_()) if target.holds == "booleans" else words
 
@@ -97,27 +82,28 @@ class Applier:
     ) -> Written:
         schema = self._inputs_only
         source = open_for(schema, self.card.data, inputs, listener)
-        read = {folded(feature.name) for feature in schema.inputs}
+        check_file_output(out, source.paths)
+        read = {source.find(feature.name) for feature in schema.inputs}
         rules = [
             rule
             for rule in Screen.of(self.card.data, source).rules
-            if all(folded(name) in read or name == rule.waiver for name in rule.columns)
+            if all(source.find(name) in read or name == rule.waiver for name in rule.columns)
         ]
         screen = Screen([], rules).for_schema(schema, self.card.data)
-        types = copied_columns(source, schema, columns)
-        names = [*(feature.name for feature in schema.inputs), *screen.columns, *types]
-        with self.model.running():
+        features = [feature.name for feature in schema.inputs]
+
+        def check(read: int, _: Counter[str]) -> None:
+            require_rows(source, read, {})
+
+        def attempt() -> Written:
+            types = copied_columns(source, schema, columns)
+            portions = source.portions([*features, *screen.columns], list(types))
             transform = partial(self._predictor, screen, types)
-            return write_rows(
-                "predict",
-                source,
-                names,
-                transform,
-                out,
-                engine,
-                listener,
-                lambda read, _: require_rows(source, read, {}),
-            )
+            return write_rows("predict", source, portions, transform, out, engine, listener, check)
+
+        with self.model.running():
+            written = source.with_settled_types(attempt, engine, listener)
+        return written._replace(notes=[*written.notes, *source.require(features), *source.notes])
 
     def evaluate(self, inputs: list[str], engine: Engine, listener: Listener) -> dict[str, Any]:
         schema = msgspec.structs.replace(self.card.schema, carried=[])
@@ -125,70 +111,53 @@ class Applier:
         screen = Screen.of(self.card.data, source).for_schema(schema, self.card.data)
         scorer = Scorer(self.model, schema)
         check_reach(engine, source, None)
-        notes = source.require(names := [*(feature.name for feature in schema.stored), *screen.columns])
+        names = [*(feature.name for feature in schema.stored), *screen.columns]
+        lacking = source.require(names)
+
+        def attempt() -> Evaluated:
+            total = Evaluated(screen)
+            score = partial(self._score, scorer, screen)
+            for part in read_portions("evaluate", score, source.portions(names), engine, listener):
+                total.add(part.scores, part.dropped, part.unfamiliar)
+            return total
+
         with self.model.running():
-            scores = Scores.total(
-                read_portions(
-                    "evaluate", partial(self._score, scorer, screen), source.portions(names), engine, listener
-                )
-            )
-        dropped = dict(
-            zip(
-                screen.reasons,
-                np.broadcast_to(scores.sums.get("dropped", 0), len(screen.reasons)).tolist(),
-                strict=True,
-            )
-        )
-        kept = int(scores.sums.get("rows", 0))
-        require_rows(source, kept + sum(dropped.values()), dropped)
-        metrics, baseline = scorer.metrics(scores)
-        rows = {"read": kept + sum(dropped.values()), "kept": kept, "dropped": dropped}
+            found = source.with_settled_types(attempt, engine, listener)
+        dropped = dict(zip(screen.reasons, found.dropped.tolist(), strict=True))
+        kept = int(found.scores.sums.get("rows", 0))
+        read = kept + sum(dropped.values())
+        require_rows(source, read, dropped)
+        metrics, baseline = scorer.metrics(found.scores)
         return {
             "input": source.about,
-            "rows": rows,
+            "rows": {"read": read, "kept": kept, "dropped": dropped},
             "metrics": metrics,
             "baseline": baseline,
-            "notes": source.notes + notes,
+            "notes": [*found.unfamiliar.notes(schema.targets), *lacking, *source.notes],
         }
 
     def export(
         self, dataset: Dataset, columns: Sequence[str], out: Path, engine: Engine, listener: Listener
     ) -> Written:
-        manifest, data = dataset.manifest, self.card.data
-        options = read_options(manifest.schema, data)
-        tables = [
-            open_table(file.path, options._replace(labels=None) if number else options)
-            for number, file in enumerate(manifest.files)
-        ]
-        for table, file in zip(tables, manifest.files, strict=True):
-            if table.file != file:
-                raise UserError(
-                    f"{file.path} has changed since the run read it, so its rows may no longer match. "
-                    "Run the job again with --overwrite."
-                )
-        source = Input(tables, data.layout)
-        source.plan = manifest.plan
-        types = copied_columns(source, self.card.schema, columns)
+        source = open_again(dataset.manifest, self.card.data)
+        check_file_output(out, source.paths)
         clusters = self.model.count if isinstance(self.model, Clustering) else 0
         stored = dataset.labels(clusters) if clusters else dataset.split
 
         def check(read: int, _: Counter[str]) -> None:
-            if read != sum(manifest.file_rows):
+            if read != sum(dataset.manifest.file_rows):
                 raise UserError(
                     f"{source.label} no longer has the rows that the run read. Run the job again with --overwrite."
                 )
 
+        def attempt() -> Written:
+            types = copied_columns(source, self.card.schema, columns)
+            transform = partial(self._exporter, dataset, stored, types)
+            portions = source.portions([], list(types))
+            return write_rows("export", source, portions, transform, out, engine, listener, check)
+
         with self.model.running():
-            return write_rows(
-                "export",
-                source,
-                list(types),
-                partial(self._exporter, dataset, stored, types),
-                out,
-                engine,
-                listener,
-                check,
-            )
+            return source.with_settled_types(attempt, engine, listener)
 
     def stored_outputs(self, dataset: Dataset, chunks: Sequence[int]) -> Iterator[Array]:
         """The model's outputs for some of the run's own chunks, which is faster than decoding their source."""
@@ -216,7 +185,7 @@ class Applier:
         def predict(batch: Batch) -> Rows:
             failures, rows = screen.first_failures(batch), np.arange(batch.size)
             kept = failures == len(screen.reasons)
-            columns = batch.take(rows, types) | prediction_columns(
+            columns = batch.copy(rows, types) | prediction_columns(
                 self.card.schema, self._outputs(encoding, batch, kept), kept
             )
             counts = dict(
@@ -226,11 +195,8 @@ class Applier:
                     strict=False,
                 )
             )
-            return Rows(
-                rows,
-                columns | {"reason": arrays.from_levels(failures * ~kept, screen.reasons, ~kept)},
-                counts,
-            )
+            columns["reason"] = arrays.from_levels(failures * ~kept, screen.reasons, ~kept)
+            return Rows(rows, columns, counts, Unfamiliar.of(self.card.schema.inputs, batch, kept))
 
         return predict
 
@@ -244,7 +210,7 @@ class Applier:
             marks = stored.take(batch.size)
             rows = np.flatnonzero(marks != DROPPED)
             outputs = predicted.take(len(rows)) if schema.targets else marks[rows]
-            columns = batch.take(rows, types) | prediction_columns(schema, outputs, np.ones(len(rows), bool))
+            columns = batch.copy(rows, types) | prediction_columns(schema, outputs, np.ones(len(rows), bool))
             return Rows(
                 rows,
                 columns | ({"split": arrays.from_levels(marks[rows], SPLITS)} if schema.targets else {}),
@@ -253,12 +219,27 @@ class Applier:
 
         return export
 
-    def _score(self, scorer: Scorer, screen: Screen, portion: Portion) -> Scores:
-        def parts() -> Iterator[Scores]:
-            encoding = Encoding.of(scorer.schema)
-            for batch in portion.batches():
-                kept, dropped = screen.apply(batch)
-                yield Scores({"dropped": dropped})
-                yield from map(scorer, batch_blocks(scorer.schema, encoding, batch, kept, self.card.dtype))
+    def _score(self, scorer: Scorer, screen: Screen, portion: Portion) -> "Evaluated":
+        encoding = Encoding.of(scorer.schema)
+        total = Evaluated(screen)
+        for batch in portion.batches():
+            kept, dropped = screen.apply(batch)
+            blocks = batch_blocks(scorer.schema, encoding, batch, kept, self.card.dtype)
+            total.add(
+                Scores.total(map(scorer, blocks)), dropped, Unfamiliar.of(scorer.schema.stored, batch, kept)
+            )
+        return total
 
-        return Scores.total(parts())
+
+class Evaluated:
+    """What evaluating has found so far."""
+
+    def __init__(self, screen: Screen) -> None:
+        self.scores = Scores()
+        self.dropped = np.zeros(len(screen.reasons), int)
+        self.unfamiliar = Unfamiliar()
+
+    def add(self, scores: Scores, dropped: Array, unfamiliar: Unfamiliar) -> None:
+        self.scores = Scores.total([self.scores, scores])
+        self.dropped += dropped
+        self.unfamiliar.merge(unfamiliar)

@@ -1,18 +1,22 @@
 """Describe an input's columns."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from flagfall.engine.passes import Engine
+from flagfall.errors import UserError
 from flagfall.events import Listener
 from flagfall.features.inference import Guesser
 from flagfall.features.profile import Profile, profile_columns
 from flagfall.features.schema import Feature
 from flagfall.features.settings import DataSettings
+from flagfall.features.statistics import merge_notes
 from flagfall.pipeline.reach import check_reach
 from flagfall.report.description import Description, Example
+from flagfall.report.tables import counted
 from flagfall.sources.array_tables import LABEL
 from flagfall.sources.plan import Input
 
@@ -22,30 +26,49 @@ EXAMPLES = 8
 
 def describe_input(source: Input, data: DataSettings, engine: Engine, listener: Listener) -> Description:
     names = data.features or source.names
-    notes = [*source.notes, *source.require(names)]
+    lacking = source.require(names)
     source.require(list(data.hints), in_every_file=False)
     check_reach(engine, source, None)
-    profiles, guesser = profile_columns(source, names, None, engine, listener), Guesser(source, data)
+    measure = partial(profile_columns, source, names, None, engine, listener, shows_unreadable=True)
+    profiles = source.with_settled_types(measure, engine, listener)
+    guesser = Guesser(source, data)
     features = guesser.with_units(_feature(guesser, name, profile) for name, profile in profiles.items())
     columns = [_column(feature, profiles[feature.name]) for feature in features]
     rows = next(iter(profiles.values())).rows if profiles else 0
     images = [feature.name for feature in features if feature.shape]
+    notes = [*_unreadable_notes(source, profiles), *source.notes, *lacking, *merge_notes(features)]
     return Description(source.about, rows, columns, notes, _examples(source, images[0]) if images else [])
 
 
 def _feature(guesser: Guesser, name: str, profile: Profile) -> Feature:
     settled = guesser.settled(name)
-    return settled if settled and settled.reason != "label" else guesser.guess(name, profile)
+    if settled and settled.reason != "label":
+        return settled
+    try:
+        return guesser.guess(name, profile)
+    except UserError:  # a hint that no model could follow. The column's figures are still of use.
+        return Feature(name, "ignored", reason="cannot be categories")
+
+
+def _unreadable_notes(source: Input, profiles: dict[str, Profile]) -> list[str]:
+    return [
+        f"{name} has {counted(found.rows, 'value')} that cannot be read as {source.holds(name)}: {found.text}. "
+        "The figures leave them out, and a model would stop at them. Correct them, or list them in data.na_values."
+        for name, profile in profiles.items()
+        if (found := profile.unreadable).rows
+    ]
 
 
 def _column(feature: Feature, profile: Profile) -> dict[str, Any]:
     column = msgspec.to_builtins(feature) | {
         "count": profile.present,
-        "missing": profile.rows - profile.present,
+        "missing": profile.rows - profile.present - profile.unreadable.rows,
     }
+    if profile.unreadable.rows:
+        column["unreadable"] = msgspec.to_builtins(profile.unreadable)
     moments, tally = profile.moments, profile.tally
     if feature.kind == "categorical":
-        return column | {"counts": [count for _, count in profile.categories()]}
+        return column | {"counts": [count for _, count in profile.categories().counts]}
     if profile.holds not in ({"numbers"}, {"times"}, {"images"}) or not moments.present[0]:
         return column
     numbers = {"mean": moments.mean[0], "min": moments.low[0], "max": moments.high[0]}

@@ -9,60 +9,59 @@ import pyarrow as pa
 
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
-from flagfall.features.guessing import INDEX_NAME, ROW_INDEX, guess_feature
+from flagfall.features.guessing import INDEX_NAME, is_row_index
 from flagfall.features.ingest import require_rows
-from flagfall.features.profile import Profile, profile_columns
+from flagfall.features.profile import profile_columns
 from flagfall.features.screen import Screen
 from flagfall.features.settings import DataSettings
 from flagfall.pipeline.reach import check_reach
 from flagfall.pipeline.table_output import Rows, Transform, Written, write_rows
-from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
-from flagfall.sources.layout import folded
-from flagfall.sources.plan import Input, Portion
+from flagfall.sources.plan import Input
+from flagfall.sources.portions import Portion
 
 
 def prepare_table(
     source: Input, data: DataSettings, out: Path, engine: Engine, listener: Listener
 ) -> Written:
-    ignored = {folded(name) for name, kind in data.hints.items() if kind == "ignored"}
-    names = [name for name in data.features or source.names if folded(name) not in ignored]
+    ignored = {source.find(name) for name, kind in data.hints.items() if kind == "ignored"}
+    names = [name for name in data.features or source.names if source.find(name) not in ignored]
     screen = Screen.of(data, source)
-    source.require([*names, *screen.columns])
+    lacking = source.require([*names, *screen.columns])
+    source.require(list(data.hints), in_every_file=False)
     check_reach(engine, source, None)
-    types = {name: source.common_type(name) for name in names}
-    guessed = not all(table.typed for table in source.tables)
-    doubtful = [name for name in names if guessed or data.missing == "drop" or INDEX_NAME.fullmatch(name)]
-    profiles = profile_columns(source, doubtful, None, engine, listener) if doubtful else {}
-    for name, profile in profiles.items():
-        if guess_feature(name, profile, None, name in data.features, False, source.label).reason == ROW_INDEX:
-            del types[name]
-        elif guessed:
-            types[name] = _type(types[name], profile)
-    if data.missing == "drop":
-        screen = screen.requiring([name for name in types if profiles[name].present])
 
     def check(read: int, counts: Counter[str]) -> None:
         require_rows(source, read, dict(counts))
 
-    return write_rows(
-        "prepare",
-        source,
-        [*types, *screen.columns],
-        _Cleaner(screen, types),
-        out,
-        engine,
-        listener,
-        check,
-        with_sources=False,
-    )
+    def attempt() -> Written:
+        doubtful = [name for name in names if data.missing == "drop" or INDEX_NAME.fullmatch(name)]
+        profiles = profile_columns(source, doubtful, None, engine, listener) if doubtful else {}
+        indexes = [
+            name
+            for name, profile in profiles.items()
+            if name not in data.features and is_row_index(name, profile)
+        ]
+        types = source.output_types([name for name in names if name not in indexes], "clean")
+        rules = screen
+        if data.missing == "drop":
+            rules = screen.requiring([name for name in types if profiles[name].present])
+        portions = source.portions(rules.columns, list(types), "clean")
+        written = write_rows(
+            "prepare",
+            source,
+            portions,
+            _Cleaner(rules, types),
+            out,
+            engine,
+            listener,
+            check,
+            with_sources=False,
+        )
+        left_out = [f"{name} is left out, because it is a row index." for name in indexes]
+        return written._replace(notes=[*source.notes, *lacking, *left_out])
 
-
-def _type(type_: pa.DataType, profile: Profile) -> pa.DataType:
-    """A CSV file's numbers are read as floats, which whole ones should not stay."""
-    if profile.holds == {"numbers"} and not pa.types.is_integer(type_):
-        return pa.int64() if profile.whole else type_ if arrays.is_number(type_) else pa.float64()
-    return pa.string() if "text" in profile.holds else type_
+    return source.with_settled_types(attempt, engine, listener)
 
 
 @dataclass(frozen=True)
@@ -77,5 +76,5 @@ class _Cleaner:
         kept, dropped = self.screen.apply(batch)
         rows = np.flatnonzero(kept)
         return Rows(
-            rows, batch.take(rows, self.types), dict(zip(self.screen.reasons, dropped.tolist(), strict=True))
+            rows, batch.copy(rows, self.types), dict(zip(self.screen.reasons, dropped.tolist(), strict=True))
         )

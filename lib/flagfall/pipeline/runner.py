@@ -17,6 +17,7 @@ from flagfall.pipeline.saved_model import ModelCard
 from flagfall.pipeline.stages import Stages
 from flagfall.store.files import remove
 from flagfall.store.fingerprints import fingerprint
+from flagfall.store.outputs import check_run_output
 from flagfall.store.run_folder import DATA, MODEL, REPORT, RunFolder, claim
 
 WORTH_KEEPING_SECONDS = 20
@@ -37,6 +38,8 @@ def run_job(
     from flagfall.engine.connect import connect
 
     source = job.data.open(listener)
+    if out is not None:  # a default folder is new, and no input takes a run folder in
+        check_run_output(out, [*job.data.locations, *source.paths])
     path, start = out or new_folder(job.name), time.monotonic()
     if out is None:
         listener(Notice(f"Run folder: {path}"))

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
@@ -12,6 +13,8 @@ from flagfall.features.settings import DataSettings, listed
 from flagfall.sources.locate import absolute
 
 Section = TypeVar("Section", bound=msgspec.Struct)
+READING = ("decimal", "date_format", "encoding", "header", "na_values", "labels")
+COLUMN_KEYS = ("features", "target", "hints", "split_by")
 WHOLE_KEYS = ("data.hints.", "tune.grid.")  # what follows is one key, which may itself hold dots
 
 
@@ -42,7 +45,7 @@ def convert(table: Any, type_: type[Section], prefix: str, origin: str) -> Secti
             advice = suggest(prefix + key, [prefix + field for field in type_.__struct_fields__])
             raise UserError(f"There is an unknown key {prefix + key!r} in {origin}. {advice}")
     try:
-        return msgspec.convert(table, type_)
+        return msgspec.convert(_with_text_names(table) if type_ is DataSettings else table, type_)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).replace("`", "").partition(" - at $.")
         key = re.split(r"[.\[]", place)[0]
@@ -53,6 +56,21 @@ def convert(table: Any, type_: type[Section], prefix: str, origin: str) -> Secti
             f"{(prefix + key).rstrip('.')} in {origin} cannot be {str(table[key] if key else table)[:80]}. "
             f"{cause}. Correct it."
         ) from None
+
+
+def _with_text_names(data: Any) -> Any:
+    """A frame's columns are often numbered, and so is a name like 2024 after `--set`."""
+    if not isinstance(data, dict):
+        return data
+
+    def named(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(named, value))
+        if isinstance(value, dict):
+            return {named(name): kind for name, kind in value.items()}
+        return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
+
+    return {key: named(value) if key in COLUMN_KEYS else value for key, value in data.items()}
 
 
 def with_absolute_paths(data: DataSettings, origin: str) -> DataSettings:
@@ -80,18 +98,10 @@ def data_settings(inputs: Sequence[str], overrides: Mapping[str, Any]) -> DataSe
 
 def with_reading(data: DataSettings, overrides: Mapping[str, Any]) -> DataSettings:
     """A run's settings for new input. Only how its files are read can change."""
-    allowed = ["data.decimal", "data.date_format", "data.labels"]
+    allowed = [f"data.{name}" for name in READING]
     for key in set(overrides) - set(allowed):
         raise UserError(f"Cannot set {key} for a model that is already fitted. {suggest(key, allowed)}")
-    given = convert(
-        {key.removeprefix("data."): value for key, value in overrides.items()},
-        DataSettings,
-        "data.",
-        "the command",
-    )
-    return msgspec.structs.replace(
-        data,
-        decimal=given.decimal or data.decimal,
-        date_format=given.date_format or data.date_format,
-        labels=given.labels,
-    )
+    given = {key.removeprefix("data."): value for key, value in overrides.items()}
+    checked = convert(given, DataSettings, "data.", "the command")
+    changes = {name: getattr(checked, name) for name in [*given, "labels"]}  # new rows have their own labels
+    return msgspec.structs.replace(data, **changes)

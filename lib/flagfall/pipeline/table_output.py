@@ -1,7 +1,8 @@
 """Write rows of the input, with columns added, to one file in input order."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -15,12 +16,15 @@ from flagfall.engine.passes import Engine
 from flagfall.errors import UserError, writing_to
 from flagfall.events import Listener
 from flagfall.features.schema import IDENTIFIER, Schema
+from flagfall.features.unfamiliar import Unfamiliar
 from flagfall.kernels.arrays import Array
 from flagfall.pipeline.reach import check_reach
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
-from flagfall.sources.plan import Input, Portion, read_portions
-from flagfall.store.files import make_folder, map_file, move, remove
+from flagfall.sources.plan import Input
+from flagfall.sources.portions import Portion, read_portions
+from flagfall.store.files import make_folder, map_file, move
+from flagfall.store.outputs import check_file_output, discard
 from flagfall.store.table_files import writer_for
 
 SOURCE_FILE, SOURCE_ROW = "source_file", "source_row"
@@ -32,6 +36,7 @@ class Rows(NamedTuple):
     numbers: Array
     columns: dict[str, pa.Array]
     counts: dict[str, int]
+    unfamiliar: Unfamiliar | None = None
 
 
 class Written(NamedTuple):
@@ -39,6 +44,7 @@ class Written(NamedTuple):
     read: int
     rows: int
     counts: dict[str, int]
+    notes: list[str]
 
 
 class Part(NamedTuple):
@@ -46,13 +52,15 @@ class Part(NamedTuple):
     origin: str
     read: int
     counts: dict[str, int]
+    unfamiliar: Unfamiliar | None
 
 
 Transform = Callable[[Batch], Rows]
 
 
-def check_output(out: Path, overwrite: bool) -> None:
+def check_output(out: Path, overwrite: bool, inputs: Iterable[str]) -> None:
     writer_for(out)
+    check_file_output(out, inputs)
     if out.is_dir() and not (out / "zarr.json").exists():
         raise UserError(f"{out} is a folder. Choose another --out.")
     if out.exists() and not overwrite:
@@ -62,18 +70,18 @@ def check_output(out: Path, overwrite: bool) -> None:
 def copied_columns(source: Input, schema: Schema, asked: Sequence[str]) -> dict[str, pa.DataType]:
     """The input's identifier columns and those asked for, each with a type that suits every file."""
     source.require(asked, in_every_file=False)
-    identifiers = {each.name: each.holds for each in schema.features if each.reason == IDENTIFIER}
-    types = {name: source.common_type(name) for name in [*identifiers, *asked] if source.types(name)}
-    whole = [name for name in types if identifiers.get(name) == "numbers" and arrays.is_number(types[name])]
     if taken := {SOURCE_FILE, SOURCE_ROW, "prediction"} & set(asked):
         raise UserError(f"The output has its own column {taken.pop()!r}. Leave it out of --columns.")
-    return types | dict.fromkeys(whole, pa.int64())
+    identifiers = [
+        each.name for each in schema.features if each.reason == IDENTIFIER and source.find(each.name)
+    ]
+    return source.output_types([*identifiers, *asked], "copy")
 
 
 def write_rows(
     stage: str,
     source: Input,
-    names: Sequence[str],
+    portions: list[Portion],
     transform_for: Callable[[Portion], Transform],
     out: Path,
     engine: Engine,
@@ -82,30 +90,34 @@ def write_rows(
     with_sources: bool = True,
 ) -> Written:
     """`out` is replaced only once all rows are written, and `check` has seen how many were read and counted."""
-    read, counts = Counter[str](), Counter[str]()
+    read: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    unfamiliar = Unfamiliar()
 
     def in_order(receipts: Iterator[list[Part]]) -> Iterator[pa.RecordBatch]:
         for part in chain.from_iterable(receipts):
             yield _load(work, part, read[part.origin], with_sources)
             read[part.origin] += part.read
             counts.update(part.counts)
+            unfamiliar.merge(part.unfamiliar or Unfamiliar())
         check(read.total(), counts)
 
     work = out.with_name(f".{out.name}.{uuid4().hex[:8]}.partial")
     with writing_to(out):
-        make_folder(work)
         try:
+            make_folder(work)
             check_reach(engine, source, work)
-            receipts = read_portions(
-                stage, _PartWriter(transform_for, work), source.portions(names), engine, listener
-            )
-            rows = writer_for(out)(work / "whole", in_order(receipts))
+            with closing(
+                read_portions(stage, _PartWriter(transform_for, work), portions, engine, listener)
+            ) as receipts:
+                rows = writer_for(out)(work / "whole", in_order(receipts))
+            source.check_unchanged()
             if out.is_dir():
                 move(out, work / "replaced")
             move(work / "whole", out)
         finally:
-            remove(work)
-    return Written(out, read.total(), rows, dict(counts))
+            discard(work)
+    return Written(out, read.total(), rows, dict(counts), unfamiliar.notes([]))
 
 
 @dataclass(frozen=True)
@@ -118,12 +130,12 @@ class _PartWriter:
     def __call__(self, portion: Portion) -> list[Part]:
         transform, parts = self.transform_for(portion), []
         for batch in portion.batches():
-            rows, columns, counts = transform(batch)
+            rows, columns, counts, unfamiliar = transform(batch)
             name = uuid4().hex
             table = pa.RecordBatch.from_arrays([arrays.from_numpy(rows), *columns.values()], ["", *columns])
             with (self.folder / name).open("wb") as file, pa.ipc.new_stream(file, table.schema) as stream:
                 stream.write_batch(table)
-            parts.append(Part(name, batch.origin, batch.size, counts))
+            parts.append(Part(name, batch.origin, batch.size, counts, unfamiliar))
         return parts
 
 

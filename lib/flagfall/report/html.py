@@ -1,5 +1,6 @@
 """Fill in the templates."""
 
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from flagfall.errors import UserError, writing_to
 from flagfall.report import charts, colours, description, result_tables, tables
 from flagfall.store.files import write_whole
+from flagfall.store.outputs import check_file_output
 
 
 def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def check_page(out: str | Path | None, overwrite: bool) -> Path | None:
+def check_page(out: str | Path | None, overwrite: bool, inputs: Iterable[str]) -> Path | None:
     path = None if out is None else Path(out).expanduser().absolute()
+    if path:
+        check_file_output(path, inputs)
     if path and path.exists() and not (overwrite and path.is_file()):
         raise UserError(f"{path} already exists. Add --overwrite to replace a file, or choose another --out.")
     return path

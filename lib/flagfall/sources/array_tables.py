@@ -153,4 +153,4 @@ def _columns(stored: dict[str, Any], start: int, stop: int) -> dict[str, pa.Arra
 def _column(values: Array) -> pa.Array:
     if values.dtype.kind in "iuf":
         return arrays.from_numpy(values)
-    return pa.array(values) if values.dtype.kind in "bM" else pa.array(values.tolist(), pa.string())
+    return pa.array(values) if values.dtype.kind in "bMm" else pa.array(values.tolist(), pa.string())

@@ -4,9 +4,10 @@ Buffers are read directly, because Arrow's own conversions import pandas, which 
 """
 
 from collections.abc import Sequence
+from decimal import Decimal
 from functools import cache
+from hashlib import blake2b
 from math import isfinite, prod
-from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +16,18 @@ from flagfall.kernels.arrays import Array, Doubles
 
 NUMPY_KINDS = ((pa.types.is_floating, "f"), (pa.types.is_signed_integer, "i"), (pa.types.is_integer, "u"))
 NAT = np.datetime64("NaT", "us")
+LONGEST_LEVEL = 1000  # characters
 
 
 @cache
 def is_number(type_: pa.DataType) -> bool:
-    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    checks = (
+        pa.types.is_integer,
+        pa.types.is_floating,
+        pa.types.is_decimal,
+        pa.types.is_boolean,
+        pa.types.is_duration,
+    )
     return any(check(value_type(type_)) for check in checks)
 
 
@@ -41,15 +49,46 @@ def value_type(type_: pa.DataType) -> pa.DataType:
 
 
 def to_numbers(column: pa.Array) -> Doubles:
-    """Null becomes NaN, and a time becomes seconds since 1970."""
+    """Null becomes NaN, a duration becomes seconds, and a time becomes seconds since 1970."""
     if is_time(column.type):
         return (to_times(column) - np.datetime64(0, "us")) / np.timedelta64(1, "s")
     if pa.types.is_null(column.type):
         return np.full(len(column), np.nan)
-    if not any(check(column.type) for check, _ in NUMPY_KINDS):
-        return to_numbers(column.cast(value_type(column.type)).cast(pa.float64()))
-    values = to_values(column).astype(np.float64, copy=False)
+    if pa.types.is_dictionary(column.type):
+        return to_numbers(column.dictionary_decode())
+    if pa.types.is_duration(column.type):
+        values = _buffer(column, f"m8[{column.type.unit}]") / np.timedelta64(1, "s")
+    elif pa.types.is_decimal(column.type):
+        values = _decimal_values(column)
+    elif any(check(column.type) for check, _ in NUMPY_KINDS):
+        values = to_values(column).astype(np.float64, copy=False)
+    else:
+        return to_numbers(column.cast(pa.float64()))
     return np.where(valid(column), values, np.nan) if column.null_count else values
+
+
+def _decimal_values(column: pa.Array) -> Doubles:
+    """The floats that the same digits give as text. Arrow's own cast can miss them by one bit."""
+    if pa.types.is_decimal128(column.type) and 0 <= column.type.scale <= 22:
+        low, high = _buffer(column, "2i8").reshape(-1, 2).T
+        if ((high == low >> 63) & (np.abs(low) < 2**53)).all():
+            return low / 10.0**column.type.scale  # both are exact, so the quotient is rounded once
+    return to_numbers(column.cast(pa.string()))
+
+
+def to_flags(column: pa.Array) -> Array:
+    """Null becomes false."""
+    if not len(column):
+        return np.empty(0, bool)
+    flags = _bits(column, 1)
+    return flags & valid(column) if column.null_count else flags
+
+
+def to_texts(column: pa.Array) -> pa.Array:
+    """As one of the two string types that every Arrow function takes."""
+    if pa.types.is_dictionary(column.type):
+        return to_texts(column.dictionary).take(column.indices)
+    return column if pa.types.is_string(column.type) else column.cast(pa.large_string())
 
 
 def to_values(column: pa.Array) -> Array:
@@ -80,13 +119,19 @@ def to_levels(column: pa.Array) -> tuple[Array, list[str | None]]:
     if pa.types.is_null(column.type):
         return np.zeros(len(column), np.int32), [None]
     encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-    levels = [_level(text) for text in encoded.dictionary.cast(pa.large_string()).to_pylist()]
+    levels = _levels(encoded.dictionary)
     codes = _buffer(encoded.indices.cast(pa.int32()), "i4")
     if encoded.null_count:
         codes = np.where(valid(encoded.indices), codes, len(levels))
-    if pa.types.is_floating(value_type(column.type)):
-        levels = [number_level(value) for value in to_numbers(encoded.dictionary).tolist()]
     return codes, [*levels, None]
+
+
+def _levels(distinct: pa.Array) -> list[str | None]:
+    if pa.types.is_decimal(distinct.type):
+        return [_decimal_level(value) for value in distinct.to_pylist()]
+    if pa.types.is_floating(distinct.type) or pa.types.is_duration(distinct.type):
+        return [number_level(value) for value in to_numbers(distinct).tolist()]
+    return [text_level(text) for text in distinct.cast(pa.large_string()).to_pylist()]
 
 
 def number_level(value: float) -> str | None:
@@ -94,12 +139,28 @@ def number_level(value: float) -> str | None:
     return None if not isfinite(value) else str(int(value)) if value == int(value) else repr(value)
 
 
-def loosely(level: str) -> str:
-    return normalize("NFKC", level).casefold()
+def _decimal_level(value: Decimal | None) -> str | None:
+    if value is None:
+        return None
+    return str(int(value)) if value == int(value) else repr(float(value))
 
 
-def _level(text: str | None) -> str | None:
-    return (text or "").strip() or None
+def text_level(text: str | None) -> str | None:
+    """Blank text is no value. A digest stands in for the end of long text, so that counting it takes little memory."""
+    if not text or text.isspace():
+        return None
+    if len(text) <= LONGEST_LEVEL:
+        return text
+    return f"{text[:100]}… ({blake2b(text.encode(), digest_size=12).hexdigest()})"
+
+
+def has_text(column: pa.Array) -> Array:
+    """Which rows of a column of text have a level."""
+    if not is_text(column.type):
+        return valid(column)
+    import pyarrow.compute as pc
+
+    return to_flags(pc.match_substring_regex(to_texts(column), r"[^\s\pZ]"))
 
 
 def to_pixels(column: pa.Array) -> Array:
@@ -118,9 +179,20 @@ def from_numbers(values: Doubles) -> pa.Array:
 
 
 def from_numpy(values: Array, present: Array | None = None) -> pa.Array:
-    validity = None if present is None else pa.py_buffer(np.packbits(present, bitorder="little"))
     data = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [_bitmap(present), data])
+
+
+def from_times(times: Array) -> pa.Array:
+    return from_numpy(times, ~np.isnat(times))
+
+
+def from_flags(flags: Array, present: Array | None = None) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(flags), [_bitmap(present), _bitmap(flags)])
+
+
+def null_unless(column: pa.Array, kept: Array) -> pa.Array:
+    return column if kept.all() else column.take(from_numpy(np.arange(len(column)), kept))
 
 
 def from_texts(texts: Sequence[str]) -> pa.Array:
@@ -144,7 +216,14 @@ def _buffer(column: pa.Array, dtype: str) -> Array:
 def valid(column: pa.Array) -> Array:
     if column.null_count in (0, len(column)):
         return np.full(len(column), not column.null_count)
-    bits = np.frombuffer(column.buffers()[0], np.uint8)
-    return np.unpackbits(bits, count=column.offset + len(column), bitorder="little")[column.offset :].view(
-        bool
-    )
+    return _bits(column, 0)
+
+
+def _bits(column: pa.Array, buffer: int) -> Array:
+    packed = np.frombuffer(column.buffers()[buffer], np.uint8)
+    bits = np.unpackbits(packed, count=column.offset + len(column), bitorder="little")
+    return bits[column.offset :].view(bool)
+
+
+def _bitmap(flags: Array | None) -> pa.Buffer | None:
+    return None if flags is None else pa.py_buffer(np.packbits(flags, bitorder="little"))

@@ -1,17 +1,20 @@
 """Find a text table's separator and header line."""
 
+import codecs
 import csv
 import re
 from collections import Counter
 from itertools import islice, pairwise
 from statistics import median_low
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from flagfall.errors import UserError
+from flagfall.sources.csv_syntax import LONGEST_LINE, decode
 
-SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|\x01"  # the last is Hive's
 ROWS_LOOKED_AT = 200
-LONGEST_LINE = 16 << 20
+ROW_NAMES = "row_names"
+YEARS = range(1800, 2200)
 NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
 
@@ -20,7 +23,11 @@ class Header(NamedTuple):
     names: list[str]
     width: int  # fields in a row: old TLC files end each with more separators than the header has
     end: int  # the offset of the first byte after it
-    titles: int  # lines above it that hold something
+    titles: int = 0  # lines above it that hold something
+    is_quoted: bool = False  # so the writer quotes all text, and a bare NA is no text
+    is_padded: bool = False  # spaces surround the separators
+    has_row_names: bool = False  # as R writes them: the header has no name for the first field
+    renamed: tuple[str, ...] = ()  # new names for those that the header repeats
 
 
 class Row(NamedTuple):
@@ -37,59 +44,125 @@ class Row(NamedTuple):
         return [cell for cell in self.cells if NUMBER.fullmatch(cell)]
 
 
-def find_header(path: str, head: bytes) -> Header:
-    """`head` is the file's first whole lines."""
+def find_header(path: str, head: bytes, has_header: bool | None) -> Header:
+    """`head` is the file's first whole lines. `has_header` is what the user said, if anything."""
     lines = head.splitlines(keepends=True)[: 20 * ROWS_LOOKED_AT]
-    texts = [decode(path, line) for line in lines]
-    splits = {separator: _rows(texts, separator) for separator in SEPARATORS}
-    separator = max(SEPARATORS, key=lambda each: _regularity(splits[each]))
-    rows = splits[separator]
+    separator, rows = _split([decode(path, line) for line in lines], has_header)
     if not rows:
         raise UserError(f"{path} is empty. Leave it out of the input.")
-    place = _header_place(rows)
+    if has_header is False:
+        width = _usual_width(rows)
+        start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+        return Header(separator, [f"x{place}" for place in range(width)], width, start)
+
+    has_row_names = _has_row_names(rows)
+    place = 0 if has_row_names else _header_place(rows)
     header, body = rows[place], rows[place + 1 :]
-    labels = header.numbers
-    are_years = (
-        all(map(str.isdigit, labels))
-        and all(int(a) < int(b) for a, b in pairwise(labels))
-        and len(labels) > 1
-    )
-    if 2 * len(labels) >= header.length and not are_years:
+    if has_header is None and _is_data(header, body):
         raise UserError(
-            f"{path} has no header: line {header.end_line} holds numbers. Add a line of column names."
+            f"{path} seems to have no header: line {header.end_line} holds numbers. Add a line of column names, "
+            "or --set data.header=false. If these are the names, --set data.header=true."
         )
-    width = Counter(len(row.cells) for row in body or [header]).most_common(1)[0][0]
-    names = _distinct(header.cells[: header.length])
-    return Header(separator, names, max(width, len(names)), sum(map(len, lines[: header.end_line])), place)
+    cells = [ROW_NAMES, *header.cells] if has_row_names else header.cells[: header.length]
+    names = _distinct(cells)
+    line = decode(path, lines[header.end_line - 1]).strip()
+    return Header(
+        separator,
+        names,
+        width=max(_usual_width(body or [header]), len(names)),
+        end=sum(map(len, lines[: header.end_line])),
+        titles=place,
+        is_quoted=line.startswith('"') and line.endswith('"'),
+        is_padded=separator != " " and (f"{separator} " in line or f" {separator}" in line),
+        has_row_names=has_row_names,
+        renamed=tuple(name for name, cell in zip(names, cells, strict=True) if cell and name != cell),
+    )
 
 
-def decode(path: str, content: bytes) -> str:
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        around = content[max(error.start - 20, 0) : error.end + 20]
-        raise UserError(
-            f"{path} is not UTF-8 text, near {around!r}. Save it as CSV UTF-8, or as Parquet."
-        ) from None
-
-
-def reader(lines: list[str], separator: str, strict: bool = False) -> Any:
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+def _split(lines: list[str], has_header: bool | None) -> tuple[str, list[Row]]:
+    """The separator, and the rows that it gives."""
+    splits = {separator: _rows(lines, separator) for separator in SEPARATORS}
+    if has_header is False:
+        # Commas may be decimal marks, so any other separator that fits is likelier.
+        best = max(SEPARATORS, key=lambda each: (_regularity(splits[each])[1], each != ","))
+        best = best if _regularity(splits[best])[1] else ","
+    else:
+        best = max(SEPARATORS, key=lambda each: _regularity(splits[each]))
+    is_headed, share, _ = _regularity(splits[best])
+    if not (is_headed or (share and has_header is not None)):
+        spaced = _rows(lines, " ")
+        if _is_spaced_table(spaced, lines):
+            return " ", spaced
+    return best, splits[best]
 
 
 def _rows(lines: list[str], separator: str) -> list[Row]:
-    parsed = reader(lines, separator)
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    parsed = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
     rows = (Row([cell.strip() for cell in cells], parsed.line_num) for cells in parsed)
     return list(islice((row for row in rows if row.length), ROWS_LOOKED_AT))
 
 
+def _usual_width(rows: list[Row]) -> int:
+    return Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+
+
 def _regularity(rows: list[Row]) -> tuple[bool, float, int]:
     """The right separator cuts most rows into the same number of cells, and leaves no other between them."""
-    width, count = Counter(len(row.cells) for row in rows).most_common(1)[0] if rows else (0, 0)
-    share = count / len(rows) if rows and width > 1 else 0
-    is_headed = bool(rows) and not rows[_header_place(rows)].numbers
-    return share >= 0.5 and is_headed, round(share, 1) if share >= 0.5 else 0, width if share >= 0.5 else 0
+    width = _usual_width(rows) if rows else 0
+    share = sum(len(row.cells) == width for row in rows) / len(rows) if width > 1 else 0
+    if share < 0.5:
+        return False, 0, 0
+    return not rows[_header_place(rows)].numbers, round(share, 1), width
+
+
+def _is_spaced_table(rows: list[Row], lines: list[str]) -> bool:
+    """One column of text has spaces too, so every row must fit, and there must be numbers or quotes."""
+    widths = {len(row.cells) for row in rows[1:]}
+    if len(widths) != 1 or min(widths) < 2:
+        return False
+    if lines[0].startswith('"') and _has_row_names(rows):
+        return True
+    fits_header = len(rows[0].cells) > 1 and (len(rows[0].cells) in widths or _has_row_names(rows))
+    return fits_header and (lines[0].startswith('"') or any(row.numbers for row in rows[1:]))
+
+
+def _has_row_names(rows: list[Row]) -> bool:
+    """R leaves their column out of the header. Each row then has one more field, and begins differently."""
+    header, *body = rows
+    return (
+        len(body) > 1
+        and all(header.cells)
+        and not header.numbers
+        and all(len(row.cells) == len(header.cells) + 1 for row in body)
+        and any(row.cells[-1] for row in body)
+        and len({row.cells[0] for row in body}) == len(body)
+        and (len(header.cells) > 1 or body[0].cells[0] in ("0", "1"))  # or else it is a title
+    )
+
+
+def _is_data(header: Row, body: list[Row]) -> bool:
+    """Whether the would-be header has numbers as the rows do."""
+    if not header.numbers or _are_labels(header.numbers):
+        return False
+    if 2 * len(header.numbers) >= header.length:
+        return True
+    columns = zip(header.cells, *(row.cells for row in body), strict=False)
+    above_numbers = [name for name, *cells in columns if any(map(NUMBER.fullmatch, cells))]
+    return bool(above_numbers) and all(map(NUMBER.fullmatch, above_numbers))
+
+
+def _are_labels(numbers: list[str]) -> bool:
+    """Years and counted-off columns make names."""
+    if not all(map(str.isdigit, numbers)):
+        return False
+    values = list(map(int, numbers))
+    steps = {later - earlier for earlier, later in pairwise(values)}
+    if min(steps, default=1) <= 0:
+        return False
+    return all(value in YEARS for value in values) or (
+        len(steps) == 1 and (len(values) > 2 or values == [0, 1])
+    )
 
 
 def _header_place(rows: list[Row]) -> int:

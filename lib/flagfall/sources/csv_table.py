@@ -1,227 +1,316 @@
-"""CSV and TSV files. Arrow parses them a chunk at a time; a chunk that it refuses is tidied row by row."""
+"""CSV and TSV files, as columns of text. Arrow parses a chunk at a time; an irregular one is tidied first."""
 
-import csv
-import io
-import re
+import codecs
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import pairwise
+from contextlib import contextmanager, suppress
+from itertools import islice, pairwise
 from pathlib import PurePosixPath
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from flagfall.errors import UserError, first_line
-from flagfall.sources.csv_header import LONGEST_LINE, decode, find_header, reader
-from flagfall.sources.layout import folded
-from flagfall.sources.spelling import BLANKS, Misspelt, Spelling, guess_spellings
+from flagfall.errors import UserError, some_of
+from flagfall.sources import arrays
+from flagfall.sources.csv_header import ROW_NAMES, find_header
+from flagfall.sources.csv_syntax import (
+    LONGEST_LINE,
+    Record,
+    StrayQuote,
+    Syntax,
+    decode,
+    unquoted,
+    wrong_encoding,
+)
+from flagfall.sources.csv_totals import is_row_of_totals
+from flagfall.sources.names import folded
 from flagfall.sources.streams import open_bytes, split_name
-from flagfall.sources.table import MOST_COLUMNS, InputFile, ReadOptions, Span, Table, record_batch
+from flagfall.sources.table import NA_WORDS, InputFile, ReadOptions, Span, Table, record_batch
+from flagfall.store.spreadsheet import without_guard
 
 CHUNK_BYTES = 4 << 20
+BLOCK_BYTES = 1 << 20  # that Arrow parses at once, within the processor's cache
 HEAD_BYTES = 1 << 17
-PROBES, PROBE_BYTES = 12, 1 << 13  # the types are guessed from the head, and from these along the file
+CUT_BYTES = (
+    1 << 18
+)  # looked at to find a row's start. A longer field that has line breaks needs a quote in it.
 SPAN_FILL = 0.97  # of a portion's rows, so that a span slightly longer than estimated needs no further block
 USUAL_COMPRESSION = 5
 END = -1
 
 
 class CsvTable(Table):
-    """Spans count bytes. A compressed file is one span."""
+    """Spans count bytes of UTF-8. A file that is compressed, or in another encoding, is one span."""
 
-    typed = False
+    counts_rows = False
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
-        self.file, self._compressed = file, bool(split_name(file.path)[1])
-        with open_bytes(file.path, "CSV file") as stream:
-            head = next(self._chunks(stream, 0, END, HEAD_BYTES), (0, b""))[1]
-            self.header = header = find_header(file.path, head)
-            self.columns = dict.fromkeys(header.names)
-            if len(header.names) > MOST_COLUMNS:
-                return  # for the caller to refuse
-            body = head[header.end :]
-            samples = [self._parse(header.end, body, header.names), *self._probes(stream, len(head), body)]
-            self._row_bytes = max(len(body), 1) / max(len(samples[0]), 1)
-            self._cuts = [header.end, END] if self._compressed else self._cut(stream, b'"' in body)
-        sample = {name: pa.concat_arrays([each[name] for each in samples]) for name in header.names}
-        name = PurePosixPath(file.path).name
-        self._spellings = guess_spellings(
-            sample, header.separator, options.decimal, options.date_format, name
-        )
-        self.columns = {name: spelling.type for name, spelling in self._spellings.items()}
-        self._categorical = set(map(folded, options.categorical))
-        if header.titles:
-            self.note = f"{name} has {header.titles} lines of titles above its header, which are not rows."
+        self.file = file
+        self._options = options
+        self._compressed = bool(split_name(file.path)[1])
+        self._encoding = _other_encoding(options.encoding)
+        with self._open() as stream:
+            head = self._first_lines(stream)
+            self.header = find_header(
+                file.path, head, True if options.was_checked and options.header is None else options.header
+            )
+            self.separator = self.header.separator
+            self._syntax = Syntax(self.separator, self.header.width)
+            self._names = self.header.names
+            if self.header.is_quoted:
+                self._names = without_guard(arrays.from_texts(self._names)).to_pylist()
+            self.columns = dict.fromkeys(self._names, pa.string())
+            body = head[self.header.end :]
+            self._row_bytes = max(len(body), 1) / max(self._syntax.count_rows(body), 1)
+            self._cuts = [self.header.end, *(self._cut(stream) if self._can_seek else ()), END]
+        self.not_features = {ROW_NAMES: "row index"} if self.header.has_row_names else {}
+        self.notes = list(self._notes())
+
+    def _notes(self) -> Iterator[str]:
+        name = PurePosixPath(self.file.path).name
+        if self.header.titles:
+            yield f"{name} has {self.header.titles} lines of titles above its header, which are not rows."
+        if self.header.has_row_names:
+            yield f"The rows of {name} have one more field than its header. The first is read as {ROW_NAMES}."
+        if self.header.renamed:
+            yield f"The header of {name} repeats names. The later ones are read as {some_of(self.header.renamed)}."
 
     def spans(self) -> list[Span]:
         size = self.file.size * (USUAL_COMPRESSION if self._compressed else 1)
-        ends = [size if cut == END else cut for cut in self._cuts]
-        rows = [round(max(stop - start, 0) / self._row_bytes) + 1 for start, stop in pairwise(ends)]
         return [
-            Span(start, stop, count) for (start, stop), count in zip(pairwise(self._cuts), rows, strict=True)
+            Span(start, stop, round(max((size if stop == END else stop) - start, 0) / self._row_bytes) + 1)
+            for start, stop in pairwise(self._cuts)
         ]
 
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        with open_bytes(self.file.path, "CSV file") as stream:
-            stream.read(span.start) if self._compressed else stream.seek(span.start)
-            for offset, chunk in self._chunks(stream, span.start, span.stop, CHUNK_BYTES):
-                if len(texts := self._parse(offset, chunk, columns)):
-                    yield record_batch(
-                        len(texts),
-                        {name: self._convert(offset, chunk, name, texts[name]) for name in columns},
-                    )
+        last = (0, b"")
+        for offset, chunk in self._chunks(span, CHUNK_BYTES):
+            if len(texts := self._parse(offset, chunk, columns)):
+                last = (offset, chunk)
+                yield texts
+        if span.stop == END and not self._options.was_checked:
+            self._refuse_totals(*last)
 
-    def _chunks(self, stream: Any, offset: int, stop: int, size: int) -> Iterator[tuple[int, bytes]]:
-        """Whole rows, each lot with its offset. The stream is at `offset`."""
-        held = b""
-        while more := stream.read(size if stop == END else min(size, stop - offset - len(held))):
-            held += more
-            end = _rows_end(held) if len(more) == size else 0
-            if len(held) > LONGEST_LINE and not end and not (end := held.rfind(b"\n") + 1):
-                raise UserError(
-                    f"{self.file.path} has a line of over {LONGEST_LINE >> 20} MB, which is the limit. "
-                    "Check that it is a CSV file."
+    def head(self, columns: Sequence[str]) -> pa.RecordBatch | None:
+        batches = (self._parse(*chunk, columns) for chunk in self._chunks(self._whole, HEAD_BYTES))
+        return next(filter(len, batches), None)
+
+    def place(self, span: Span, row: int) -> str:
+        for offset, chunk in self._chunks(span, CHUNK_BYTES):
+            if row < (rows := len(self._parse(offset, chunk, []))):
+                return self._place(offset, next(islice(self._syntax.records(chunk), row, None)).line)
+            row -= rows
+        return self.file.path
+
+    @property
+    def _can_seek(self) -> bool:
+        return not (self._compressed or self._encoding)
+
+    @property
+    def _whole(self) -> Span:
+        return Span(self.header.end, END, 0)
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        try:
+            with open_bytes(self.file.path, "CSV file") as stream:
+                yield (
+                    pa.transcoding_input_stream(_as_arrow(stream), self._encoding, "utf-8")
+                    if self._encoding
+                    else stream
                 )
-            if end:
-                yield offset, held[:end]
-                offset, held = offset + end, held[end:]
+        except UnicodeError as error:
+            raise wrong_encoding(self.file.path, error, self._encoding or "UTF-8") from None
+
+    def _first_lines(self, stream: Any) -> bytes:
+        """Enough for a header and some rows, however long they are."""
+        head = b""
+        while more := stream.read(max(HEAD_BYTES, len(head))):
+            head += more
+            end = head.rfind(b"\n") + 1 or head.rfind(b"\r") + 1
+            has_rows = max(head.count(b"\n"), head.count(b"\r")) > 8
+            if len(head) >= HEAD_BYTES and (has_rows or (end and len(head) > LONGEST_LINE)):
+                return head[:end]
+            if len(head) > LONGEST_LINE:
+                raise self._line_too_long()
+        return head
+
+    def _cut(self, stream: Any) -> Iterator[int]:
+        """Where the spans after the first begin."""
+        step = int(SPAN_FILL * self.portion_rows * self._row_bytes) + 1
+        offset = self.header.end + step
+        while offset < self.file.size:
+            stream.seek(offset)
+            start = self._syntax.next_row(stream.read(CUT_BYTES))
+            if start and offset + start < self.file.size:
+                yield offset + start
+            offset += start + step
+
+    def _chunks(self, span: Span, size: int) -> Iterator[tuple[int, bytes]]:
+        """Whole rows, each lot with its offset."""
+        offset, held = span.start, b""
+        with self._open() as stream:
+            stream.seek(offset) if self._can_seek else stream.read(offset)
+            while more := stream.read(
+                size if span.stop == END else min(size, span.stop - offset - len(held))
+            ):
+                held += more
+                end = self._syntax.rows_end(held) if len(more) == size else 0
+                if not end and len(held) > LONGEST_LINE:
+                    end = held.rfind(b"\n") + 1  # a stray quote hides it, and parsing will say where
+                    if not end:
+                        raise self._line_too_long()
+                if end:
+                    yield offset, held[:end]
+                    offset, held = offset + end, held[end:]
         if held:
             yield offset, held
 
-    def _probes(self, stream: Any, start: int, body: bytes) -> Iterator[pa.RecordBatch]:
-        if self._compressed or start >= self.file.size:
-            return
-        for offset in (
-            np.linspace(start, max(start, self.file.size - PROBE_BYTES), PROBES).astype(int).tolist()
-        ):
-            stream.seek(offset)
-            probe = stream.read(PROBE_BYTES)
-            with suppress(pa.ArrowInvalid):  # a probe may begin inside quotes
-                yield self._by_arrow(probe[probe.find(b"\n") + 1 : probe.rfind(b"\n") + 1], self.header.names)
-
-    def _cut(self, stream: Any, quoted: bool) -> list[int]:
-        """Where spans begin. Only a scan can tell whether a line break is inside quotes."""
-        cuts, step = [self.header.end], int(SPAN_FILL * self.portion_rows * self._row_bytes) + 1
-        if quoted and self.file.size > cuts[0] + step:
-            stream.seek(cuts[0])
-            for offset, _ in self._chunks(stream, cuts[0], END, min(CHUNK_BYTES, step // 50 + 1)):
-                cuts += [offset] * (offset >= cuts[-1] + step)
-        while not quoted and cuts[-1] + step < self.file.size:
-            stream.seek(cuts[-1] + step)
-            cuts.append(
-                cuts[-1]
-                + step
-                + len(next(self._chunks(stream, 0, END, PROBE_BYTES))[1].partition(b"\n")[0])
-                + 1
-            )
-        return [*cuts, END]
+    def _line_too_long(self) -> UserError:
+        return UserError(
+            f"{self.file.path} has a line of over {LONGEST_LINE >> 20} MB, which is the limit. "
+            "Check that it is a CSV file."
+        )
 
     def _parse(self, offset: int, chunk: bytes, columns: Sequence[str]) -> pa.RecordBatch:
-        """The columns as text."""
-        names, width = self.header.names, self.header.width
-        wanted, surplus = list(columns) or names[:1], [f"\0{place}" for place in range(len(names), width)]
-        with suppress(pa.ArrowInvalid):
-            texts = self._by_arrow(chunk, wanted + surplus)
-            empty_row = rf'(^|\n)[{re.escape(self.header.separator)} "]+\r?(\n|$)'.encode()
-            has_empty_rows = all(column.null_count for column in texts.columns) and re.search(
-                empty_row, chunk
+        wanted = list(columns) or self._names[:1]
+        texts = self._parse_regular(chunk, wanted)
+        if texts is None:
+            tidied = b"".join(
+                self.separator.encode().join(row) + b"\n" for row in self._tidy_rows(offset, chunk)
             )
-            if (
-                not has_empty_rows
-                and all(texts[name].null_count == len(texts) for name in surplus)
-                and not self._is_odd(chunk)
-            ):
-                return texts.select(wanted)
-        tidied = io.StringIO()
-        padding = [""] * len(surplus)
-        csv.writer(tidied, delimiter=self.header.separator).writerows(
-            cells + padding for _, cells in self._rows(offset, chunk)
-        )
-        if not tidied.tell():
-            return record_batch(0, dict.fromkeys(wanted, pa.nulls(0, pa.string())))
-        return self._by_arrow(tidied.getvalue().encode(), wanted)
+            texts = self._by_arrow(tidied, self._names, wanted, len(tidied))  # no row can outgrow it
+        return record_batch(len(texts), {name: self._as_written(name, texts[name]) for name in columns})
 
-    def _is_odd(self, chunk: bytes) -> bool:
-        """Arrow lets an unclosed quote swallow the rest of a chunk, and keeps a quote that follows a space."""
-        return b'"' in chunk and (
-            _count(chunk, b'"') % 2 == 1 or f'{self.header.separator} "'.encode() in chunk[:HEAD_BYTES]
-        )
+    def _parse_regular(self, chunk: bytes, wanted: list[str]) -> pa.RecordBatch | None:
+        """None if the chunk needs tidying, or has a fault."""
+        surplus = [f"\0{place}" for place in range(len(self._names), self.header.width)]
+        if not self._syntax.suits_arrow(chunk):
+            return None
+        try:
+            texts = self._by_arrow(chunk, self._names + surplus, wanted + surplus, BLOCK_BYTES)
+        except pa.ArrowInvalid:
+            return None
+        if any(texts[name].null_count < len(texts) for name in surplus):
+            return None
+        may_have_empty_rows = all(column.null_count or _has_blanks(column) for column in texts.columns)
+        return None if may_have_empty_rows and self._syntax.has_empty_row(chunk) else texts
 
-    def _by_arrow(self, chunk: bytes, columns: Sequence[str]) -> pa.RecordBatch:
-        names = self.header.names + [
-            f"\0{place}" for place in range(len(self.header.names), self.header.width)
-        ]
+    def _tidy_rows(self, offset: int, chunk: bytes) -> Iterator[list[bytes]]:
+        """One field for each name."""
+        decode(self.file.path, chunk)
+        count = len(self._names)
+        try:
+            for line, fields in self._syntax.records(chunk):
+                if len(fields) < count or any(unquoted(field).strip() for field in fields[count:]):
+                    raise UserError(
+                        f"{self._place(offset, line)} has {len(fields)} fields, but the table has {count} columns. "
+                        "Correct or remove the line; text that holds the separator needs quotes."
+                    )
+                yield fields[:count]
+        except StrayQuote as error:
+            raise UserError(
+                f"{self._place(offset, error.line)} has a stray quote: {error}. Remove it, or put the whole "
+                "field in quotes and double the quotes inside."
+            ) from None
+
+    def _by_arrow(
+        self, chunk: bytes, names: list[str], columns: Sequence[str], block_bytes: int
+    ) -> pa.RecordBatch:
+        if not chunk:
+            return record_batch(0, dict.fromkeys(columns, pa.nulls(0, pa.string())))
+        words = self._missing_words - {word for _, word in self._known_words}
         table = pyarrow.csv.read_csv(
             pa.py_buffer(chunk),
             pyarrow.csv.ReadOptions(
                 use_threads=False,
                 column_names=names,
-                block_size=max(1 << 20, int(len(chunk) > CHUNK_BYTES * 1.2) * len(chunk)),
+                block_size=block_bytes,
             ),
-            pyarrow.csv.ParseOptions(delimiter=self.header.separator, newlines_in_values=b'"' in chunk),
+            pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=b'"' in chunk),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(columns, pa.string()),
                 include_columns=columns,
-                null_values=BLANKS,
+                null_values=[
+                    "",
+                    *(form for word in words for form in (word, f" {word}", f"{word} ", f" {word} ")),
+                ],
                 strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
             ),
         )
+        empty = pa.nulls(0, pa.string())
         return record_batch(
-            len(table),
-            {name: pa.concat_arrays(table[name].chunks or [pa.nulls(0, pa.string())]) for name in columns},
+            len(table), {name: pa.concat_arrays(table[name].chunks or [empty]) for name in columns}
         )
 
-    def _rows(self, offset: int, chunk: bytes) -> Iterator[tuple[int, list[str]]]:
-        """The rows that hold something, each with its line in the chunk and one cell for each name."""
-        lines = list(io.StringIO(decode(self.file.path, chunk), newline=""))
-        parsed, count, line = reader(lines, self.header.separator, strict=True), len(self.header.names), 0
-        try:
-            for cells in parsed:
-                if any(map(str.strip, cells)):
-                    if len(cells) < count or any(map(str.strip, cells[count:])):
-                        raise UserError(
-                            f"{self._place(offset, line + 1)} has {len(cells)} fields, but the header names {count}. "
-                            "Correct or remove the line; text that holds the separator needs quotes."
-                        )
-                    yield line + 1, cells[:count]
-                line = parsed.line_num
-        except csv.Error as error:
-            raise UserError(
-                f"{self._place(offset, line + 1)} has a stray quote ({first_line(error)}). Correct the line."
-            ) from None
+    @property
+    def _missing_words(self) -> set[str]:
+        return set(NA_WORDS if self._options.na_values is None else self._options.na_values)
 
-    def _convert(self, offset: int, chunk: bytes, name: str, texts: pa.Array) -> pa.Array:
-        spelling = self._spellings[name]
-        unknown = pa.types.is_null(spelling.type)
-        try:
-            return (Spelling(pa.float64(), spelling.forms) if unknown else spelling).convert(texts)
-        except Misspelt as error:
-            if unknown or folded(name) in self._categorical:
-                return texts
-            line = [line for line, _ in self._rows(offset, chunk)][error.row]
-            raise UserError(
-                f"{self._place(offset, line)}: {texts[error.row].as_py()[:60]!r} in column {name!r} {error}."
-            ) from None
+    @property
+    def _known_words(self) -> tuple[tuple[str, str], ...]:
+        """A file that quotes its text would have quoted these too, if it meant them as values."""
+        return () if self.header.is_quoted else self._options.known_words
+
+    def _as_written(self, name: str, texts: pa.Array) -> pa.Array:
+        """Without what the writer added to the values."""
+        if self.header.is_padded:
+            texts = pc.utf8_trim_whitespace(texts)
+        if self.header.is_quoted:
+            texts = without_guard(texts)
+        known = {word for _, word in self._known_words} & self._missing_words
+        if missing := known - {word for column, word in self._known_words if folded(column) == folded(name)}:
+            texts = arrays.null_unless(
+                texts, ~arrays.to_flags(pc.is_in(texts, arrays.from_texts(list(missing))))
+            )
+        return (
+            arrays.null_unless(texts, arrays.to_values(pc.binary_length(texts)) > 0)
+            if _has_blanks(texts)
+            else texts
+        )
+
+    def _refuse_totals(self, offset: int, chunk: bytes) -> None:
+        content = chunk.rstrip(b"\r\n " + self.separator.encode())
+        start = max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
+        with suppress(StrayQuote):  # the last line is then the end of a longer text
+            record = next(self._syntax.records(content[start:]), Record(0, []))
+            cells = [unquoted(field).decode(errors="replace") for field in record.fields]
+            if is_row_of_totals(dict(zip(self._names, cells, strict=False)), self._all_rows):
+                raise UserError(
+                    f"{self._place(offset + start, 1)} is a row of totals: it holds the sums of the rows above. "
+                    "Remove it, or it would count as one more row."
+                )
+
+    def _all_rows(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return (self._parse(*chunk, columns) for chunk in self._chunks(self._whole, CHUNK_BYTES))
 
     def _place(self, offset: int, line: int) -> str:
-        with open_bytes(self.file.path, "CSV file") as stream:
+        """Of a line of the chunk that begins at `offset`."""
+        with self._open() as stream:
             while offset and (before := stream.read(min(offset, CHUNK_BYTES))):
-                line, offset = line + _count(before, b"\n"), offset - len(before)
+                line += before.count(b"\n")
+                offset -= len(before)
         return f"Line {line:,} of {self.file.path}"
 
 
-def _rows_end(content: bytes) -> int:
-    """The offset after the last line break outside quotes, or 0."""
-    end = content.rfind(b"\n") + 1 or content.rfind(b"\r") + 1
-    if b'"' not in content or _count(content[:end], b'"') % 2 == 0:
-        return end
-    octets = np.frombuffer(content, np.uint8)
-    breaks = np.flatnonzero(octets == ord("\n"))
-    outside = breaks[np.searchsorted(np.flatnonzero(octets == ord('"')), breaks) % 2 == 0]
-    return int(outside[-1]) + 1 if len(outside) else 0
+def _has_blanks(texts: pa.Array) -> bool:
+    """Whether a value is empty without being null, as a quoted one is."""
+    return pc.min(pc.binary_length(texts)).as_py() == 0
 
 
-def _count(content: bytes, character: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
+def _as_arrow(stream: Any) -> pa.NativeFile:
+    return stream if isinstance(stream, pa.NativeFile) else pa.PythonFile(stream, "r")
+
+
+def _other_encoding(encoding: str | None) -> str | None:
+    """The encoding, unless it is UTF-8."""
+    try:
+        "".encode(encoding or "utf-8")
+        name = codecs.lookup(encoding or "utf-8").name
+    except LookupError:
+        raise UserError(
+            f"data.encoding cannot be {encoding!r}. Give one like cp1252, latin-1 or utf-16."
+        ) from None
+    return None if name.startswith("utf-8") else name

@@ -1,9 +1,10 @@
-"""A folder of PNG or JPEG images, with one subfolder for each class."""
+"""A folder of images, with one subfolder for each class."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from functools import lru_cache
 from math import prod
 from pathlib import PurePosixPath
 from typing import Any
@@ -12,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image, ImageOps
 
-from flagfall.errors import UserError, first_line
+from flagfall.engine.passes import Threads
+from flagfall.errors import UserError, first_line, some_of
 from flagfall.kernels.arrays import Array
 from flagfall.sources import arrays
 from flagfall.sources.array_tables import IMAGE, LABEL
@@ -21,8 +23,9 @@ from flagfall.store.files import as_path
 
 FILE = "file"
 LONGEST_SIDE, MIXED_SIDE = 128, 64
-SURVEYED = 64
+FORMATS = ["PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF", "PPM"]  # none of them starts another program
 PORTION_IMAGES = 2048
+SECONDS_PER_HEADER = 1e-4
 
 
 class ImageFolder(Table):
@@ -33,10 +36,13 @@ class ImageFolder(Table):
         self.file = InputFile(folder, sum(image.size for image in images), digest)
         self._first, self._names = 0, [image.path.removeprefix(folder).lstrip("/") for image in images]
         self._images = images
-        seen = {self._shape_of(name) for name in self._names[:: -(-len(images) // SURVEYED)]}
+        seen, with_frames = _survey(tuple(images))
         self._shape = shape or _common_shape(seen)
+        self.notes = []
         if seen != {self._shape}:
-            self.note = f"The images are resized to {' × '.join(map(str, self._shape))}."
+            self.notes.append(f"The images are resized to {' × '.join(map(str, self._shape))}.")
+        if with_frames:
+            self.notes.append(f"Only the first frame is read of {some_of(with_frames)}.")
         pixels = pa.fixed_shape_tensor(pa.uint8(), self._shape)
         self.not_features = {FILE: "identifier", LABEL: "label"}
         labelled = any("/" in name for name in self._names)
@@ -68,29 +74,42 @@ class ImageFolder(Table):
                 found[IMAGE] = arrays.from_pixels(np.stack([self._pixels(name) for name in names]))
             yield record_batch(rows, {name: found[name] for name in columns})
 
-    def _shape_of(self, name: str) -> tuple[int, ...]:
-        with self._open(name) as image:
-            return (image.height, image.width, *[3] * (Image.getmodebase(image.mode) != "L"))
-
     def _pixels(self, name: str) -> Array:
         (height, width), mode = self._shape[:2], "RGB" if len(self._shape) == 3 else "L"
-        with self._open(name) as image:
+        with _open(str(as_path(self.file.path) / name)) as image:
             image.draft(mode, (width, height))
             upright = ImageOps.exif_transpose(image)
             if upright.mode.startswith("I"):  # sixteen bits, which converting would clip
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
             return np.asarray(upright.convert(mode).resize((width, height)))
 
-    @contextmanager
-    def _open(self, name: str) -> Iterator[Any]:
-        path = as_path(self.file.path) / name
-        try:
-            with path.open("rb") as file, Image.open(file, formats=["PNG", "JPEG"]) as image:
-                yield image
-        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-            raise UserError(
-                f"Cannot read the image {path}: {first_line(error)}. Replace or remove it."
-            ) from error
+
+@lru_cache(2)  # a job opens its input more than once
+def _survey(images: tuple[InputFile, ...]) -> tuple[set[tuple[int, ...]], list[str]]:
+    """The shapes of all images, from their headers, and the names of those that have several frames."""
+    with Threads() as threads:
+        headers = list(threads.map("survey", _read_header, images, len(images) * SECONDS_PER_HEADER))
+    with_frames = [
+        PurePosixPath(image.path).name for image, (_, several) in zip(images, headers, strict=True) if several
+    ]
+    return {shape for shape, _ in headers}, with_frames
+
+
+def _read_header(file: InputFile) -> tuple[tuple[int, ...], bool]:
+    with _open(file.path) as image:
+        colours = () if Image.getmodebase(image.mode) == "L" else (3,)
+        return (image.height, image.width, *colours), getattr(image, "is_animated", False)
+
+
+@contextmanager
+def _open(path: str) -> Iterator[Any]:
+    try:
+        with as_path(path).open("rb") as file, Image.open(file, formats=FORMATS) as image:
+            yield image
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UserError(
+            f"Cannot read the image {path}: {first_line(error)}. Replace or remove it."
+        ) from error
 
 
 def _common_shape(shapes: set[tuple[int, ...]]) -> tuple[int, ...]:

@@ -1,55 +1,95 @@
 """How a file's own columns become the columns that a job names."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from flagfall.sources import arrays
+from flagfall.sources.table import Span, Table, record_batch
 
 PARTITION = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+CLOCK_PART = re.compile(r"(?i)(.*_)?(month|week|day|hour|minute|mm?|dd?|hh?|hr)")
+
+Columns = Mapping[str, pa.Array]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A column made from the file's columns `needs`. Without `make`, it is the one column as it is."""
+    """A column made from the converted columns `needs`. Without `make`, it is the one column as it is."""
 
-    type: pa.DataType
     needs: tuple[str, ...]
-    make: Callable[[pa.RecordBatch], pa.Array] | None = None
+    make: Callable[[Columns], pa.Array] | None = None
+    type: pa.DataType | None = None  # of what `make` gives
     on_request: bool = False  # it is not listed among the input's columns
     prepare: "Callable[[], Recipe] | None" = None  # for what should be fetched once, and only if it is used
 
-    def cook(self, raw: pa.RecordBatch) -> pa.Array:
-        return self.make(raw) if self.make else raw.column(self.needs[0])
+    def cook(self, columns: Columns) -> pa.Array:
+        return self.make(columns) if self.make else columns[self.needs[0]]
 
 
-def plain_layout(columns: dict[str, pa.DataType]) -> dict[str, Recipe]:
-    return {name: Recipe(type_, (name,)) for name, type_ in columns.items()}
+def plain_layout(names: Sequence[str]) -> dict[str, Recipe]:
+    return {name: Recipe((name,)) for name in names}
 
 
-def partition_columns(path: str) -> dict[str, Recipe]:
+def partition_values(path: str) -> dict[str, str | None]:
     """The values that Hive keeps in folder names like `year=2024`."""
-    recipes = {}
+    values: dict[str, str | None] = {}
     for key, quoted in PARTITION.findall(path):
         text = unquote(quoted)
-        whole = re.fullmatch(r"-?\d{1,15}", text) and not re.match(r"0\d\d", text)
-        value = None if text == NO_PARTITION else int(text) if whole else text
-        recipes[unquote(key)] = Recipe(_repeated(value, pa.nulls(0)).type, (), partial(_repeated, value))
-    return recipes
+        if CLOCK_PART.fullmatch(key) and re.fullmatch(r"0\d", text):
+            text = text[1]  # padded only so that the folders sort
+        values[unquote(key)] = None if text in (NO_PARTITION, "") else text
+    return values
 
 
-def _repeated(value: int | str | None, raw: pa.RecordBatch) -> pa.Array:
-    if isinstance(value, str):
-        return arrays.from_levels(np.zeros(len(raw), np.int32), [value])
-    return pa.nulls(len(raw)) if value is None else arrays.from_numpy(np.full(len(raw), value))
+@dataclass(frozen=True)
+class NamedTable:
+    """A table's raw columns, and those of its folders' names, under the input's names."""
+
+    table: Table
+    own_names: dict[str, str]
+    partitions: dict[str, str | None]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.own_names or name in self.partitions
+
+    def type(self, name: str) -> pa.DataType:
+        return pa.string() if name in self.partitions else self.table.columns[self.own_names[name]]
+
+    def states_type(self, name: str) -> bool:
+        """Whether the column's type is the writer's choice, and not all that the format has."""
+        return name not in self.partitions and not self.table.separator
+
+    def only(self, span: Span, names: Sequence[str]) -> "NamedTable":
+        own_names = {name: self.own_names[name] for name in names if name in self.own_names}
+        return replace(self, table=self.table.only(span), own_names=own_names)
+
+    def read(self, span: Span, names: Sequence[str]) -> Iterator[tuple[int, Columns]]:
+        """Each batch's size and columns."""
+        for raw in self.table.read(span, self._stored(names)):
+            yield len(raw), self._named(raw, names)
+
+    def head(self, names: Sequence[str]) -> Columns:
+        stored = self._stored(names)
+        raw = self.table.head(stored) if stored else record_batch(1, {})
+        return {} if raw is None else self._named(raw, names)
+
+    def _stored(self, names: Sequence[str]) -> list[str]:
+        return [self.own_names[name] for name in names if name in self.own_names]
+
+    def _named(self, raw: pa.RecordBatch, names: Sequence[str]) -> Columns:
+        return {
+            name: _repeated(self.partitions[name], len(raw))
+            if name in self.partitions
+            else raw.column(self.own_names[name])
+            for name in names
+        }
 
 
-def folded(name: str) -> str:
-    """A name without the letter case, spaces and underscores that vary from file to file."""
-    return name.casefold().replace("_", "").replace(" ", "")
+def _repeated(value: str | None, size: int) -> pa.Array:
+    return pa.nulls(size) if value is None else arrays.from_levels(np.zeros(size, np.int32), [value])

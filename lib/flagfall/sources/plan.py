@@ -1,7 +1,7 @@
-"""Share the input out into portions, from the input alone, so that no result depends on the cluster."""
+"""Tables as one input, shared out into portions by the input alone, so that no result depends on the cluster."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -9,73 +9,83 @@ from typing import Any, NamedTuple, TypeVar
 import pyarrow as pa
 
 from flagfall.engine.passes import Engine
-from flagfall.errors import UserError, first_line, suggest
-from flagfall.events import Advanced, Listener, PassStarted
-from flagfall.sources import arrays
-from flagfall.sources.batch import Batch
-from flagfall.sources.layout import Recipe, folded, partition_columns, plain_layout
-from flagfall.sources.table import FRAME_FOLDER, Span, Table
-from flagfall.sources.tlc import ZONE_COLUMNS, is_tlc, tlc_layout
+from flagfall.errors import UserError, some_of, suggest
+from flagfall.events import Listener, ignore
+from flagfall.sources import tlc
+from flagfall.sources.conversion.column_type import Expectation, Holding, NeedsSurvey, Purpose, holding
+from flagfall.sources.conversion.input_types import InputTypes
+from flagfall.sources.layout import NamedTable, Recipe, partition_values, plain_layout
+from flagfall.sources.names import Names
+from flagfall.sources.portions import Piece, Portion, Selection
+from flagfall.sources.table import FRAME_FOLDER, ReadOptions, Span, Table
 
 Plan = list[list[tuple[int, int, int, int]]]  # for each portion: its pieces, as a table's number and a span
-SECONDS_PER_ROW = 5e-8
+MOST_TABLE_NOTES = 6
 Result = TypeVar("Result")
 
 
-class Piece(NamedTuple):
-    table: Table
-    recipes: dict[str, Recipe]
-    span: Span
+class Reading(NamedTuple):
+    """All that a job or a saved model says about how to read an input."""
 
-    def batches(self) -> Iterator[Batch]:
-        needs = list(dict.fromkeys(need for recipe in self.recipes.values() for need in recipe.needs))
-        for raw in self.table.read(self.span, needs):
-            yield Batch(
-                self.table.file.path, raw.num_rows, {name: self._cook(name, raw) for name in self.recipes}
-            )
-
-    def _cook(self, name: str, raw: pa.RecordBatch) -> pa.Array:
-        try:
-            return self.recipes[name].cook(raw)
-        except pa.ArrowException as error:
-            raise UserError(
-                f"Column {name!r} of {self.table.file.path} does not hold what TLC files do: {first_line(error)}. "
-                "Correct the file, or --set data.layout=plain."
-            ) from error
-
-
-@dataclass(frozen=True)
-class Portion:
-    """What one task reads: part of a large file, or several small ones."""
-
-    index: int
-    pieces: list[Piece]
-
-    @property
-    def rows(self) -> int:
-        return sum(piece.span.rows for piece in self.pieces)
-
-    def batches(self) -> Iterator[Batch]:
-        for piece in self.pieces:
-            yield from piece.batches()
+    options: ReadOptions = ReadOptions()
+    layout: str | None = None
+    expected: Sequence[tuple[str, Expectation]] = ()  # of two for one column, the later holds
+    exact_names: Sequence[str] = ()
 
 
 class Input:
-    """Tables read as one. Columns are matched by name, file by file."""
+    """Columns are matched by name, file by file, and converted to one type."""
 
-    def __init__(self, tables: Sequence[Table], layout: str | None, first_test: int | None = None) -> None:
-        self.tables, self.first_test = tables, len(tables) if first_test is None else first_test
-        self.is_tlc = layout == "tlc" or (not layout and all(is_tlc(table.columns) for table in tables))
-        lay_out = tlc_layout if self.is_tlc else plain_layout
-        self._recipes = [lay_out(table.columns) for table in tables]
-        for table, recipes in zip(tables, self._recipes, strict=True):
-            recipes |= {
-                name: each for name, each in partition_columns(table.file.path).items() if name not in recipes
-            }
+    def __init__(
+        self,
+        tables: Sequence[Table],
+        reading: Reading,
+        first_test: int | None = None,
+        skipped: Sequence[str] = (),
+    ) -> None:
+        """`skipped` holds notes on the files that were found and are not read."""
+        self.tables = tables
+        self.first_test = len(tables) if first_test is None else first_test
+        self._skipped = skipped
+        layout = reading.layout
+        self.is_tlc = layout == "tlc" or (not layout and all(tlc.is_tlc(table.columns) for table in tables))
+
+        spellings = [self._spellings(table) for table in tables]
+        self._stored_names = Names([list(each) for each in spellings], reading.exact_names)
+        self._named = [self._name_columns(*each) for each in zip(tables, spellings, strict=True)]
+        lay_out = tlc.tlc_layout if self.is_tlc else plain_layout
+        self._recipes = [lay_out([*each.own_names, *each.partitions]) for each in self._named]
+        self._names = Names([list(recipes) for recipes in self._recipes], reading.exact_names)
+
+        expected = {self.find(name) or name: expectation for name, expectation in reading.expected}
+        self.column_types = InputTypes(
+            self._named, tlc.expecting(expected) if self.is_tlc else expected, reading.options
+        )
+
+    def _spellings(self, table: Table) -> dict[str, str]:
+        """The table's own names, each under the one that the layout gives it."""
+        own = [
+            *table.columns,
+            *(key for key in partition_values(table.file.path) if key not in table.columns),
+        ]
+        return tlc.standard_names(own) if self.is_tlc else {name: name for name in own}
+
+    def _name_columns(self, table: Table, spellings: Mapping[str, str]) -> NamedTable:
+        values = partition_values(table.file.path)
+        own_names = {self._stored_names.find(name) or name: own for name, own in spellings.items()}
+        return NamedTable(
+            table,
+            {name: own for name, own in own_names.items() if own in table.columns},
+            {name: values[own] for name, own in own_names.items() if own not in table.columns},
+        )
 
     @property
     def about(self) -> dict[str, Any]:
         return {"name": self.label, "synthetic": any(table.synthetic for table in self.tables)}
+
+    @property
+    def paths(self) -> list[str]:
+        return [table.file.path for table in self.tables if not table.synthetic]
 
     @property
     def training_portions(self) -> int:
@@ -84,8 +94,26 @@ class Input:
 
     @property
     def notes(self) -> list[str]:
-        notes = [table.note for table in self.tables if table.note]
-        return notes[:3] + [f"The same goes for {len(notes) - 3:,} more files."] * (len(notes) > 3)
+        """How the input has been read, where the user may not expect it."""
+        of_tables = [note for table in self.tables for note in table.notes]
+        if len(of_tables) > MOST_TABLE_NOTES:
+            more = f"There are {len(of_tables) - MOST_TABLE_NOTES:,} more notes like these on other files."
+            of_tables = [*of_tables[:MOST_TABLE_NOTES], more]
+        return [*self._skipped, *of_tables, *self._merged_name_notes(), *self.column_types.notes]
+
+    def _merged_name_notes(self) -> list[str]:
+        files = Counter(
+            (own, name)
+            for table in self._named
+            for name, own in table.own_names.items()
+            if own != name and not (self.is_tlc and name in tlc.SPELLINGS)
+        )
+        merges = ", ".join(f"{own!r} as {name!r}" for own, name in files)
+        return (
+            [f"Some files spell a column's name another way. These are read as one: {merges}."]
+            if files
+            else []
+        )
 
     @cached_property
     def plan(self) -> Plan:
@@ -116,49 +144,39 @@ class Input:
     @cached_property
     def names(self) -> list[str]:
         """Every column, as the first file that has it spells it."""
-        names: dict[str, None] = {}
-        for spellings in dict.fromkeys(
-            tuple(name for name, each in recipes.items() if not each.on_request) for recipes in self._recipes
-        ):
-            known = {folded(name) for name in names}
-            names.update(dict.fromkeys(name for name in spellings if folded(name) not in known))
-        return list(names)
+        listed = (name for recipes in self._recipes for name, each in recipes.items() if not each.on_request)
+        return list(dict.fromkeys(self._names.find(name) or name for name in listed))
+
+    def find(self, name: str) -> str | None:
+        """The input's own spelling of a column that a job names, if it has that column."""
+        found = self._names.find(name)
+        if found is None and self.is_tlc:
+            return self._names.find(tlc.standard_name(name))
+        return found
+
+    def types(self, name: str) -> bool:
+        return self.find(name) is not None
 
     def check_unchanged(self) -> None:
         """Refuse an input that is no longer what was surveyed."""
         for table in self.tables:
             table.check_unchanged()
 
-    def types(self, name: str) -> list[pa.DataType]:
-        """The column's type in each file that has it."""
-        return [recipes[name].type for recipes in self._select([name]) if recipes]
-
-    def common_type(self, name: str) -> pa.DataType:
-        types = {arrays.value_type(type_) for type_ in self.types(name)} - {pa.null()}
-        if len(types) == 1 and not any(map(arrays.is_text, types)):
-            return types.pop()
-        for fits, wide in (
-            (pa.types.is_integer, pa.int64()),
-            (arrays.is_number, pa.float64()),
-            (arrays.is_time, pa.timestamp("us")),
-        ):
-            if types and all(map(fits, types)):
-                return wide
-        return pa.string()
-
     def require(self, names: Sequence[str], in_every_file: bool = True) -> list[str]:
         """Refuse a column that no file has. Returns a note for each that only some files have."""
-        selected, notes = self._select(names), []
-        for name in names:
+        selected = self._select(names)
+        notes = []
+        for name in dict.fromkeys(names):
             lacking = [table for table, found in zip(self.tables, selected, strict=True) if name not in found]
             if len(lacking) == len(self.tables):
                 raise UserError(
-                    f"There is no column {name!r} in {self.label}. {suggest(name, [*self.names, *self._recipes[0]])}"
+                    f"There is no column {name!r} in {self.label}. {suggest(name, self._names.all)}"
                 )
-            if lacking and not (self.is_tlc and name in ZONE_COLUMNS):
+            if lacking and not (self.is_tlc and name in tlc.ZONE_COLUMNS):
+                files = some_of([Path(table.file.path).name for table in lacking])
                 notes.append(
                     f"{name} counts as missing in {len(lacking):,} of {len(self.tables):,} files that do not "
-                    f"have it, such as {Path(lacking[0].file.path).name}."
+                    f"have it: {files}."
                 )
         for table, found in zip(self.tables, selected, strict=True):
             if in_every_file and names and not found:
@@ -168,41 +186,102 @@ class Input:
                 )
         return notes
 
-    def portions(self, names: Sequence[str]) -> list[Portion]:
-        selected = [
-            {name: recipe.prepare() if recipe.prepare else recipe for name, recipe in recipes.items()}
-            for recipes in self._select(names)
-        ]
-        return [
-            Portion(
-                index,
-                [Piece(self.tables[n].only(Span(*span)), selected[n], Span(*span)) for n, *span in pieces],
+    def with_settled_types(self, work: Callable[[], Result], engine: Engine, listener: Listener) -> Result:
+        """Do work that reads the input. If a guessed type proves wrong, survey all rows and do it again."""
+        while True:
+            try:
+                return work()
+            except NeedsSurvey:
+                self.survey(engine, listener)
+
+    def survey(self, engine: Engine, listener: Listener) -> None:
+        """Settle from all rows the types of the columns that have been asked for."""
+        from flagfall.sources.conversion.survey import survey  # it loads Arrow's compute functions
+
+        resolver = self.column_types.resolver
+        names = resolver.unsurveyed
+        assert names, "only a guess can need a survey"
+        raw = [Selection(plain_layout([name for name in names if name in table])) for table in self._named]
+        portions = self._portions(raw, [Selection()] * len(raw))
+        resolver.add_survey(names, survey(portions, resolver.options, engine, listener))
+        self.column_types.forget()
+
+    def settled_portions(self, names: Sequence[str], engine: Engine) -> list[Portion]:
+        """For work that is done later, and so cannot be done again."""
+
+        def without_guesses() -> list[Portion]:
+            portions = self.portions(names)
+            pieces = (piece for portion in portions for piece in portion.pieces)
+            if any(converter.is_guess for piece in pieces for converter in piece.columns.converters.values()):
+                raise NeedsSurvey
+            return portions
+
+        return self.with_settled_types(without_guesses, engine, ignore)
+
+    # What follows may raise NeedsSurvey, and so belongs in work that is done `with_settled_types`.
+
+    def resolve(self, names: Sequence[str], purpose: Purpose = "model") -> None:
+        """Find these columns' types together, which reads the first rows only once."""
+        recipes = (recipe for found in self._select(names) for recipe in found.values())
+        self.column_types.resolve([need for recipe in recipes for need in recipe.needs], purpose)
+
+    def holds(self, name: str) -> Holding:
+        made = self._made_type(name)
+        return self.column_types.column_type(self.find(name) or name).holds if made is None else holding(made)
+
+    def output_types(self, names: Sequence[str], purpose: Purpose) -> dict[str, pa.DataType]:
+        """For each column, a type that suits every file."""
+        self.resolve(names, purpose)
+        return {
+            name: self._made_type(name) or self.column_types.output_type(self.find(name) or name, purpose)
+            for name in names
+        }
+
+    def portions(
+        self,
+        names: Sequence[str],
+        copied: Sequence[str] = (),
+        purpose: Purpose = "copy",
+        shows_unreadable: bool = False,
+    ) -> list[Portion]:
+        """Their batches have the columns `names`, and those `copied` for the output with this `purpose`."""
+        return self._portions(
+            self._selections(names, "model"), self._selections(copied, purpose), shows_unreadable
+        )
+
+    def _selections(self, names: Sequence[str], purpose: Purpose) -> list[Selection]:
+        self.resolve(names, purpose)
+        selections = []
+        for number, recipes in enumerate(self._select(names)):
+            selection = Selection(
+                {name: each.prepare() if each.prepare else each for name, each in recipes.items()}
             )
+            for need in selection.needs:
+                if converter := self.column_types.converters(need, purpose).get(number):
+                    selection.converters[need] = converter
+            selections.append(selection)
+        return selections
+
+    def _portions(
+        self, columns: list[Selection], copies: list[Selection], shows_unreadable: bool = False
+    ) -> list[Portion]:
+        def piece(number: int, span: Span) -> Piece:
+            source = self._named[number].only(span, columns[number].needs + copies[number].needs)
+            return Piece(number, source, span, columns[number], copies[number], shows_unreadable)
+
+        return [
+            Portion(index, [piece(number, Span(*span)) for number, *span in pieces])
             for index, pieces in enumerate(self.plan)
         ]
 
+    def _made_type(self, name: str) -> pa.DataType | None:
+        """Of a column that the layout computes."""
+        types = (found[name].type for found in self._select([name]) if found)
+        return next((type_ for type_ in types if type_ is not None), None)
+
     def _select(self, names: Iterable[str]) -> list[dict[str, Recipe]]:
-        selected = []
-        for recipes in self._recipes:
-            found = {name: recipes.get(name) for name in names}
-            if not all(found.values()):
-                loosely = {folded(name): recipe for name, recipe in recipes.items()}
-                found = {name: recipe or loosely.get(folded(name)) for name, recipe in found.items()}
-            selected.append({name: recipe for name, recipe in found.items() if recipe})
-        return selected
-
-
-def read_portions(
-    stage: str,
-    function: Callable[[Portion], Result],
-    portions: list[Portion],
-    engine: Engine,
-    listener: Listener,
-) -> Iterator[Result]:
-    """One pass over the input files."""
-    rows = sum(portion.rows for portion in portions)
-    listener(PassStarted(stage, rows))
-    results = engine.map(stage, function, portions, rows * SECONDS_PER_ROW)
-    for result, portion in zip(results, portions, strict=True):
-        listener(Advanced(portion.rows))
-        yield result
+        """For each table, the recipes of those columns that it has."""
+        found = {name: self.find(name) for name in names}
+        return [
+            {name: recipes[own] for name, own in found.items() if own in recipes} for recipes in self._recipes
+        ]

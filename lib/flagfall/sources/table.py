@@ -1,6 +1,7 @@
 """What every input format provides."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -8,13 +9,27 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 
-from flagfall.errors import UserError
+from flagfall.errors import UserError, some_of
 from flagfall.store.files import as_path
 
 BATCH_ROWS = 65_536  # a few columns of this many rows stay in the processor's cache
 BATCH_VALUES = 4_000_000
+BATCH_BYTES = 16 << 20
 PORTION_ROWS, PORTION_VALUES = 1 << 20, 1 << 25
 MOST_COLUMNS = 20_000
+NA_WORDS = (
+    "NA",
+    "N/A",
+    "n/a",
+    "NaN",
+    "nan",
+    "NULL",
+    "null",
+    "#N/A",
+    "<NA>",
+    "\\N",
+    "NaT",
+)  # missing in a CSV file
 FRAME_FOLDER = "-frame"  # ends the name of the hidden folder that holds a frame from Python
 
 
@@ -53,9 +68,14 @@ class ReadOptions(NamedTuple):
 
     decimal: str | None = None
     date_format: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    na_values: tuple[str, ...] | None = None
     labels: str | None = None
-    categorical: tuple[str, ...] = ()  # columns that may mix numbers and words
     image_shape: tuple[int, ...] = ()
+    known_words: tuple[tuple[str, str], ...] = ()  # (column, word like NA) pairs that training had as values
+    is_fitted: bool = False  # the input is for a saved model, so hints cannot help
+    was_checked: bool = False  # a run has already read these very files
 
 
 class Span(NamedTuple):
@@ -73,11 +93,12 @@ class Table(ABC):
     """One input, surveyed but not yet read. It is sent to the workers, so it holds nothing open."""
 
     file: InputFile
-    columns: dict[str, pa.DataType]  # null stands for a type that is not known yet
+    columns: dict[str, pa.DataType]  # as stored: a CSV file's are all text
     synthetic = False
-    typed = True  # the file itself states its types
+    separator = ""  # of a text file's fields. Files that have one state no types.
+    counts_rows = True  # its spans' rows are exact
     not_features: Mapping[str, str] = MappingProxyType({})  # columns left out by default, with reasons
-    note = ""  # how it is read, where the user may not expect it
+    notes: Sequence[str] = ()  # how it is read, where the user may not expect it
 
     @property
     def portion_rows(self) -> int:
@@ -91,6 +112,16 @@ class Table(ABC):
     @abstractmethod
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
 
+    def head(self, columns: Sequence[str]) -> pa.RecordBatch | None:
+        """The first rows, if there are any."""
+        batches = (batch for span in self.spans() for batch in self.read(span, columns))
+        return next(batches, None)
+
+    def place(self, span: Span, row: int) -> str:
+        """Where a user finds this row of the span."""
+        before = sum(each.rows for each in self.spans() if each.start < span.start)
+        return f"Row {before + row + 1:,} of {self.file.path}"
+
     def check_unchanged(self) -> None:
         if not self.synthetic:
             self.file.check_unchanged()
@@ -98,6 +129,14 @@ class Table(ABC):
     def only(self, span: Span) -> "Table":
         """The table without what reading `span` does not need."""
         return self
+
+
+def columns_of(schema: pa.Schema, path: str) -> dict[str, pa.DataType]:
+    if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
+        raise UserError(
+            f"{path} has duplicate column names: {some_of(repeated)}. Give each column its own name."
+        )
+    return {field.name: field.type for field in schema}
 
 
 def batch_rows(width: int) -> int:

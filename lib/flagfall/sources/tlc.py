@@ -1,6 +1,7 @@
 """The Taxi and Limousine Commission's trip records of every era, under their 2015 names."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +10,9 @@ import pyarrow as pa
 
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.sources import arrays
-from flagfall.sources.layout import Recipe, folded
+from flagfall.sources.conversion.column_type import Expectation, Role
+from flagfall.sources.layout import Columns, Recipe, plain_layout
+from flagfall.sources.names import folded
 from flagfall.sources.zones import ZONE_SLOTS, taxi_zones
 
 PICKUP, DROPOFF = "tpep_pickup_datetime", "tpep_dropoff_datetime"
@@ -53,6 +56,7 @@ WORDS = {
     "payment_type": {"crd": 1, "cre": 1, "csh": 2, "cas": 2, "noc": 3, "no": 3, "dis": 4, "unk": 5},
     "VendorID": {"cmt": 1, "vts": 2, "dds": 3},
 }
+FLAG = "store_and_fwd_flag"
 FLAGS = {"n": 0, "0": 0, "f": 0, "y": 1, "1": 1, "t": 1}
 RULES = {"fare_amount": "0 <= fare_amount < 1000", "trip_distance": "0 <= trip_distance < 200"}
 CITY_BOX = {"longitude": (-74.1, -73.7), "latitude": (40.6, 40.9)}
@@ -83,13 +87,35 @@ def giveaways(targets: Iterable[str]) -> dict[str, str]:
     return reasons
 
 
-def tlc_layout(columns: dict[str, pa.DataType]) -> dict[str, Recipe]:
-    recipes: dict[str, Recipe] = {}
-    for own, type_ in columns.items():
-        name = NAMES.get(folded(own), own)
-        name = own if name in recipes else name
-        recipes[name] = _standardised(name, Recipe(type_, (own,)))
-        recipes.setdefault(own, replace(recipes[name], on_request=True))
+def standard_name(own: str) -> str:
+    return NAMES.get(folded(own), own)
+
+
+def standard_names(columns: Sequence[str]) -> dict[str, str]:
+    """A file's own names, each under its 2015 one. Of two that have the same, one keeps its own."""
+    names: dict[str, str] = {}
+    for own in columns:
+        name = standard_name(own)
+        is_taken = name in names or (name != own and name in columns)
+        names[own if is_taken else name] = own
+    return names
+
+
+def expecting(others: Mapping[str, Expectation]) -> dict[str, Expectation]:
+    """What the TLC's columns hold is known, whatever hints say about how to use them."""
+    roles: dict[str, Role] = dict.fromkeys(SPELLINGS, "numbers")
+    roles |= dict.fromkeys([PICKUP, DROPOFF], "times")
+    roles |= dict.fromkeys([*WORDS, FLAG], "text")
+    known = {name: others.get(name, Expectation())._replace(role=role) for name, role in roles.items()}
+    return {**others, **known}
+
+
+def tlc_layout(names: Sequence[str]) -> dict[str, Recipe]:
+    recipes = plain_layout(names)
+    for name in WORDS.keys() & recipes.keys():
+        recipes[name] = Recipe((name,), partial(_codes, name), pa.int64())
+    if FLAG in recipes:
+        recipes[FLAG] = Recipe((FLAG,), _flags, pa.string())
     for end, zone in ZONE_IDS.items():
         if zone in recipes:
             recipes |= _positions(end, recipes[zone], recipes)
@@ -99,48 +125,34 @@ def tlc_layout(columns: dict[str, pa.DataType]) -> dict[str, Recipe]:
     return recipes
 
 
-def _standardised(name: str, recipe: Recipe) -> Recipe:
-    if name == "store_and_fwd_flag":
-        return Recipe(pa.string(), recipe.needs, partial(_flags, recipe))
-    if name in (PICKUP, DROPOFF):
-        return Recipe(pa.timestamp("us"), recipe.needs, partial(_times, recipe))
-    if name in WORDS and not arrays.is_number(recipe.type):
-        return Recipe(pa.float64(), recipe.needs, partial(_codes, WORDS[name], recipe))
-    if name in SPELLINGS and not arrays.is_number(recipe.type):
-        return Recipe(pa.float64(), recipe.needs, partial(_numbers, recipe))
-    return recipe
-
-
-def _flags(recipe: Recipe, raw: pa.RecordBatch) -> pa.Array:
-    places, levels = arrays.to_levels(recipe.cook(raw))
-    flags = np.array([FLAGS.get((level or " ")[0].lower(), -1) for level in levels])[places]
+def _flags(columns: Columns) -> pa.Array:
+    places, levels = arrays.to_levels(columns[FLAG])
+    flags = np.array([FLAGS.get((level or "").strip()[:1].lower(), -1) for level in levels])[places]
     return arrays.from_levels(flags.clip(0), ["N", "Y"], flags >= 0)
 
 
-def _times(recipe: Recipe, raw: pa.RecordBatch) -> pa.Array:
-    times = arrays.to_times(recipe.cook(raw))
-    return arrays.from_numpy(times, ~np.isnat(times))
-
-
-def _numbers(recipe: Recipe, raw: pa.RecordBatch) -> pa.Array:
-    return arrays.from_numbers(arrays.to_numbers(recipe.cook(raw)))
-
-
-def _codes(words: dict[str, int], recipe: Recipe, raw: pa.RecordBatch) -> pa.Array:
-    places, levels = arrays.to_levels(recipe.cook(raw))
-    texts = [level or "" for level in levels]
-    codes = [float(text) if text.isdigit() else words.get(folded(text)[:3], np.nan) for text in texts]
+def _codes(name: str, columns: Columns) -> pa.Array:
+    if arrays.is_number(columns[name].type):
+        return columns[name]
+    places, levels = arrays.to_levels(columns[name])
+    codes = [_code(WORDS[name], (level or "").strip()) for level in levels]
     return arrays.from_numbers(np.array(codes, float)[places])
+
+
+def _code(words: dict[str, int], text: str) -> float:
+    if number := re.fullmatch(r"(\d+)([.,]0*)?", text):
+        return float(number[1])
+    return words.get(folded(text)[:3], np.nan)
 
 
 def _derived(function: Callable[..., Array], *parts: Recipe) -> Recipe:
     needs = tuple(need for part in parts for need in part.needs)
-    return Recipe(pa.float64(), needs, partial(_compute, function, parts), on_request=True)
+    return Recipe(needs, partial(_compute, function, parts), pa.float64(), on_request=True)
 
 
-def _compute(function: Callable[..., Array], parts: tuple[Recipe, ...], raw: pa.RecordBatch) -> pa.Array:
+def _compute(function: Callable[..., Array], parts: tuple[Recipe, ...], columns: Columns) -> pa.Array:
     values = [
-        (arrays.to_times if arrays.is_time(part.type) else arrays.to_numbers)(part.cook(raw))
+        (arrays.to_times if part.needs[0] in (PICKUP, DROPOFF) else arrays.to_numbers)(part.cook(columns))
         for part in parts
     ]
     with np.errstate(all="ignore"):
@@ -159,7 +171,7 @@ def _positions(end: str, zone: Recipe, recipes: dict[str, Recipe]) -> dict[str, 
     else:
         found = {
             name: Recipe(
-                pa.float64(), zone.needs, on_request=True, prepare=partial(_centroid_recipe, axis, zone)
+                zone.needs, type=pa.float64(), on_request=True, prepare=partial(_centroid_recipe, axis, zone)
             )
             for axis, name in enumerate(names)
         }

@@ -1,0 +1,55 @@
+"""A pandas frame in the types that Arrow stores faithfully."""
+
+from collections import Counter
+
+import pandas as pd
+
+from flagfall.api.inputs import column_name
+from flagfall.errors import UserError, some_of
+
+MIXED = ("mixed", "mixed-integer", "interval", "period")
+
+
+def storable(frame: pd.DataFrame) -> pd.DataFrame:
+    """With text for names, and each named level of the index as a column."""
+    names = [column_name(label) for label in frame.columns]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise UserError(
+            f"The frame has duplicate column names: {some_of(repeated)}. Give each column its own name."
+        )
+    columns = {}
+    for level, label in enumerate(frame.index.names):
+        if label is not None and column_name(label) not in names:
+            columns[column_name(label)] = pd.Series(frame.index.get_level_values(level))
+    for name, (_, column) in zip(names, frame.items(), strict=True):
+        columns[name] = column.reset_index(drop=True)
+    return pd.DataFrame({name: _plain(column) for name, column in columns.items()}, copy=False)
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    dtype = column.dtype
+    if isinstance(dtype, pd.SparseDtype):
+        return _plain(column.sparse.to_dense())
+    if isinstance(dtype, pd.PeriodDtype):
+        return column.dt.start_time
+    if isinstance(dtype, pd.CategoricalDtype):
+        categories = _plain(pd.Series(dtype.categories))
+        if categories.dtype == dtype.categories.dtype != object:
+            return column
+        return pd.Series(categories.array.take(column.cat.codes.to_numpy(), allow_fill=True))
+    if isinstance(dtype, pd.IntervalDtype):
+        return _as_text(column.map(_interval_text, na_action="ignore"))
+    if pd.api.types.is_object_dtype(dtype) and pd.api.types.infer_dtype(column) in MIXED:
+        is_nested = column.dropna().map(pd.api.types.is_list_like).any()
+        return column if is_nested else _as_text(column)
+    return column
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    return column.map(str, na_action="ignore").astype("string")
+
+
+def _interval_text(interval: pd.Interval) -> str:
+    """The same whether pandas holds its ends as integers or, beside a missing value, as floats."""
+    left, right = (str(end).removesuffix(".0") for end in (interval.left, interval.right))
+    return f"{'[' if interval.closed_left else '('}{left}, {right}{']' if interval.closed_right else ')'}"

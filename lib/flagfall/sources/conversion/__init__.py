@@ -1,0 +1,1 @@
+"""What each column holds, and the one conversion of any raw value to that."""

@@ -1,0 +1,142 @@
+"""Which files of a folder or a glob are input. Each of the others is named, with the reason."""
+
+import re
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from flagfall.errors import some_of
+from flagfall.sources import lakehouse
+from flagfall.sources.array_tables import IDX_NAME
+from flagfall.sources.formats import PART_NAME, format_by_content, format_by_name, is_zarr
+from flagfall.sources.streams import split_name
+from flagfall.store.files import as_path, is_local
+from flagfall.store.outputs import is_run
+
+# What Spark, Dask and operating systems leave beside data. It never holds rows, so it is not worth naming.
+BOOKKEEPING = re.compile(
+    r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|\..*\.crc|\.DS_Store|\._.*|__MACOSX|Thumbs\.db"
+    r"|\.git(ignore|keep|attributes)?|\.ipynb_checkpoints"
+)
+PLAIN_TEXT = (".txt", ".dat", ".data", ".json")  # often notes, so read only where nothing else is a table
+NOT_A_TABLE = "are not in a format that Flagfall reads as a table"
+
+
+class Listing:
+    """Walks folders, and remembers what it has found and what it has passed over."""
+
+    def __init__(self) -> None:
+        self._seen: set[Hashable] = set()
+        self._named: set[str] = set()
+        self._skipped: dict[str, list[str]] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"Skipped {len(paths):,} that {reason}: {some_of(paths, 10)}."
+            for reason, paths in self._skipped.items()
+        ]
+
+    def skip(self, paths: Iterable[object], reason: str) -> None:
+        for path in paths:
+            self._skipped.setdefault(reason, []).append("/".join(PurePosixPath(str(path)).parts[-2:]))
+
+    def once_each(self, paths: Iterable[str]) -> list[str]:
+        """Without those that are other names for a file already found. A link gives way to its target."""
+        new = [path for path in dict.fromkeys(paths) if path not in self._named]
+        self._named.update(new)
+        kept = set()
+        for path in sorted(new, key=lambda each: _is_link(as_path(each))):
+            if (key := identity(path)) not in self._seen:
+                self._seen.add(key)
+                kept.add(path)
+        self.skip((path for path in new if path not in kept), "are links to a file that is read once")
+        return [path for path in new if path in kept]
+
+    def files_under(self, path: Path, above: tuple[Hashable, ...] = ()) -> Iterator[str]:
+        """`above` identifies the folders that led here."""
+        if not path.is_dir() or is_zarr(path):
+            yield str(path)
+            return
+        if (key := identity(str(path))) in above:
+            self.skip([path], "are links to a folder that is read once")
+            return
+        entries = sorted(path.iterdir())
+        if (current := lakehouse.current_files(path, {entry.name for entry in entries})) is not None:
+            yield from current
+            return
+        for entry in entries:
+            if self.admits(entry):
+                yield from self.files_under(entry, (*above, key))
+
+    def admits(self, entry: Path) -> bool:
+        name = entry.name
+        if BOOKKEEPING.fullmatch(name):
+            return False
+        # Spark and Dask keep unfinished files under these prefixes. Cameras begin pictures' names with _.
+        if name.startswith(".") or (name.startswith("_") and format_by_name(name) != "image"):
+            self.skip([entry], "have a name that begins with . or _")
+            return False
+        if is_run(entry):
+            self.skip([entry], "are run folders")
+            return False
+        return True
+
+    def tables_among(self, files: list[str], asked_suffix: str = "") -> list[str]:
+        tables = [
+            file
+            for file in files
+            if _is_table(file) or (asked_suffix and file.lower().endswith(asked_suffix))
+        ]
+        if not tables:
+            tables = [file for file in files if _is_plain_text(file)]
+        chosen = set(tables)
+        is_of_labels = re.compile(r"labels[-.]idx1").search  # read with their images
+        self.skip((file for file in files if file not in chosen and not is_of_labels(file)), NOT_A_TABLE)
+        empty = {file for file in tables if format_by_name(file) in ("csv", "json", None) and _is_empty(file)}
+        if len(empty) < len(tables):
+            self.skip(sorted(empty), "are empty")
+            return [file for file in tables if file not in empty]
+        return tables
+
+    def images_among(self, files: list[str]) -> list[str]:
+        """None of them, unless they outnumber the tables."""
+        images = [file for file in files if format_by_name(file) == "image"]
+        others = [file for file in files if format_by_name(file) != "image"]
+        if len(images) <= sum(map(_is_table, others)):
+            return []
+        self.skip(others, "are not images")
+        return self.once_each(images)
+
+
+def identity(path: str) -> Hashable:
+    """The same for all names of one file."""
+    if "://" not in path:
+        with suppress(OSError):
+            if (status := Path(path).stat()).st_ino:
+                return status.st_dev, status.st_ino
+    return path
+
+
+def _is_link(path: Path) -> bool:
+    return is_local(path) and path != path.resolve()
+
+
+def _is_empty(file: str) -> bool:
+    return (path := as_path(file)).is_file() and not path.stat().st_size
+
+
+def _is_table(file: str) -> bool:
+    name = split_name(file)[0]
+    if IDX_NAME.search(name):
+        return "images" in name
+    if found := format_by_name(file):
+        return found not in ("image", "unsupported")
+    if PART_NAME.fullmatch(name) or is_zarr(path := as_path(file)):
+        return True
+    return "." not in name and path.is_file() and format_by_content(file) in ("parquet", "arrow")
+
+
+def _is_plain_text(file: str) -> bool:
+    name = split_name(file)[0]
+    return name.endswith(PLAIN_TEXT) and not name.startswith(("readme", "license", "licence"))

@@ -1,0 +1,184 @@
+"""JSON Lines: one object to a line. Any line may bring a new key or type, so opening a file reads it all."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from flagfall.errors import UserError, first_line
+from flagfall.sources import arrays
+from flagfall.sources.csv_syntax import LONGEST_LINE
+from flagfall.sources.streams import open_bytes, split_name
+from flagfall.sources.table import MOST_COLUMNS, InputFile, Span, Table, record_batch
+
+CHUNK_BYTES = 4 << 20
+EXACT_IN_A_FLOAT = 2**53
+REMEDY = "Save it as JSON Lines, with one object on each line."
+# What Arrow's parser reads faithfully. Any other mix of kinds is given as text.
+ARROW_TYPES = {
+    frozenset(): pa.null(),
+    frozenset({"integer"}): pa.int64(),
+    frozenset({"integer", "long"}): pa.int64(),
+    frozenset({"long"}): pa.int64(),
+    frozenset({"float"}): pa.float64(),
+    frozenset({"integer", "float"}): pa.float64(),
+    frozenset({"boolean"}): pa.bool_(),
+    frozenset({"text"}): pa.string(),
+}
+
+
+class Contents(NamedTuple):
+    kinds: dict[str, frozenset[str]]  # of each key's values
+    chunks: list[Span]
+
+
+class JsonLinesTable(Table):
+    """Spans count bytes. A compressed file is one span."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.file = file
+        kinds, self._spans = _scan(file)
+        if split_name(file.path)[1] and self._spans:
+            self._spans = [Span(0, self._spans[-1].stop, sum(span.rows for span in self._spans))]
+        self._irregular = {name for name, each in kinds.items() if each not in ARROW_TYPES}
+        self.columns = {name: ARROW_TYPES.get(each, pa.string()) for name, each in kinds.items()}
+        self.not_features = {name: "holds nested values" for name, each in kinds.items() if "nested" in each}
+
+    def spans(self) -> list[Span]:
+        return self._spans
+
+    def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        regular = pa.schema([(name, self.columns[name]) for name in columns if name not in self._irregular])
+        for _, chunk in _chunks(self.file.path, span.start, span.stop):
+            found, rows = {}, 0
+            if len(regular):
+                table = _by_arrow(chunk, regular)
+                found, rows = {name: table[name].combine_chunks() for name in regular.names}, len(table)
+            if len(regular) < len(columns) or not columns:
+                objects = _objects(self.file.path, chunk, 0)
+                found |= {name: _as_texts(objects, name) for name in columns if name in self._irregular}
+                rows = len(objects)
+            if rows:
+                yield record_batch(rows, found)
+
+
+@lru_cache(256)  # a job opens its input more than once
+def _scan(file: InputFile) -> Contents:
+    kinds: dict[str, set[str]] = {}
+    chunks, lines = [], 0
+    for offset, chunk in _chunks(file.path, 0, None):
+        rows, found = _kinds_by_arrow(chunk) or _kinds_one_by_one(_objects(file.path, chunk, lines))
+        for name, each in found.items():
+            kinds.setdefault(name, set()).update(each)
+        if len(kinds) > MOST_COLUMNS:
+            break  # for the caller to refuse
+        chunks.append(Span(offset, offset + len(chunk), rows))
+        lines += chunk.count(b"\n")
+    if not kinds:
+        raise UserError(f"{file.path} is empty. Leave it out of the input.")
+    return Contents({name: frozenset(each) for name, each in kinds.items()}, chunks)
+
+
+def _chunks(path: str, offset: int, stop: int | None) -> Iterator[tuple[int, bytes]]:
+    """Whole lines, each lot with its offset."""
+    held = b""
+    with open_bytes(path, "JSON Lines file") as stream:
+        if offset:
+            stream.seek(offset)
+        while more := stream.read(
+            CHUNK_BYTES if stop is None else min(CHUNK_BYTES, stop - offset - len(held))
+        ):
+            held += more
+            if end := held.rfind(b"\n") + 1:
+                yield offset, held[:end]
+                offset, held = offset + end, held[end:]
+            elif len(held) > LONGEST_LINE:
+                raise UserError(
+                    f"{path} has a line of over {LONGEST_LINE >> 20} MB, which is the limit. {REMEDY}"
+                )
+    if held:
+        yield offset, held
+
+
+def _by_arrow(chunk: bytes, schema: pa.Schema | None) -> pa.Table:
+    return pyarrow.json.read_json(
+        pa.BufferReader(chunk),
+        pyarrow.json.ReadOptions(use_threads=schema is None, block_size=len(chunk) + 1),
+        pyarrow.json.ParseOptions(schema, unexpected_field_behavior="infer" if schema is None else "ignore"),
+    )
+
+
+def _kinds_by_arrow(chunk: bytes) -> tuple[int, dict[str, set[str]]] | None:
+    """The rows, and each key's kinds. None if the chunk needs a closer look."""
+    try:
+        table = _by_arrow(chunk, None)
+    except pa.ArrowException:
+        return None
+    if len(table) != chunk.strip().count(b"\n") + 1:
+        return None
+    kinds: dict[str, set[str]] = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        type_ = column.type
+        if pa.types.is_integer(type_) or pa.types.is_floating(type_):
+            if (abs(arrays.to_numbers(column.combine_chunks())) >= EXACT_IN_A_FLOAT).any():
+                return None
+            kinds[name] = {"integer" if pa.types.is_integer(type_) else "float"}
+        elif pa.types.is_nested(type_):
+            kinds[name] = {"nested"}
+        else:
+            kinds[name] = (
+                set() if pa.types.is_null(type_) else {"boolean" if pa.types.is_boolean(type_) else "text"}
+            )
+    return len(table), kinds
+
+
+def _kinds_one_by_one(objects: list[dict[str, Any]]) -> tuple[int, dict[str, set[str]]]:
+    kinds: dict[str, set[str]] = {}
+    for each in objects:
+        for name, value in each.items():
+            found = kinds.setdefault(name, set())
+            if value is not None:
+                found.add(_kind(value))
+    return len(objects), kinds
+
+
+def _kind(value: object) -> str:
+    match value:
+        case bool():
+            return "boolean"
+        case int():
+            return (
+                "integer" if abs(value) < EXACT_IN_A_FLOAT else "long" if abs(value) < 2**63 else "too long"
+            )
+        case float():
+            return "float"
+        case str():
+            return "text"
+    return "nested"
+
+
+def _objects(path: str, chunk: bytes, lines_before: int) -> list[dict[str, Any]]:
+    objects = []
+    for number, line in enumerate(chunk.split(b"\n"), lines_before + 1):
+        if not line.strip():
+            continue
+        try:
+            found = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise UserError(
+                f"Line {number:,} of {path} is not JSON ({first_line(error)}). {REMEDY}"
+            ) from None
+        if not isinstance(found, dict):
+            raise UserError(f"Line {number:,} of {path} is not a JSON object. {REMEDY}")
+        objects.append(found)
+    return objects
+
+
+def _as_texts(objects: list[dict[str, Any]], name: str) -> pa.Array:
+    values = [each.get(name) for each in objects]
+    texts = [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in values]
+    return arrays.null_unless(arrays.from_texts(texts), np.array([value is not None for value in values]))

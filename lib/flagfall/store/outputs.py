@@ -1,0 +1,98 @@
+"""Where output must not go, whatever `--overwrite` says: over an input, among inputs, or over a run's files."""
+
+import glob
+import json
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from flagfall.errors import UserError
+from flagfall.store.files import as_path, is_local, remove
+from flagfall.store.locks import LOCK
+from flagfall.store.run_folder import ENTRIES, RESULT, WORK
+
+OWN_FILES = (*ENTRIES, WORK, LOCK)
+WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+def is_run(folder: Path) -> bool:
+    """Whether a run is stored or being made there. Other programs write a result.json too."""
+    if not folder.is_dir():
+        return False
+    with suppress(OSError, ValueError, AttributeError):
+        return {"format", "fingerprint"} <= json.loads((folder / RESULT).read_bytes()).keys()
+    return (folder / WORK).is_dir() and any((folder / WORK).glob("run-*"))
+
+
+def check_file_output(out: Path, inputs: Iterable[str]) -> None:
+    """`inputs` are absolute files, folders and globs."""
+    check_outside_runs(out)
+    for location in inputs:
+        if _lies_in(as_path(location), out):
+            raise UserError(f"{out} is, or holds, the input {location}. Choose another --out.")
+        _check_outside(out, location)
+
+
+def check_run_output(out: Path, inputs: Iterable[str]) -> None:
+    """A run replaces only its own entries in `out`, so other files there are safe."""
+    check_outside_runs(out)
+    for location in inputs:
+        if any(_lies_in(as_path(location), out / entry) for entry in OWN_FILES):
+            raise UserError(f"The input {location} is part of the run in {out}. Choose another --out.")
+        _check_outside(out, location)
+
+
+def check_outside_runs(out: Path) -> None:
+    for path in [_real(out), *_real(out).parents]:
+        if path.name in OWN_FILES and is_run(path.parent):
+            raise UserError(f"{out} is one of the files of the run in {path.parent}. Choose another --out.")
+
+
+def discard(folder: Path) -> None:
+    """Remove a hidden work folder. It is renamed first, so that a task which still runs cannot add to it."""
+    if is_local(folder):
+        with suppress(OSError):
+            folder = folder.rename(folder.with_name(f"{folder.name}.gone"))
+    try:
+        remove(folder)
+    except KeyboardInterrupt:  # a second Ctrl-C
+        remove(folder)
+        raise
+
+
+def _check_outside(out: Path, location: str) -> None:
+    """What is written among the inputs would be read as input the next time."""
+    path = as_path(location)
+    if _lies_in(out, path):
+        raise UserError(f"{out} lies in the input {location}. Choose an --out outside it.")
+    if glob.has_magic(location) and any(_matches(location, each) for each in [out, *out.parents]):
+        raise UserError(
+            f"{out} would be part of the input {location}. Choose an --out that does not match it."
+        )
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path)) if is_local(path) else path
+
+
+def _lies_in(path: Path, other: Path) -> bool:
+    """Whether it is the other, under any name, or somewhere below it."""
+    if is_local(path) and is_local(other):
+        with suppress(OSError):
+            if path.samefile(other):
+                return True
+    return f"{str(_real(path)).rstrip('/')}/".startswith(f"{str(_real(other)).rstrip('/')}/")
+
+
+def _matches(pattern: str, path: Path) -> bool:
+    parts = re.split(r"(\*\*/|\*\*|\*|\?|\[[^]]+\])", pattern.rstrip("/"))
+    for place, part in enumerate(parts):
+        if place % 2 == 0:
+            parts[place] = re.escape(part)
+        else:
+            parts[place] = WILDCARDS.get(part) or part.replace("[!", "[^", 1)
+    with suppress(re.error):
+        return any(re.fullmatch("".join(parts), str(each)) for each in (path, _real(path)))
+    return False
