@@ -5,6 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 LOWEST := $(VENV)/lowest
 LOWEST_TESTS := tests/stored tests/test_contract.py tests/test_csv.py tests/test_formats.py tests/test_taxi_job.py \
+	tests/test_any_format.py tests/test_column_types.py tests/test_folders.py tests/test_new_data.py \
 	tests/test_web_input.py tests/cluster/test_tokens.py
 
 .PHONY: run test test-lowest lint bench gpu
@@ -29,7 +30,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench  ## make bench ARGS='taxi.month --seeds 3'
 	$(BIN)/python -m benchmarks $(ARGS)
 
-gpu: $(VENV)/.dev  ## on a machine with an NVIDIA card.
+gpu: $(VENV)/.dev  ## on a machine with an NVIDIA card
 	$(INSTALL) '.[cuda13]'
 	$(BIN)/python -m benchmarks.gpu
 	$(BIN)/pytest tests/gpu

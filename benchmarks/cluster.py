@@ -1,6 +1,5 @@
 """How a job scales with workers and with rows."""
 
-import os
 import shutil
 import time
 
@@ -44,12 +43,13 @@ def _on_cluster(cluster, seed):
 
 
 def billion(board):
-    def link(folder):
+    def repeat(folder):
+        # Copies, because links to one file are read once.
         files = sorted(grown("year").iterdir())
         for number in range(COPIES):
-            os.link(files[number % len(files)], folder / f"trips_{number:03}.parquet")
+            shutil.copyfile(files[number % len(files)], folder / f"trips_{number:03}.parquet")
 
-    for case, folder in (("year", grown("year")), ("a billion rows", made("billion", link))):
+    for case, folder in (("year", grown("year")), ("a billion rows", made("billion", repeat))):
         timing = fresh_run("run", "taxi", folder)
         board.row(
             f"{case} (ns a row)", "Flagfall", [timing], 1e9 * timing.seconds / timing.answer["rows"]["read"]

@@ -184,6 +184,8 @@ def test_json_lines_with_late_keys_and_mixed_values(monkeypatch):
     Path("a.jsonl").write_text('{"a": 1}\n' * 99 + "\n" + last)
     assert prepared("a.jsonl").iloc[-1].tolist() == ["2.5", "18446744073709551615", '[1, "x"]']
     assert flagfall.describe("a.jsonl").columns[2]["reason"] == "holds nested values"
+    Path("nan.jsonl").write_text('{"a": 1.5, "b": NaN}\n{"a": NaN, "b": "x"}')
+    assert prepared("nan.jsonl").fillna(0).to_dict("list") == {"a": [1.5, 0], "b": [0, "x"]}
     Path("b.jsonl").write_text('{"a": 1}\n' * 99 + '{"a": \n')
     with pytest.raises(flagfall.UserError, match=r"Line 100 of .*b\.jsonl is not JSON"):
         flagfall.describe("b.jsonl")

@@ -58,6 +58,8 @@ VARIANTS = {
     "row index": text(index=True),
     "other words for missing": text(na_rep="-"),
     "thousands and currency": text().replace("1234.5", '"$1,234.50"'),
+    "negatives in brackets": text().replace("-0.25", "(0.25)"),
+    "trailing minus": text().replace("-0.25", "0.25-"),
     "day first": text(date_format="%d/%m/%Y %H:%M"),
     "month first": text(date_format="%m/%d/%y %I:%M %p"),
     "dots": text(date_format="%d.%m.%Y %H:%M:%S"),

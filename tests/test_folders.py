@@ -70,6 +70,13 @@ def test_each_file_is_read_once_and_the_rest_are_named():
     assert "_SUCCESS" not in notes
 
 
+def test_a_wildcard_leads_into_no_unfinished_folder():
+    put("_in/day/a.csv")
+    put("_in/_temporary/0/a.csv")
+    described = flagfall.describe("_in/**/*.csv")
+    assert (described.rows, "_temporary" in described.notes[0]) == (100, True)
+
+
 def test_a_test_input_that_is_a_link_to_the_input_is_refused():
     put("a.csv")
     Path("b.csv").symlink_to("a.csv")

@@ -58,6 +58,7 @@ def test_no_command_writes_over_or_among_what_it_must_keep(run, refusal):
 
 def test_output_may_lie_beside_its_input_and_beside_a_runs_files(run):
     assert run.predict("*.csv", out="out.parquet").rows == run.export("run/rows.csv").rows == 60
+    assert flagfall.describe("sample-trips", out="sample-trips/page.html").rows
     assert flagfall.fit("in/a.csv", target="amount", model="linear", out="in/run", report=False).result
 
 

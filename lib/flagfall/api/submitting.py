@@ -40,6 +40,7 @@ def submit(
     from flagfall.pipeline.job import load_job
     from flagfall.pipeline.reach import check_reach
     from flagfall.pipeline.runner import job_identifier, new_folder, run_job
+    from flagfall.store.outputs import check_run_output
     from flagfall.store.run_folder import make_work_folder
 
     if not all(isinstance(each, str | Path) for each in inputs):
@@ -48,6 +49,8 @@ def submit(
     source = checked.data.open()
     with standing_client(ClusterOptions(**cluster)) as client:
         path = new_folder(checked.name) if out is None else output_path(out)
+        if out is not None:
+            check_run_output(path, [*checked.data.locations, *source.paths])
         with writing_to(path):
             work = make_work_folder(path)
         check_reach(Cluster(client), source, work, checked.model.extra, checked.model.packages)

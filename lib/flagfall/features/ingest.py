@@ -120,10 +120,9 @@ def _capacity(width: int, portions: list[Portion]) -> int:
     """Source rows in a block: a power of two, so that whole batches fill it."""
     wanted = min(max(BLOCK_VALUES // width, min(4096, 4 * BLOCK_VALUES // width)), MOST_SLOTS)
     full = 1 << wanted.bit_length() - 1
-    largest = max((portion.rows for portion in portions), default=1)
-    if largest <= 2 * full:
-        # The blocks decide a random split, so they must not follow an estimate that differs by format.
-        largest = max((portion.count_rows(full) for portion in portions), default=1)
+    # The blocks decide a random split, so they must not follow an estimate that differs by format.
+    counts = [portion.exact_rows() for portion in portions]
+    largest = max((full if count is None else count for count in counts), default=1)
     return max(FEWEST_SLOTS, min(full, 1 << (largest - 1).bit_length()))
 
 

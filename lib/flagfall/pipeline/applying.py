@@ -82,7 +82,8 @@ class Applier:
     ) -> Written:
         schema = self._inputs_only
         source = open_for(schema, self.card.data, inputs, listener)
-        check_file_output(out, source.paths)
+        if out.exists():  # a link in an input folder may lead to it
+            check_file_output(out, source.paths)
         read = {source.find(feature.name) for feature in schema.inputs}
         rules = [
             rule

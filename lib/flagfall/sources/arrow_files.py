@@ -11,6 +11,7 @@ from flagfall.sources.table import BATCH_BYTES, InputFile, Span, Table, batch_ro
 
 FILE_MAGIC, STREAM_MAGIC = b"ARROW1", b"\xff\xff\xff\xff"
 FILE_PREFIX = 8  # bytes, after which a file goes on as a stream
+USUAL_VALUE_BYTES = 8
 
 
 class ArrowTable(Table):
@@ -26,10 +27,10 @@ class ArrowTable(Table):
         with self._open() as reader:
             self.columns = columns_of(reader.schema, file.path)
             count = reader.num_record_batches if self._can_seek else 1
-            first = next(self._batches(reader, Span(0, min(count, 1), 0)), None)
-        rows = 0 if first is None else len(first)
+        with self._open([0]) as reader:
+            rows = len(next(self._batches(reader, Span(0, min(count, 1), 0)), ()))
         if rows and not self._can_seek:
-            rows = max(rows, file.size * rows // max(first.nbytes, 1))  # type: ignore[union-attr]
+            rows = max(rows, file.size // (USUAL_VALUE_BYTES * len(self.columns)))
         self._spans = [Span(batch, batch + 1, rows) for batch in range(count)]
 
     def spans(self) -> list[Span]:

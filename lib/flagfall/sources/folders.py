@@ -15,8 +15,8 @@ from flagfall.store.outputs import is_run
 
 # What Spark, Dask and operating systems leave beside data. It never holds rows, so it is not worth naming.
 BOOKKEEPING = re.compile(
-    r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|\..*\.crc|\.DS_Store|\._.*|__MACOSX|Thumbs\.db"
-    r"|\.git(ignore|keep|attributes)?|\.ipynb_checkpoints"
+    r"_SUCCESS|_delta_log|_(common_)?metadata|_(started|committed)_.*|\..*\.crc|\.DS_Store|\._.*|__MACOSX|Thumbs\.db"
+    r"|\.git(ignore|keep|attributes)?|\.ipynb_checkpoints|\.flagfall-.*"
 )
 PLAIN_TEXT = (".txt", ".dat", ".data", ".json")  # often notes, so read only where nothing else is a table
 NOT_A_TABLE = "are not in a format that Flagfall reads as a table"

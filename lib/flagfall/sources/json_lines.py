@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
@@ -18,6 +17,7 @@ from flagfall.sources.table import MOST_COLUMNS, InputFile, Span, Table, record_
 CHUNK_BYTES = 4 << 20
 EXACT_IN_A_FLOAT = 2**53
 REMEDY = "Save it as JSON Lines, with one object on each line."
+DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # Python writes a missing number as NaN
 # What Arrow's parser reads faithfully. Any other mix of kinds is given as text.
 ARROW_TYPES = {
     frozenset(): pa.null(),
@@ -52,18 +52,25 @@ class JsonLinesTable(Table):
         return self._spans
 
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        regular = pa.schema([(name, self.columns[name]) for name in columns if name not in self._irregular])
+        schema = pa.schema([(name, self.columns[name]) for name in columns])
+        suits_arrow = columns and self._irregular.isdisjoint(columns)
         for _, chunk in _chunks(self.file.path, span.start, span.stop):
-            found, rows = {}, 0
-            if len(regular):
-                table = _by_arrow(chunk, regular)
-                found, rows = {name: table[name].combine_chunks() for name in regular.names}, len(table)
-            if len(regular) < len(columns) or not columns:
+            if suits_arrow and (table := _by_arrow(chunk, schema)) is not None:
+                batch = record_batch(len(table), {name: table[name].combine_chunks() for name in columns})
+            else:
                 objects = _objects(self.file.path, chunk, 0)
-                found |= {name: _as_texts(objects, name) for name in columns if name in self._irregular}
-                rows = len(objects)
-            if rows:
-                yield record_batch(rows, found)
+                batch = record_batch(len(objects), {name: self._column(name, objects) for name in columns})
+            if len(batch):
+                yield batch
+
+    def _column(self, name: str, objects: list[dict[str, Any]]) -> pa.Array:
+        values = [each.get(name) for each in objects]
+        if name in self._irregular:
+            values = [
+                each if isinstance(each, str | None) else json.dumps(each, ensure_ascii=False)
+                for each in values
+            ]
+        return pa.array(values, self.columns[name])
 
 
 @lru_cache(256)  # a job opens its input more than once
@@ -104,21 +111,22 @@ def _chunks(path: str, offset: int, stop: int | None) -> Iterator[tuple[int, byt
         yield offset, held
 
 
-def _by_arrow(chunk: bytes, schema: pa.Schema | None) -> pa.Table:
-    return pyarrow.json.read_json(
-        pa.BufferReader(chunk),
-        pyarrow.json.ReadOptions(use_threads=schema is None, block_size=len(chunk) + 1),
-        pyarrow.json.ParseOptions(schema, unexpected_field_behavior="infer" if schema is None else "ignore"),
-    )
+def _by_arrow(chunk: bytes, schema: pa.Schema | None) -> pa.Table | None:
+    """None where Arrow refuses: a key's type changes, or a value is NaN."""
+    try:
+        return pyarrow.json.read_json(
+            pa.BufferReader(chunk),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk) + 1),
+            pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore" if schema else "infer"),
+        )
+    except pa.ArrowException:
+        return None
 
 
 def _kinds_by_arrow(chunk: bytes) -> tuple[int, dict[str, set[str]]] | None:
     """The rows, and each key's kinds. None if the chunk needs a closer look."""
-    try:
-        table = _by_arrow(chunk, None)
-    except pa.ArrowException:
-        return None
-    if len(table) != chunk.strip().count(b"\n") + 1:
+    table = _by_arrow(chunk, None)
+    if table is None or len(table) != chunk.strip().count(b"\n") + 1:
         return None
     kinds: dict[str, set[str]] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
@@ -167,7 +175,7 @@ def _objects(path: str, chunk: bytes, lines_before: int) -> list[dict[str, Any]]
         if not line.strip():
             continue
         try:
-            found = json.loads(line)
+            found = DECODER.decode(line.decode("utf-8-sig"))
         except (ValueError, RecursionError) as error:
             raise UserError(
                 f"Line {number:,} of {path} is not JSON ({first_line(error)}). {REMEDY}"
@@ -176,9 +184,3 @@ def _objects(path: str, chunk: bytes, lines_before: int) -> list[dict[str, Any]]
             raise UserError(f"Line {number:,} of {path} is not a JSON object. {REMEDY}")
         objects.append(found)
     return objects
-
-
-def _as_texts(objects: list[dict[str, Any]], name: str) -> pa.Array:
-    values = [each.get(name) for each in objects]
-    texts = [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in values]
-    return arrays.null_unless(arrays.from_texts(texts), np.array([value is not None for value in values]))

@@ -3,6 +3,8 @@
 import glob
 import os
 from collections.abc import Sequence
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -92,11 +94,16 @@ def _matching(pattern: str, listing: Listing) -> Found:
         matches = [as_path(store.fs.unstrip_protocol(each)) for each in sorted(store.fs.glob(store.path))]
     else:
         matches = [Path(each) for each in sorted(glob.glob(pattern, recursive=True))]  # noqa: PTH207
-    admitted = [
-        match
-        for match in matches
-        if (match.is_file() and format_by_name(match.name)) or listing.admits(match)
-    ]
+    fixed = len(list(takewhile(lambda part: not glob.has_magic(part), as_path(pattern).parts)))
+    admits = cache(listing.admits)
+
+    def is_admitted(match: Path) -> bool:
+        """A wildcard leads into no folder that a walk would pass over."""
+        folders = list(match.parents)[: max(len(match.parts) - fixed - 1, 0)]
+        is_data = match.is_file() and format_by_name(match.name)
+        return all(map(admits, reversed(folders))) and (bool(is_data) or admits(match))
+
+    admitted = list(filter(is_admitted, matches))
     files = _current(list(dict.fromkeys(file for match in admitted for file in listing.files_under(match))))
     suffix = Path(pattern).suffix.lower()
     asked = suffix if suffix[1:].isalnum() and format_by_name(pattern) != "image" else ""

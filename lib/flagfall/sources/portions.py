@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from flagfall.sources.conversion.converter import Converter
 
 SECONDS_PER_ROW = 5e-8
+MOST_BYTES_COUNTED = 1 << 20
 Result = TypeVar("Result")
 
 
@@ -100,16 +101,13 @@ class Portion:
     def rows(self) -> int:
         return sum(piece.span.rows for piece in self.pieces)
 
-    def count_rows(self, enough: int) -> int:
-        """Exactly, where `rows` may be an estimate. Counting stops once there are `enough`."""
-        count = 0
-        for piece in self.pieces:
-            table = piece.table
-            for rows in [piece.span.rows] if table.counts_rows else map(len, table.read(piece.span, [])):
-                count += rows
-                if count >= enough:
-                    return count
-        return count
+    def exact_rows(self) -> int | None:
+        """`rows` may be an estimate. None if counting would take long."""
+        uncounted = [piece for piece in self.pieces if not piece.table.counts_rows]
+        if sum(piece.table.file.size for piece in uncounted) > MOST_BYTES_COUNTED:
+            return None
+        counted = sum(len(batch) for piece in uncounted for batch in piece.table.read(piece.span, []))
+        return counted + sum(piece.span.rows for piece in self.pieces if piece.table.counts_rows)
 
     def batches(self) -> Iterator[Batch]:
         for piece in self.pieces:

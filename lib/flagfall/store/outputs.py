@@ -4,7 +4,7 @@ import glob
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,8 +28,8 @@ def is_run(folder: Path) -> bool:
 
 def check_file_output(out: Path, inputs: Iterable[str]) -> None:
     """`inputs` are absolute files, folders and globs."""
-    check_outside_runs(out)
-    for location in inputs:
+    _check_outside_runs(out)
+    for location in _places(inputs):
         if _lies_in(as_path(location), out):
             raise UserError(f"{out} is, or holds, the input {location}. Choose another --out.")
         _check_outside(out, location)
@@ -37,14 +37,14 @@ def check_file_output(out: Path, inputs: Iterable[str]) -> None:
 
 def check_run_output(out: Path, inputs: Iterable[str]) -> None:
     """A run replaces only its own entries in `out`, so other files there are safe."""
-    check_outside_runs(out)
-    for location in inputs:
+    _check_outside_runs(out)
+    for location in _places(inputs):
         if any(_lies_in(as_path(location), out / entry) for entry in OWN_FILES):
             raise UserError(f"The input {location} is part of the run in {out}. Choose another --out.")
         _check_outside(out, location)
 
 
-def check_outside_runs(out: Path) -> None:
+def _check_outside_runs(out: Path) -> None:
     for path in [_real(out), *_real(out).parents]:
         if path.name in OWN_FILES and is_run(path.parent):
             raise UserError(f"{out} is one of the files of the run in {path.parent}. Choose another --out.")
@@ -60,6 +60,11 @@ def discard(folder: Path) -> None:
     except KeyboardInterrupt:  # a second Ctrl-C
         remove(folder)
         raise
+
+
+def _places(inputs: Iterable[str]) -> Iterator[str]:
+    """Without the catalogue's names, which are no paths."""
+    return (location for location in inputs if location.startswith("/") or "://" in location)
 
 
 def _check_outside(out: Path, location: str) -> None:

@@ -15,7 +15,7 @@ from flagfall.store.files import is_local
 
 GROUP_ROWS = 1 << 20
 GROUP_BYTES = 64 << 20
-CSV_ROWS = 1 << 14
+CSV_ROWS, CSV_BYTES = 1 << 14, 4 << 20  # formatted at once
 EXACT_IN_A_FLOAT = 2**53
 
 Writer = Callable[[Path, Iterable[pa.RecordBatch]], int]
@@ -109,7 +109,8 @@ def _write_csv(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
     with _created(path) as file, Threads() as threads:
         file.write(_csv_lines(pa.Table.from_batches([], schema).rename_columns(names), header=True))
         for group in groups:
-            parts = [group.slice(start, CSV_ROWS) for start in range(0, len(group), CSV_ROWS)]
+            step = max(1, min(CSV_ROWS, CSV_BYTES * len(group) // max(group.nbytes, 1)))
+            parts = [group.slice(start, step) for start in range(0, len(group), step)]
             for lines in threads.map("write", _csv_lines, parts, len(parts)):
                 file.write(lines)
             rows += len(group)

@@ -19,6 +19,9 @@ NUMBER = {
     rf"([{point}]\d*)?|[{point}]\d+)([eE][+-]?\d+)?$"
     for point, group in (".,", ",.")
 }
+# (12.50) and 12.50- are negative amounts. A bare (12) or 2- may be a code or a grade.
+AMOUNT = rf"[^()+-]*[.,{CURRENCIES}][^()+-]*"
+ACCOUNTING_NEGATIVE = rf"^(?:\(({AMOUNT})\)|({AMOUNT})-)$"
 PLACEHOLDER = r"(?i)^(|na|n/a|nan|nat|null|none|#n/a|<na>|\\n|-|\?|\.)$"  # among numbers and dates
 NOT_FINITE = r"(?i)^(|[+-]?nan|[+-]?inf(inity)?)$"
 CODE = r"^(0\d+|-?\d{16,})$"  # as a number, it would lose its zeros or its last digits
@@ -65,6 +68,7 @@ def read_numbers(texts: pa.Array, mark: str, currencies: str) -> Doubles:
     if not mark:
         with_point, with_comma = (read_numbers(texts, each, currencies) for each in MARKS)
         return np.where(with_point == with_comma, with_point, np.nan)
+    texts = pc.replace_substring_regex(texts, ACCOUNTING_NEGATIVE, r"-\1\2")
     if currencies:
         texts = pc.replace_substring_regex(texts, f"[{currencies}] ?| ?[{currencies}]", "")
     texts = pc.replace_substring(texts, "−", "-")
