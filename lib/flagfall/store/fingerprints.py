@@ -19,10 +19,6 @@ def plain(thing: Any) -> Any:
     """NumPy's values as Python's. The user's own code is never stored: only its name and a digest are."""
     if hasattr(thing, "tolist"):
         return thing.tolist()
-    import cloudpickle
+    from flagfall.store.user_code import code_digest
 
-    state = thing
-    if hasattr(thing, "state_dict"):
-        state = repr(thing), [value.cpu().numpy().tobytes() for value in thing.state_dict().values()]
-    digest = hashlib.sha256(cloudpickle.dumps((type(thing), state))).hexdigest()[:12]
-    return f"python:{getattr(thing, '__name__', type(thing).__name__)}:{digest}"
+    return f"python:{getattr(thing, '__name__', type(thing).__name__)}:{code_digest(thing)[:12]}"
