@@ -3,6 +3,7 @@ import pytest
 from sklearn import ensemble, neighbors, svm, tree
 
 import flagfall
+from flagfall.events import Advanced, PassStarted
 from tests.tables import make_table
 
 ORACLES = {
@@ -55,3 +56,19 @@ def test_a_slow_models_training_metrics_come_from_a_stated_sample():
     assert run.result["metrics"]["test"]["mae"] == pytest.approx(errors["test"])
     assert run.result["metrics"]["train"]["mae"] == pytest.approx(errors["train"], rel=0.05)
     assert any("5,000 of the 16,000 training rows" in note for note in run.result["notes"])
+
+
+def test_a_forest_of_many_classes_grows_in_batches_and_stores_only_the_classes_in_each_leaf(monkeypatch):
+    monkeypatch.setattr("flagfall.models.classical.trees.MOST_NODE_VALUES", 1)
+    monkeypatch.setattr("flagfall.pipeline.scoring.MOST_PROBABILITIES", 50_000)
+    table = make_table(2000)[["a", "b"]].assign(label=np.random.default_rng(0).permutation(2000) % 200)
+    settings = {"data.task": "classification", "data.test_fraction": 0, "model.trees": 4}
+    events = []
+    run = flagfall.fit(table, target="label", model="forest", set=settings, listener=events.append)
+    rows = run.schema.to_dask_array(table).compute()
+    expected = ensemble.RandomForestClassifier(4, random_state=0).fit(rows, table.label)
+    np.testing.assert_allclose(run.predict(table).filter(like="probability"), expected.predict_proba(rows))
+    assert run.result["metrics"]["train"]["accuracy"] == expected.score(rows, table.label)
+    start = events.index(PassStarted("fit", 4, unit="trees"))
+    assert events[start + 1 : start + 5] == [Advanced(1)] * 4
+    assert (run.path / "model/arrays.npz").stat().st_size < 500_000

@@ -2,10 +2,11 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from flagfall.report.result_tables import headline, result_tables
-from flagfall.report.tables import Table
+from flagfall.report.tables import Table, ignored_columns, split_notes
 
 if TYPE_CHECKING:
     from flagfall.api.finished_run import Run
@@ -42,7 +43,13 @@ def show_table(table: Table) -> None:
         console.print(printable(table.footnote), style="dim")
 
 
-def show_tables(tables: list[Table], notes: list[str]) -> None:
+def show_tables(tables: list[Table], notes: list[str], heading: Sequence[str] = ()) -> None:
+    """Any warning, the lines of the heading, the tables, and then the other notes."""
+    warnings, notes = split_notes(notes)
+    for warning in warnings:
+        print(f"Warning: {printable(warning)}", end="\n\n")
+    if heading:
+        print("\n".join(map(printable, heading)), end="\n\n")
     for table in tables:
         show_table(table)
         print()
@@ -82,6 +89,6 @@ def show_images(examples: "list[Example]") -> None:
 
 
 def show_run(run: "Run") -> None:
-    print(printable(headline(run.result)), end="\n\n")
-    show_tables(result_tables(run.result), run.result["notes"])
+    heading = [headline(run.result), *ignored_columns(run.result["features"])]
+    show_tables(result_tables(run.result), run.result["notes"], heading)
     print(f"Report: {run.report}" if run.report else f"Run: {run.path}")

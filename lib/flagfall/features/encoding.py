@@ -5,11 +5,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from flagfall.features.schema import Schema
+from flagfall.features.schema import MOST_INDICATORS, Schema
 from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.kernels.encoding import look_up, scale_columns
 
-MOST_ONE_HOT = 500  # the rarer categories of a larger column share one indicator
 WINDOW_VALUES = 4_000_000  # encoded at once: one-hot columns make rows far wider than they are stored
 
 
@@ -17,6 +16,11 @@ class OneHot(NamedTuple):
     source: int
     start: int
     columns: Array  # for each code: its model column, or -1. The last two are missing and unseen.
+
+    @property
+    def indicators(self) -> range:
+        """Its model columns."""
+        return range(self.start, max(self.start, int(self.columns.max()) + 1))
 
     def through(self, table: Array, values: Array, part: slice) -> Array:
         """Each row's entry in a table that is laid out like `columns`. Stored codes have no offset."""
@@ -69,7 +73,7 @@ class Encoding:
                 owners.append(feature.name)
         for feature, slot in slots:
             if feature.kind == "categorical":
-                levels, columns = _levels(feature.categories, bool(feature.missing))
+                levels, columns = _levels(feature.categories, bool(feature.missing), schema.most_indicators)
                 one_hots.append(
                     OneHot(slot.start, len(names), np.where(columns < 0, -1, len(names) + columns))
                 )
@@ -86,6 +90,8 @@ class Encoding:
             flagged,
             one_hots,
             (schema.target_columns.start, schema.target_columns.stop),
+            # Only a model that reads codes can afford more indicators than usual.
+            by_codes=schema.most_indicators > MOST_INDICATORS,
         )
 
     @property
@@ -140,8 +146,14 @@ class Encoding:
         return (points - self.centre) / self.spread
 
 
-def _levels(categories: list[str], any_missing: bool) -> tuple[list[str], Array]:
-    levels = categories[:MOST_ONE_HOT] + ["(other)"] * (len(categories) > MOST_ONE_HOT)
-    columns = np.minimum(np.arange(len(categories)), MOST_ONE_HOT)
-    missing_column = len(levels) if any_missing else -1
-    return levels + ["(missing)"] * any_missing, np.append(columns, [missing_column, -1])
+def _levels(categories: list[str], any_missing: bool, most: int) -> tuple[list[str], Array]:
+    """The names of a column's indicators, and the indicator of each code, laid out like `OneHot.columns`."""
+    levels = categories[:most]
+    if len(categories) > most:
+        levels.append("(other)")
+    missing_column = -1
+    if any_missing:
+        missing_column = len(levels)
+        levels.append("(missing)")
+    columns = np.minimum(np.arange(len(categories)), most)
+    return levels, np.append(columns, [missing_column, -1])

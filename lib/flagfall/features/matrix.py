@@ -52,6 +52,14 @@ class Block:
     def take(self, rows: Array) -> Self:
         return replace(self, size=len(rows), values=gather(read_only(self.values), rows.astype(np.uint32)))
 
+    def split(self, most_rows: int) -> Iterator[Self]:
+        """Consecutive parts of at most `most_rows`."""
+        if self.size <= most_rows:
+            yield self
+            return
+        for start in range(0, self.size, most_rows):
+            yield self.take(np.arange(start, min(start + most_rows, self.size)))
+
     def targets(self) -> Doubles:
         """A (row, target) array in the targets' own units. A class is its number."""
         return self.stored(slice(*self.encoding.targets)).T

@@ -130,17 +130,26 @@ class Subset:
         return self._both([int(size[0]) for size in sizes], steps)
 
     def hold_out(self, share: float, seed: int, engine: Engine) -> tuple[Self, Self]:
-        """The rest, and a random `share` of each class."""
+        """The rest, and a random `share` of each class. The rest keep a row of every class."""
         before, after = self._class_ranks(engine)
         held = (np.ceil(after * share - 1e-9) - np.ceil(before * share - 1e-9)).astype(np.int64)
-        return self._dealt(np.stack([after - before - held, held], -1), seed, 1)
+        counts = after - before
+        for emptied in np.flatnonzero(counts.any(0) & (held == counts).all(0)):
+            held[held[:, emptied].argmax(), emptied] -= 1
+        return self._dealt(np.stack([counts - held, held], -1), seed, 1)
 
     def folds(self, count: int, seed: int, engine: Engine) -> list[tuple[Self, Self]]:
-        """For each fold, the other rows and its own. Each class is spread evenly."""
-        before, after = (
-            ranks[..., None] + count - 1 - np.arange(count) for ranks in self._class_ranks(engine)
-        )
-        return [self._dealt(after // count - before // count, seed, fold) for fold in range(count)]
+        """For each fold, the other rows and its own. Each class is spread evenly.
+
+        A class's only row is in no fold, so that every fit has it.
+        """
+        before, after = self._class_ranks(engine)
+        counts = after - before
+        shifts = count - 1 - np.arange(count)
+        quotas = (after[..., None] + shifts) // count - (before[..., None] + shifts) // count
+        quotas[:, counts.sum(0) == 1] = 0
+        quotas = np.dstack([quotas, counts - quotas.sum(-1)])
+        return [self._dealt(quotas, seed, fold) for fold in range(count)]
 
     def class_counts(self, engine: Engine) -> Array:
         """A (chunk, class) array. Rows without classes are all of one."""

@@ -15,7 +15,7 @@ from flagfall.engine.passes import Engine, one_blas_thread
 from flagfall.errors import UserError
 from flagfall.features.matrix import Block
 from flagfall.features.problem import Problem
-from flagfall.features.schema import Schema
+from flagfall.features.schema import MOST_INDICATORS, Schema
 from flagfall.features.settings import DataSettings
 from flagfall.kernels.arrays import Array
 from flagfall.store.files import write_whole
@@ -60,6 +60,7 @@ class Settings(Struct, kw_only=True):
 
     supervised: ClassVar[bool] = True
     by_codes: ClassVar[bool] = False  # it reads categories as codes, and not as filled-in indicators
+    pools_levels: ClassVar[bool] = True  # it cannot tell apart the levels that share an indicator
     extra: ClassVar[str] = ""  # the optional part of Flagfall that brings its `packages`
     packages: ClassVar[tuple[str, ...]] = ()
     kind: str = ""
@@ -74,6 +75,10 @@ class Settings(Struct, kw_only=True):
             )
             raise UserError(f"The model kind {self.kind} {cause} {'a ' * self.supervised}target. {remedy}.")
         require_extra(f"The model kind {self.kind}", self.extra, self.packages)
+
+    def most_indicators(self, schema: Schema) -> int:
+        """How many of a column's levels get an indicator each. The rarer ones share one more."""
+        return MOST_INDICATORS
 
     def place(self, engine: Engine, device: Device) -> Engine:
         """The engine to fit on: this one, or its GPUs."""
@@ -96,7 +101,11 @@ def require_extra(what: str, extra: str, packages: tuple[str, ...]) -> None:
 
 
 def save_arrays(folder: Path, **arrays: Any) -> None:
-    np.savez(content := BytesIO(), allow_pickle=False, **arrays)
+    # Before NumPy 2.2, `savez` has no `allow_pickle`, and would store that argument as one more array.
+    if pickled := [name for name, array in arrays.items() if np.asarray(array).dtype.hasobject]:
+        raise TypeError(f"The array {pickled[0]} holds Python objects, which a model never stores.")
+    content = BytesIO()
+    np.savez(content, **arrays)
     write_whole(folder / "arrays.npz", content.getvalue())
 
 

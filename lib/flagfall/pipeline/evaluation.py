@@ -8,7 +8,8 @@ import numpy as np
 
 from flagfall.events import ignore
 from flagfall.features.matrix import Block, Matrix
-from flagfall.features.problem import Problem, sample_rows
+from flagfall.features.problem import Problem
+from flagfall.features.samples import sample_rows
 from flagfall.features.subsets import Chosen, Subset
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.models.contract import Model
@@ -66,9 +67,9 @@ def _importance(problem: Problem, matrix: Matrix, model: Model) -> tuple[dict[st
     schema, scorer = problem.schema, Scorer(model, problem.schema)
     if schema.image_shape:
         return {}, 0
-    affordable = (
-        IMPORTANCE_SECONDS * 1e9 / (len(schema.inputs) * (model.nanoseconds_per_row() + 3 * matrix.width))
-    )
+    encoded_columns = len(schema.stored_names) if matrix.encoding.by_codes else matrix.width
+    nanoseconds_per_row = len(schema.inputs) * (model.nanoseconds_per_row() + 3 * encoded_columns)
+    affordable = IMPORTANCE_SECONDS * 1e9 / nanoseconds_per_row
     block = sample_rows(
         replace(matrix, listener=ignore),
         int(np.clip(affordable, 200, IMPORTANCE_ROWS)),

@@ -9,7 +9,9 @@ import tomli_w
 
 from flagfall import __version__
 from flagfall.features.dataset import Dataset
+from flagfall.features.schema import Schema
 from flagfall.features.statistics import outlier_notes
+from flagfall.features.wording import some_of
 from flagfall.pipeline.job import Job
 from flagfall.pipeline.saved_model import ModelCard
 from flagfall.sources import tlc
@@ -44,6 +46,8 @@ def start_result(
             *manifest.notes,
             *_zone_notes(source, dataset),
             *outlier_notes(manifest.schema, dataset.moments),
+            *_absent_class_notes(schema),
+            *_pooled_level_notes(job, schema),
             *card.notes,
         ],
     }
@@ -57,6 +61,31 @@ def publish(folder: RunFolder, job: Job, result: dict[str, Any]) -> None:
     write_whole(folder.staged / run_folder.REQUIREMENTS, _installed_packages().encode())
     write_json(folder.staged / run_folder.RESULT, result)
     folder.publish()
+
+
+def _absent_class_notes(schema: Schema) -> list[str]:
+    """An ordered split, or a test input, can leave all rows of a class out of training."""
+    if not schema.classes:
+        return []
+    target = schema.targets[0]
+    absent = [name for name, count in zip(schema.classes, target.counts, strict=True) if not count]
+    if not absent:
+        return []
+    return [
+        f"No training row has {target.name} = {some_of(absent)}, so the model cannot learn to predict that."
+    ]
+
+
+def _pooled_level_notes(job: Job, schema: Schema) -> list[str]:
+    if not job.model.pools_levels:
+        return []
+    most = schema.most_indicators
+    return [
+        f"{feature.name} has {len(feature.categories):,} categories. The {most:,} commonest have an indicator "
+        f"each, and the other {len(feature.categories) - most:,} share one, so the model cannot tell them apart."
+        for feature in schema.inputs
+        if len(feature.categories) > most + 1
+    ]
 
 
 def _zone_notes(source: Input, dataset: Dataset) -> list[str]:

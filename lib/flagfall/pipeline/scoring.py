@@ -16,6 +16,7 @@ from flagfall.models.contract import Model
 LEAST_PROBABILITY = 1e-15
 PROBABILITY_BINS, DENSITY_BINS = 25, 96
 WORST_SHOWN = 16
+MOST_PROBABILITIES = 4_000_000  # predicted at once: with many classes they take far more room than the rows
 Metrics = dict[str, float | None]
 
 
@@ -50,9 +51,10 @@ class Scorer:
     def __call__(self, block: Block) -> Scores:
         if isinstance(self.model, Clustering):
             return self._clustering(self.model, block)
-        return (self._classification if self.schema.classes else self._regression)(
-            block, self.model.predict(block)
-        )
+        if not self.schema.classes:
+            return self._regression(block, self.model.predict(block))
+        parts = block.split(MOST_PROBABILITIES // len(self.schema.classes))
+        return Scores.total(self._classification(part, self.model.predict(part)) for part in parts)
 
     def metrics(self, scores: Scores) -> tuple[Metrics, Metrics]:
         """The model's, and the baseline's."""

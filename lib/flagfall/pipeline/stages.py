@@ -16,8 +16,9 @@ from flagfall.errors import UserError
 from flagfall.events import Listener, Notice
 from flagfall.features.dataset import Dataset
 from flagfall.features.ingest import ingest
-from flagfall.features.problem import Problem, split_rows
+from flagfall.features.problem import Problem
 from flagfall.features.settings import DataSettings
+from flagfall.features.splits import split_rows
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.models.contract import Model
 from flagfall.models.placement import device_name
@@ -25,6 +26,7 @@ from flagfall.pipeline.job import Job
 from flagfall.pipeline.labelling import label_rows
 from flagfall.pipeline.results import publish, start_result
 from flagfall.pipeline.saved_model import ModelCard
+from flagfall.report.baseline import baseline_notes
 from flagfall.sources import tlc
 from flagfall.sources.plan import Input
 from flagfall.store.files import is_local, link_tree, make_folder, remove, write_whole
@@ -51,9 +53,7 @@ class Stages:
         with self.timed("split" if job.data.target else "ingest"):
             train, test = split_rows(dataset, job.data, job.seed, self.engine)
             scratch = self.folder.scratch if is_local(self.folder.scratch) else None
-            problem = Problem.of(
-                train, job.data, job.seed, self.engine, self.listener, scratch, job.model.by_codes
-            )
+            problem = Problem.of(train, job.data, job.model, job.seed, self.engine, self.listener, scratch)
         problem = replace(problem, matrix=replace(problem.matrix, engine=placed))
         with self.timed("fit"):
             card, model = self.fit(problem)
@@ -71,6 +71,9 @@ class Stages:
                 result["metrics"], notes, findings = evaluate_run(problem, test, model, report)
                 result["rows"] |= {"train": train.size, "test": test.size}
                 result["notes"] += notes + giveaway_notes(problem)
+                metrics = result["metrics"]
+                warning = baseline_notes(metrics["test"] or metrics["train"], metrics["baseline"])
+                result["notes"] = warning + result["notes"]
         if report:
             from flagfall.report.page import run_page
 

@@ -11,7 +11,9 @@ import numpy as np
 from flagfall.engine.passes import Threads
 from flagfall.errors import UserError, why_it_failed
 from flagfall.events import Advanced, PassStarted
-from flagfall.features.problem import Problem, split_rows
+from flagfall.features import splits
+from flagfall.features.dataset import Dataset
+from flagfall.features.problem import Problem
 from flagfall.features.subsets import Subset
 from flagfall.kernels.arrays import Doubles
 from flagfall.pipeline.job import Job, load_job
@@ -32,16 +34,51 @@ class Trial:
     error: str = ""
 
 
+@dataclass
+class SharedFolds:
+    """Trials that read the data alike share one ingest. Those that also split it alike share their folds."""
+
+    base: Stages
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    folds: dict[tuple[str, float, bool, int], list[splits.Split]] = field(default_factory=dict)
+
+    def folds_of(self, stages: Stages) -> list[splits.Split]:
+        job = stages.job
+        key = (stages.ingest_key, job.data.test_fraction, job.data.shuffle, job.seed)
+        if key not in self.folds:
+            train, _ = splits.split_rows(self._dataset(stages), job.data, job.seed, stages.engine)
+            self.folds[key] = self._split(train, job)
+        return self.folds[key]
+
+    def _dataset(self, stages: Stages) -> Dataset:
+        key = stages.ingest_key
+        if key not in self.datasets:
+            folder = self.base.folder
+            path = folder.staged / DATA if key == self.base.ingest_key else folder.scratch / key
+            with stages.timed("ingest"):
+                self.datasets[key] = stages.ingest(path)
+        return self.datasets[key]
+
+    def _split(self, train: Subset, job: Job) -> list[splits.Split]:
+        count = self.base.job.tune.folds
+        if train.size < 2 * count:
+            raise UserError(f"{train.size} training rows are too few for {count} folds. Lower tune.folds.")
+        folds = splits.folds(train, count, job.data, job.seed, self.base.engine)
+        if not folds:
+            cause = f"they have one value of {job.data.split_by}" if job.data.split_by else "no class has two"
+            raise UserError(f"The training rows cannot be cut into folds, because {cause}. Give more rows.")
+        return folds
+
+
 def tune(stages: Stages, report: bool) -> None:
     """Run the best trial as an ordinary job, whose result also holds the leaderboard."""
     job, trials = stages.job, [Trial(settings) for settings in candidates(stages.job)]
-    work, folds_by_data = [], dict[str, list[tuple[Subset, Subset]]]()
+    work = []
+    shared = SharedFolds(stages)
     for trial in trials:
         try:
             trial.stages = _stages_for(stages, trial.settings)
-            work += [
-                (trial, (trial.stages.job, *fold)) for fold in _folds(trial.stages, stages, folds_by_data)
-            ]
+            work += [(trial, (trial.stages.job, *fold)) for fold in shared.folds_of(trial.stages)]
         except UserError as error:
             trial.error = str(error)
     with stages.timed("tune"):
@@ -69,8 +106,11 @@ def tune(stages: Stages, report: bool) -> None:
         )
     )
     board = [_entry(trial, metric) for trial in finished + [trial for trial in trials if trial.error]]
-    assert finished[0].stages
-    finished[0].stages.run(report, {"tune": {"metric": metric, "folds": job.tune.folds, "trials": board}})
+    best = finished[0]
+    assert best.stages
+    ordered = splits.is_ordered(best.stages.job.data)
+    search = {"metric": metric, "folds": len(best.folds), "ordered": ordered, "trials": board}
+    best.stages.run(report, {"tune": search})
 
 
 def candidates(job: Job) -> list[dict[str, Any]]:
@@ -116,28 +156,11 @@ def _stages_for(base: Stages, settings: dict[str, Any]) -> Stages:
     return replace(base, job=job, source=base.source if job.data == base.job.data else job.data.open())
 
 
-def _folds(
-    stages: Stages, base: Stages, known: dict[str, list[tuple[Subset, Subset]]]
-) -> list[tuple[Subset, Subset]]:
-    """Data is ingested once for all trials that read it the same way, and they share its folds."""
-    if (key := stages.ingest_key) not in known:
-        job, folder = base.job, base.folder
-        with stages.timed("ingest"):
-            dataset = stages.ingest(folder.staged / DATA if key == base.ingest_key else folder.scratch / key)
-        train, _ = split_rows(dataset, stages.job.data, job.seed, stages.engine)
-        if train.size < 2 * job.tune.folds:
-            raise UserError(
-                f"{train.size} training rows are too few for {job.tune.folds} folds. Lower tune.folds."
-            )
-        known[key] = train.folds(job.tune.folds, job.seed, stages.engine)
-    return known[key]
-
-
 def _fit_fold(work: tuple[Job, Subset, Subset]) -> tuple[dict[str, float | None] | str, float]:
     """The fold's metrics, or why it failed. Statistics come from the rows outside the fold."""
     (job, rest, fold), start = work, time.perf_counter()
     try:
-        problem = Problem.of(rest, job.data, job.seed, Threads(1), by_codes=job.model.by_codes)
+        problem = Problem.of(rest, job.data, job.model, job.seed, Threads(1))
         scorer = Scorer(job.model.fit(problem).model, problem.schema)
         return scorer.metrics(scorer.score(problem.matrix_of(fold), ""))[0], time.perf_counter() - start
     except Exception as error:  # one trial's failure, of whatever kind, must not end the search
@@ -152,7 +175,6 @@ def _entry(trial: Trial, metric: str) -> dict[str, Any]:
     entry = {"settings": trial.settings, "seconds": round(trial.seconds, 3)}
     if trial.error:
         return entry | {"error": trial.error}
-    return entry | {
-        "score": float(_scores(trial, metric).mean()),
-        "spread": float(_scores(trial, metric).std(ddof=1)),
-    }
+    scores = _scores(trial, metric)
+    spread = float(scores.std(ddof=1)) if len(scores) > 1 else None
+    return entry | {"score": float(scores.mean()), "spread": spread}

@@ -155,9 +155,9 @@ def leaderboard(tune: dict[str, Any]) -> Table:
                     f"{trial['seconds']:.2f}",
                 ]
             )
-    footnote = (
-        f"The mean and standard deviation over {tune['folds']} folds of the training rows. "
-        "The best was refitted."
-    )
+    footnote = f"The mean and standard deviation over {counted(tune['folds'], 'fold')} of the training rows."
+    if tune.get("ordered"):
+        footnote += " Each fold was predicted from the rows before it."
+    footnote += " The best was refitted."
     footnote += f" result.json has all {len(tune['trials']):,} trials." * (len(rows) < len(tune["trials"]))
     return Table("Leaderboard", ["Rank", "Settings", tune["metric"], "Spread", "Seconds"], rows, 2, footnote)

@@ -4,7 +4,10 @@ from math import floor, isfinite, log10
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+from flagfall.features.wording import some_of
+
 Result = dict[str, Any]
+BASELINE_WARNING = "The model is no better than its baseline"
 
 
 class Table(NamedTuple):
@@ -59,6 +62,21 @@ def kind_text(feature: dict[str, Any]) -> str:
     if feature.get("shape"):
         return f"image, {' × '.join(map(str, feature['shape']))}"
     return f"categorical, {len(feature['categories']):,}" if feature.get("categories") else feature["kind"]
+
+
+def ignored_columns(features: list[dict[str, Any]]) -> list[str]:
+    """A line for each reason why columns were ignored."""
+    by_reason: dict[str, list[str]] = {}
+    for feature in features:
+        if feature["kind"] == "ignored":
+            by_reason.setdefault(feature["reason"], []).append(feature["name"])
+    return [f"Ignored ({reason}): {some_of(names)}" for reason, names in by_reason.items()]
+
+
+def split_notes(notes: list[str]) -> tuple[list[str], list[str]]:
+    """The warnings, which are shown before all else, and the other notes."""
+    warnings = [note for note in notes if note.startswith(BASELINE_WARNING)]
+    return warnings, [note for note in notes if note not in warnings]
 
 
 def counted(count: int, noun: str) -> str:

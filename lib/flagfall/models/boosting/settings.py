@@ -1,7 +1,7 @@
 """The `xgboost` kind."""
 
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
 from typing import Annotated, Any, ClassVar
@@ -18,7 +18,9 @@ from flagfall.engine.rank import Rank
 from flagfall.features.matrix import Block, BlockHandle
 from flagfall.features.problem import Problem
 from flagfall.features.schema import Schema
+from flagfall.features.splits import Split
 from flagfall.kernels.arrays import Array
+from flagfall.models.boosting.stopping import MOST_ROUNDS, PATIENCE, best_round, plan_stopping, refit_note
 from flagfall.models.contract import (
     Count,
     Fitted,
@@ -38,10 +40,11 @@ Share = Annotated[float, Meta(gt=0, le=1)]
 
 class XgboostSettings(Settings):
     by_codes: ClassVar[bool] = True
+    pools_levels: ClassVar[bool] = False
     extra: ClassVar[str] = "xgboost"
     packages: ClassVar[tuple[str, ...]] = ("xgboost",)
 
-    rounds: Count = 200
+    rounds: Count | None = None  # chosen on held-out rows
     max_depth: Annotated[int, Meta(ge=1, le=30)] = 6
     learning_rate: Positive = 0.1
     subsample: Share = 1
@@ -58,15 +61,8 @@ class XgboostSettings(Settings):
         return choose_engine(engine, device, xgboost_gpus, "xgboost")
 
     def fit(self, problem: Problem) -> Fitted:
-        engine = problem.matrix.engine
-        train, held, notes = problem.with_validation(self.validation_fraction, bool(self.patience))
-
-        def seats() -> list[Seat]:
-            # Each rank needs rows of every matrix.
-            return self._seats(engine.seats())[: min(len(train.blocks), len(held) or len(train.blocks))]
-
-        boosting = Boosting(self, problem.schema, list(train.blocks), held, problem.seed, problem.work)
-        trees, summary = engine.gang("fit", f"{__name__}:train", boosting, seats, train.listener)
+        boosting, notes = self._plan(problem)
+        trees, summary = self._run(problem, boosting)
         if summary.pop("bins_from_sample"):
             notes.append(
                 f"The edges of XGBoost's bins come from about {BIN_ROWS:,} random rows. The trees learn from all."
@@ -82,9 +78,60 @@ class XgboostSettings(Settings):
         )
 
     def load(self, folder: Path, schema: Schema) -> Model:
-        trees = Trees((folder / TREES).read_bytes(), len(schema.classes), self.rounds * self.max_depth)
-        trees.native()  # a damaged file fails here
-        return trees
+        raw = (folder / TREES).read_bytes()
+        trees = Trees(raw, len(schema.classes), comparisons=0)
+        rounds = trees.native().num_boosted_rounds()  # a damaged file fails here
+        return replace(trees, comparisons=rounds * self.max_depth)
+
+    def _plan(self, problem: Problem) -> tuple["Boosting", list[str]]:
+        """The fit that gives the model, and the notes on how it stops."""
+        everything = Boosting(
+            settings=self,
+            schema=problem.schema,
+            blocks=list(problem.matrix.blocks),
+            validation=[],
+            rounds=self.rounds or MOST_ROUNDS,
+            patience=self.patience,
+            seed=problem.seed,
+            work=problem.work,
+        )
+        if self.rounds or self.patience:
+            train, held, notes = problem.with_validation(self.validation_fraction, bool(self.patience))
+            return replace(everything, blocks=list(train.blocks), validation=held), notes
+
+        def watched(split: Split) -> Boosting:
+            rest, held = (list(problem.matrix_of(rows).blocks) for rows in split)
+            return replace(everything, blocks=rest, validation=held, patience=PATIENCE)
+
+        stopping = plan_stopping(problem, self.validation_fraction)
+        trials = [watched(split) for split in stopping.splits]
+        if not stopping.refit:
+            [(_, held_rows)] = stopping.splits
+            return trials[0], [problem.held_out_note(held_rows)]
+        rounds = self._best_rounds(problem, trials) if trials else MOST_ROUNDS
+        return replace(everything, rounds=rounds), [refit_note(problem, stopping, rounds)]
+
+    def _best_rounds(self, problem: Problem, trials: list["Boosting"]) -> int:
+        """It is 0 where no round improves on the baseline."""
+        if len(trials) == 1:
+            _, summary = self._run(problem, replace(trials[0], checkpoint="search.checkpoint"))
+            return best_round(summary["history"])
+        engine = problem.matrix.engine
+
+        def one_seat() -> list[Seat]:
+            return self._seats(engine.seats())[:1]
+
+        return engine.gang("fit", f"{__name__}:cross_validate", trials, one_seat, problem.matrix.listener)
+
+    def _run(self, problem: Problem, boosting: "Boosting") -> tuple[bytes, dict[str, Any]]:
+        engine = problem.matrix.engine
+
+        def seats() -> list[Seat]:
+            # Each rank needs rows of every matrix.
+            most = min(len(blocks) for blocks in (boosting.blocks, boosting.validation) if blocks)
+            return self._seats(engine.seats())[:most]
+
+        return engine.gang("fit", f"{__name__}:train", boosting, seats, problem.matrix.listener)
 
     def _seats(self, offered: list[Seat]) -> list[Seat]:
         """One for each machine, with the threads and memory of all its workers; or one for each GPU of a cluster."""
@@ -109,8 +156,15 @@ class Boosting:
     schema: Schema
     blocks: list[BlockHandle]
     validation: list[BlockHandle]
+    rounds: int  # at most
+    patience: int | None
     seed: int
     work: Path | None
+    checkpoint: str = "xgboost.checkpoint"  # in `work`
+
+    @property
+    def rows(self) -> int:
+        return sum(block.size for block in self.blocks)
 
 
 @dataclass(frozen=True)
@@ -150,6 +204,13 @@ def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
     from flagfall.models.boosting import training
 
     return training.train(rank, boosting)
+
+
+def cross_validate(rank: Rank, folds: list[Boosting]) -> int:
+    _xgboost()
+    from flagfall.models.boosting import training
+
+    return training.cross_validate(rank, folds)
 
 
 def _xgboost() -> Any:

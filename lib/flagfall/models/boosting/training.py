@@ -21,15 +21,20 @@ from flagfall.engine.rank import Rank
 from flagfall.errors import UserError
 from flagfall.events import Advanced, Measured, PassStarted
 from flagfall.features.matrix import BlockHandle
+from flagfall.features.schema import Schema
 from flagfall.models.boosting.settings import BIN_ROWS, Boosting
+from flagfall.models.boosting.stopping import MOST_ROWS_REFITTED, best_round
 from flagfall.store.files import make_folder, write_whole
 
 ROW_BYTES, VALUE_BYTES = 56, 2  # what training keeps for each row and output, and for each binned value
 MEMORY_SHARE = 0.6
 PAGE_ROWS = 1 << 20  # of external memory, whose cost is by the page
 TIMEOUT_SECONDS = 300
-CURVE_POINTS, MANY_ROWS = 40, 1_000_000  # each point is a pass over the predictions
+CURVE_POINTS, MANY_ROWS = 40, 1_000_000
+SPARSE_INTERVAL = 5  # rounds between measurements on many rows
 FEWEST_VALUES_FOR_THREADS = 50_000
+# From 3.1, each class or target can have its own starting score.
+HAS_VECTOR_BASE_SCORE = tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 1)
 
 
 class Blocks(xgboost.DataIter):
@@ -67,17 +72,13 @@ class Blocks(xgboost.DataIter):
 
 
 def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
-    settings, schema = boosting.settings, boosting.schema
-    if sum(block.size for block in boosting.blocks) * len(schema.stored_names) < FEWEST_VALUES_FOR_THREADS:
-        rank = replace(rank, threads=1)
-    checkpoint = boosting.work / "xgboost.checkpoint" if boosting.work else None
+    settings = boosting.settings
+    schema = boosting.schema
+    rank = _with_useful_threads(rank, boosting)
+    checkpoint = boosting.work / boosting.checkpoint if boosting.work else None
     trees, history = _resume(checkpoint)
-    types = [
-        "c" if feature.kind == "categorical" else "q"
-        for feature in schema.inputs
-        for _ in feature.stored_names
-    ]
-    rows = sum(block.size for block in boosting.blocks)
+    types = _feature_types(schema)
+    rows = boosting.rows
     needed = (
         rows
         / rank.count
@@ -103,12 +104,15 @@ def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
         booster = xgboost.Booster(
             _parameters(rank, boosting), list(parts.values()), bytearray(trees) if trees else None
         )
-        best = _boost(rank, boosting, booster, parts, history, checkpoint)
-        trees = bytes(booster[: max(best, 1)].save_raw("ubj"))
+        rounds = _boost(rank, boosting, booster, parts, history, checkpoint)
+        if boosting.patience:
+            rounds = max(best_round(history), 1)  # XGBoost cannot cut a model down to no trees
+            booster = booster[:rounds]
+        trees = bytes(booster.save_raw("ubj"))
         parts.clear()  # so that XGBoost removes its own cache files
         del booster
     return trees, {
-        "rounds": max(best, 1),
+        "rounds": rounds,
         "ranks": rank.count,
         "external_memory": external,
         "bins_from_sample": bins is not None,
@@ -116,9 +120,48 @@ def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
     }
 
 
+def cross_validate(rank: Rank, folds: list[Boosting]) -> int:
+    """Boost the folds side by side in memory, and return the round with the least loss over all of them."""
+    first = folds[0]
+    rank = _with_useful_threads(rank, first)
+    types = _feature_types(first.schema)
+    learners = []
+    for fold in folds:
+        options: dict[str, Any] = {"nthread": rank.threads, "enable_categorical": True}
+        rest = xgboost.QuantileDMatrix(Blocks(fold.blocks, types, None, rank.gpu), **options)
+        held = xgboost.QuantileDMatrix(Blocks(fold.validation, types, None, rank.gpu), ref=rest, **options)
+        learners.append((xgboost.Booster(_parameters(rank, fold), [rest, held]), rest, held))
+    sizes = [held.num_row() for _, _, held in learners]
+    losses: list[float] = []
+    rank.report(PassStarted("fit", first.rounds, f"{len(folds)} folds", "rounds"))
+    for done in range(first.rounds + 1):
+        measured = [_measure(booster, {"validation": held}, done) for booster, _, held in learners]
+        losses.append(float(np.average([each["validation loss"] for each in measured], weights=sizes)))
+        if done == first.rounds or done - np.argmin(losses) == first.patience:
+            break
+        for booster, rest, _ in learners:
+            booster.update(rest, done)
+        rank.report(Advanced(1))
+    return int(np.argmin(losses))
+
+
+def _with_useful_threads(rank: Rank, boosting: Boosting) -> Rank:
+    values = boosting.rows * len(boosting.schema.stored_names)
+    return replace(rank, threads=1) if values < FEWEST_VALUES_FOR_THREADS else rank
+
+
+def _feature_types(schema: Schema) -> list[str]:
+    return [
+        "c" if feature.kind == "categorical" else "q"
+        for feature in schema.inputs
+        for _ in feature.stored_names
+    ]
+
+
 def _bins(rank: Rank, boosting: Boosting, types: list[str]) -> xgboost.DMatrix:
     """The edges of the bins, from a sample. Finding them in all rows takes as long as thirty rounds."""
-    share, parts = BIN_ROWS / sum(block.size for block in boosting.blocks), []
+    share = BIN_ROWS / boosting.rows
+    parts = []
     for block in (handle.load() for handle in boosting.blocks[rank.index :: rank.count]):
         rng = np.random.default_rng([boosting.seed, block.index])
         values = block.values[:, : block.size]
@@ -139,50 +182,66 @@ def _boost(
     history: dict[str, list[float]],
     checkpoint: Path | None,
 ) -> int:
-    """Returns the number of rounds to keep."""
-    settings, rows, saved = boosting.settings, sum(block.size for block in boosting.blocks), time.monotonic()
+    """Returns the number of rounds that were run."""
+    rows = boosting.rows
+    last_checkpoint = time.monotonic()
     report = rank.report if rank.index == 0 else lambda event: None
     done = int(history["round"][-1]) if history else 0
-    every = 1 if settings.patience else max(-(-settings.rounds // CURVE_POINTS), 1 + 4 * (rows > MANY_ROWS))
-    report(PassStarted("fit", settings.rounds * rows))
+    rounds_per_measurement = _measurement_interval(boosting)
+    report(PassStarted("fit", boosting.rounds * rows))
     report(Advanced(done * rows))
     if not history:
         _record(booster, parts, history, 0)
-    while done < settings.rounds and not (
-        settings.patience and done - _best_round(history) >= settings.patience
-    ):
+    while done < boosting.rounds:
+        if boosting.patience and done - best_round(history) >= boosting.patience:
+            break
         booster.update(parts["train"], done)
         done += 1
         report(Advanced(rows))
-        if done % every and done < settings.rounds:
+        if done % rounds_per_measurement and done < boosting.rounds:
             continue
         _record(booster, parts, history, done)
         report(Measured("loss", done, history["train loss"][-1]))
-        if checkpoint and rank.index == 0 and time.monotonic() > saved + settings.checkpoint_seconds:
+        is_due = time.monotonic() > last_checkpoint + boosting.settings.checkpoint_seconds
+        if checkpoint and rank.index == 0 and is_due:
             make_folder(checkpoint.parent)
             write_whole(checkpoint, json.dumps(history).encode(), b"\n", bytes(booster.save_raw("ubj")))
-            saved = time.monotonic()
-    return _best_round(history) if settings.patience else done
+            last_checkpoint = time.monotonic()
+    return done
+
+
+def _measurement_interval(boosting: Boosting) -> int:
+    """Each measurement is a pass over the predictions, so a long or large fit takes few."""
+    if boosting.settings.patience:
+        return 1
+    if boosting.patience:
+        return SPARSE_INTERVAL if boosting.rows > MOST_ROWS_REFITTED else 1
+    fewest = SPARSE_INTERVAL if boosting.rows > MANY_ROWS else 1
+    return max(ceil(boosting.rounds / CURVE_POINTS), fewest)
 
 
 def _record(
     booster: xgboost.Booster, parts: dict[str, xgboost.DMatrix], history: dict[str, list[float]], done: int
 ) -> None:
     history.setdefault("round", []).append(done)
+    for name, value in _measure(booster, parts, done).items():
+        history.setdefault(name, []).append(value)
+
+
+def _measure(booster: xgboost.Booster, parts: dict[str, xgboost.DMatrix], done: int) -> dict[str, float]:
+    """The loss of each part, and any accuracy, by names such as "train loss"."""
+    measured = {}
     for entry in booster.eval_set([(matrix, name) for name, matrix in parts.items()], done).split()[1:]:
         part, metric, value = entry.replace("-", ":", 1).split(":")
         if not np.isfinite(float(value)):
             raise UserError(
                 f"The loss became NaN or infinite by round {done}. Lower model.learning_rate, or drop wild rows."
             )
-        is_error = metric.endswith("error")
-        history.setdefault(f"{part} {'accuracy' if is_error else 'loss'}", []).append(
-            1 - float(value) if is_error else float(value)
-        )
-
-
-def _best_round(history: dict[str, list[float]]) -> int:
-    return int(history["round"][np.argmin(history["validation loss"])])
+        if metric.endswith("error"):
+            measured[f"{part} accuracy"] = 1 - float(value)
+        else:
+            measured[f"{part} loss"] = float(value)
+    return measured
 
 
 def _parameters(rank: Rank, boosting: Boosting) -> dict[str, Any]:
@@ -194,11 +253,11 @@ def _parameters(rank: Rank, boosting: Boosting) -> dict[str, Any]:
         "nthread": rank.threads,
         "device": "cpu" if rank.gpu is None else f"cuda:{rank.gpu}",
     }
-    # The starting score is given, so that the curve can be measured before the first round.
+    # Boosting starts from the baseline, which is given so that it can be measured before the first round.
     if not classes:
         return common | {
             "objective": "reg:squarederror",
-            "base_score": str([target.mean for target in schema.targets]),
+            "base_score": _base_score([target.mean or 0.0 for target in schema.targets]),
         }
     if classes == 2:
         share = np.clip(schema.targets[0].counts[1] / sum(schema.targets[0].counts), 1e-6, 1 - 1e-6)
@@ -207,12 +266,17 @@ def _parameters(rank: Rank, boosting: Boosting) -> dict[str, Any]:
             "eval_metric": ["logloss", "error"],
             "base_score": float(share),
         }
+    log_shares = np.log(np.clip(np.array(schema.targets[0].counts) / sum(schema.targets[0].counts), 1e-6, 1))
     return common | {
         "objective": "multi:softprob",
         "num_class": classes,
         "eval_metric": ["mlogloss", "merror"],
-        "base_score": 0.5,
+        "base_score": _base_score((log_shares - log_shares.mean()).tolist()),
     }
+
+
+def _base_score(scores: list[float]) -> str | float:
+    return str(scores) if HAS_VECTOR_BASE_SCORE else float(np.mean(scores))
 
 
 def _resume(checkpoint: Path | None) -> tuple[bytes, dict[str, list[float]]]:

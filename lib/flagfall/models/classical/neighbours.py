@@ -7,15 +7,19 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from flagfall.kernels.arrays import Array, Floats
-from flagfall.models.classical.sampled import ArrayModel, SampledSettings
+from flagfall.models.classical.sampled import ArrayModel, SampledSettings, Training
 from flagfall.models.contract import Count
 
 
 @dataclass(frozen=True)
 class Neighbours(ArrayModel):
     def outputs(self, rows: Floats) -> Array:
-        predict = self._search.predict_proba if self.schema.classes else self._search.predict
-        return predict(rows).reshape(len(rows), -1)
+        if not self.schema.classes:
+            return self._search.predict(rows).reshape(len(rows), -1)
+        votes = self._search.predict_proba(rows)
+        votes *= self.arrays.get("class_weights", 1)  # format 1 has none
+        votes /= votes.sum(1, keepdims=True)
+        return votes
 
     @cached_property
     def _search(self) -> Any:
@@ -36,14 +40,13 @@ class KnnSettings(SampledSettings):
     weights: Literal["uniform", "distance"] = "uniform"
     max_rows: Count = 100_000
 
-    def train(
-        self, rows: Floats, targets: Array, classifies: bool, seed: int, threads: int
-    ) -> dict[str, Any]:
-        if self.neighbors > len(rows):
-            raise ValueError(f"model.neighbors is {self.neighbors:,}, but there are {len(rows):,}")
+    def train(self, training: Training) -> dict[str, Any]:
+        if self.neighbors > len(training.rows):
+            raise ValueError(f"model.neighbors is {self.neighbors:,}, but there are {len(training.rows):,}")
         return {
-            "rows": rows,
-            "targets": targets,
+            "rows": training.rows,
+            "targets": training.targets,
+            "class_weights": training.class_weights,
             "neighbors": np.array(self.neighbors),
             "weights": np.array(self.weights),
         }

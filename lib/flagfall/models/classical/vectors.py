@@ -11,7 +11,7 @@ from flagfall.features.matrix import BlockHandle
 from flagfall.features.problem import Problem
 from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Array, Doubles, Floats
-from flagfall.models.classical.sampled import ArrayModel, SampledSettings, scaled_targets
+from flagfall.models.classical.sampled import ArrayModel, SampledSettings, Training, scaled_targets
 from flagfall.models.contract import Count, Fitted, Positive, require_extra
 from flagfall.models.linear.design import probabilities
 
@@ -52,6 +52,8 @@ class Machine(ArrayModel):
 
 class SvmSettings(SampledSettings):
     model_type: ClassVar[type[ArrayModel]] = Machine
+    # Its scores are not calibrated, and weighting them would lose the rare classes again.
+    oversampling_effect: ClassVar[str] = "It may therefore predict them more often than they occur."
     kernel: Literal["rbf", "linear"] = "rbf"
     C: Positive = 1
     gamma: Positive | Literal["scale"] = "scale"
@@ -72,14 +74,15 @@ class SvmSettings(SampledSettings):
         model = Machine(problem.schema, arrays | {"classes": np.arange(len(problem.schema.classes))})
         return Fitted(model, {"rows": problem.matrix.size}, [])
 
-    def train(
-        self, rows: Floats, targets: Array, classifies: bool, seed: int, threads: int
-    ) -> dict[str, Any]:
+    def train(self, training: Training) -> dict[str, Any]:
         from sklearn.svm import SVC, SVR
 
+        rows = training.rows
         gamma = 1 / (rows.shape[1] * rows.var(dtype=float) or 1) if self.gamma == "scale" else self.gamma
-        fitted = (SVC if classifies else SVR)(kernel=self.kernel, C=self.C, gamma=gamma).fit(rows, targets)
-        vectors, pairwise = fitted.support_vectors_, classifies and len(fitted.classes_) > 2
+        estimator = SVC if training.classifies else SVR
+        fitted = estimator(kernel=self.kernel, C=self.C, gamma=gamma).fit(rows, training.targets)
+        vectors = fitted.support_vectors_
+        pairwise = len(training.classes) > 2
         weights = _by_pair(fitted) if pairwise else fitted.dual_coef_.T
         common = {"intercepts": fitted.intercept_, "pairwise": np.array(pairwise)}
         if self.kernel == "linear":

@@ -11,7 +11,7 @@ import numpy as np
 from flagfall.errors import UserError
 from flagfall.features.encoding import Encoding
 from flagfall.features.matrix import Block
-from flagfall.features.schema import Schema
+from flagfall.features.schema import MOST_INDICATORS, Schema
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.models.contract import Model, Settings
 from flagfall.models.linear.tiles import Tile
@@ -32,6 +32,7 @@ class Design(msgspec.Struct):
     spread: list[float]
     terms: list[list[Factor]] | None = None
     intercept: bool = True
+    unused: list[int] = []  # columns that are held at 0, so that they get no weight
 
     @classmethod
     def of(cls, encoding: Encoding) -> Self:
@@ -45,6 +46,32 @@ class Design(msgspec.Struct):
     def has_indicators(self, encoding: Encoding) -> bool:
         """Whether its tiles hold only the places of some columns."""
         return self.terms is None and bool(encoding.one_hots)
+
+    def as_terms(self) -> list[list[Factor]]:
+        if self.terms is None:
+            return [[(column, "", 1)] for column in range(len(self.names))]
+        return self.terms
+
+    def plain_columns(self) -> dict[int, int]:
+        """For each encoded column that is in the design as it is, its place there."""
+        terms = enumerate(self.as_terms())
+        return {term[0][0]: place for place, term in terms if len(term) == 1 and term[0][1:] == ("", 1)}
+
+    def columns_using(self, encoded: set[int]) -> list[int]:
+        terms = enumerate(self.as_terms())
+        return [place for place, term in terms if any(column in encoded for column, _, _ in term)]
+
+    def select(self, places: list[int]) -> "Design":
+        """A design of only these columns."""
+        terms = self.as_terms()
+        return Design(
+            [self.names[place] for place in places],
+            [self.centre[place] for place in places],
+            [self.spread[place] for place in places],
+            [terms[place] for place in places],
+            self.intercept,
+            [new for new, old in enumerate(places) if old in self.unused],
+        )
 
     def tiles(self, block: Block, outputs: int = 0) -> Iterator[Tile]:
         """The block in stretches, with room for `outputs` to be filled in."""
@@ -61,8 +88,8 @@ class Design(msgspec.Struct):
             if self.terms is None:
                 centred.fill_numbers(block.values, block.offsets, part, columns)
             else:
-                encoded = encoding.encode(block.values, block.offsets, part, float)
-                self._fill_terms(encoding.to_own_units(encoded.T).T, columns)
+                self._fill_terms(block, part, columns)
+            columns[self.unused] = 0
             places = (
                 1 + encoding.indicators(block.values, part) if self.has_indicators(encoding) else NO_PLACES
             )
@@ -89,12 +116,22 @@ class Design(msgspec.Struct):
     def _is_plain(self, block: Block) -> bool:
         return self.terms is None and block.complete and block.encoding.only_scales
 
-    def _fill_terms(self, own: Doubles, columns: Doubles) -> None:
-        for name, term, column in zip(self.names, self.terms or [], columns, strict=True):
+    def _fill_terms(self, block: Block, part: slice, columns: Doubles) -> None:
+        encoding = block.encoding
+        numbers = np.empty((encoding.numbers, columns.shape[1]))
+        encoding.fill_numbers(block.values, block.offsets, part, numbers)
+        indicators = encoding.indicators(block.values, part)
+
+        def in_own_units(place: int) -> Doubles:
+            if place < len(numbers):
+                return numbers[place] * encoding.spread[place] + encoding.centre[place]
+            return (indicators == place).any(0).astype(float)
+
+        for name, term, column in zip(self.names, self.as_terms(), columns, strict=True):
+            column[:] = 1
             with np.errstate(all="ignore"):
-                column[:] = np.prod(
-                    [FUNCTIONS[function](own[place]) ** power for place, function, power in term], 0
-                )
+                for place, function, power in term:
+                    column *= FUNCTIONS[function](in_own_units(place)) ** power
             if not np.isfinite(column).all():
                 raise UserError(
                     f"The formula's {name} is not a finite number for some rows. Drop them with a keep rule."
@@ -110,10 +147,12 @@ class LinearModel(Model):
     link: Literal["identity", "shares", "logit"] = "identity"
     # For a category column, by its place among them: (output, code) amounts for levels that share an indicator.
     rare: dict[int, list[list[float]]] = field(default_factory=dict)
+    # Likewise, for a column that is not in the design at all.
+    absorbed: dict[int, list[list[float]]] = field(default_factory=dict)
 
     def scores(self, block: Block) -> Doubles:
         scores = self.design.scores(block, np.array(self.weights))
-        for place, amounts in self.rare.items():
+        for place, amounts in (self.rare | self.absorbed).items():
             one_hot = block.encoding.one_hots[place]
             scores += [
                 one_hot.through(np.array(each), block.values, slice(0, block.size)) for each in amounts
@@ -133,7 +172,7 @@ class LinearModel(Model):
         write_json(folder / "linear.json", self)
 
     def nanoseconds_per_row(self) -> float:
-        return 2 * min(len(self.weights), 50)
+        return 2 * min(len(self.weights), 50) + 10 * len(self.absorbed)
 
     def coefficients(self, schema: Schema) -> dict[str, Any]:
         """Its part of the result. With several outputs, each value is a list."""
@@ -162,6 +201,11 @@ def probabilities(scores: Doubles) -> Doubles:
     chances = np.exp(scores - scores.max(0))
     chances /= chances.sum(0)
     return chances
+
+
+def every_level(schema: Schema) -> int:
+    """The `most_indicators` with which no levels share one."""
+    return max(MOST_INDICATORS, *(len(feature.categories) for feature in schema.inputs))
 
 
 def require_narrow(design: Design) -> None:

@@ -37,7 +37,7 @@ class Factoriser:
             self.design.has_indicators(matrix.encoding)
             and matrix.size * matrix.width**2 > MOST_PRODUCTS_FILLED
         ):
-            return _root(self.products(matrix)[0]), REDUNDANT["float32"]
+            return gram_root(self.products(matrix)[0]), REDUNDANT["float32"]
         return self._pass(matrix, self._factor, _stacked, 1), REDUNDANT[dtype]
 
     def products(self, matrix: Matrix, folds: int = 1, seed: int = 0) -> Doubles:
@@ -71,7 +71,7 @@ class Factoriser:
 
     def _products(self, block: Block) -> Doubles:
         half = np.zeros((1 + len(self.design.names) + len(self.means),) * 2)
-        for tile in self._tiles(block):
+        for tile in self.tiles(block):
             tile.add_products(half)
         if not np.isfinite(half.diagonal()).all():
             raise ValueError("Input contains NaN, infinity or a value too large.")
@@ -86,9 +86,9 @@ class Factoriser:
             factor[used] = np.linalg.cholesky(products[used]).T
             if (factor.diagonal() >= WELL_CONDITIONED * lengths).all():
                 return factor
-        return reduce(_stacked, (tile.filled().T for tile in self._tiles(block)), np.zeros_like(products))
+        return reduce(_stacked, (tile.filled().T for tile in self.tiles(block)), np.zeros_like(products))
 
-    def _tiles(self, block: Block) -> Iterator[Tile]:
+    def tiles(self, block: Block) -> Iterator[Tile]:
         for tile in self.design.tiles(block, len(self.means)):
             tile.numbers[-len(self.means) :] = self.outputs(block, tile.part)
             for place in self.left_out:
@@ -96,7 +96,7 @@ class Factoriser:
             yield tile
 
 
-def _root(products: Doubles) -> Doubles:
+def gram_root(products: Doubles) -> Doubles:
     """The factor of sums of products that may be singular."""
     from scipy.linalg.lapack import dpstrf
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from itertools import product
+from math import prod
 from typing import NamedTuple
 
 from flagfall.errors import UserError, first_line
@@ -33,6 +34,11 @@ class Formula:
     @property
     def uses(self) -> list[Use]:
         return [use for term in self.terms for use in term]
+
+    def interaction_width(self, encoding: Encoding) -> int:
+        """How many columns its interactions have, without making them."""
+        interactions = [term for term in self.terms if len(term) > 1]
+        return sum(prod(len(_factors(use, encoding)) for use in term) for term in interactions)
 
     def design(self, encoding: Encoding) -> Design:
         names, terms = [], []

@@ -10,13 +10,18 @@ from flagfall.engine.passes import Threads, one_blas_thread
 from flagfall.errors import UserError
 from flagfall.events import Measured, ignore
 from flagfall.features.matrix import Block, Matrix
-from flagfall.features.problem import Problem, sample_rows
+from flagfall.features.problem import Problem
+from flagfall.features.samples import sample_classes
+from flagfall.features.schema import MOST_INDICATORS, Schema
 from flagfall.features.settings import DataSettings
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.contract import Count, Fitted, Positive
-from flagfall.models.linear.design import Design, LinearKind, LinearModel, probabilities
+from flagfall.models.linear.calendar import without_false_trends
+from flagfall.models.linear.design import Design, LinearKind, LinearModel, every_level, probabilities
 
 MOST_WEIGHTS_FOR_NEWTON = 700
+MOST_LEVEL_WEIGHTS = 1_000_000  # levels times classes: L-BFGS and the result each hold many copies
+LBFGS_VALUES = 1 << 24  # in the past steps that L-BFGS remembers
 SAMPLE_ROWS, SAMPLE_VALUES = 100_000, 1 << 23
 
 
@@ -33,35 +38,49 @@ class LogisticSettings(LinearKind):
             raise UserError("The model kind logistic predicts classes. Use linear for numbers.")
         data.task = "classification"
 
+    def most_indicators(self, schema: Schema) -> int:
+        outputs = _outputs(len(schema.classes))
+        levels = sum(len(feature.categories) for feature in schema.inputs)
+        return every_level(schema) if outputs * levels <= MOST_LEVEL_WEIGHTS else MOST_INDICATORS
+
     def fit(self, problem: Problem) -> Fitted:
-        design = Design.of(problem.matrix.encoding)
+        design, notes = without_false_trends(Design.of(problem.matrix.encoding), problem)
         weights, summary = self.solve(problem.matrix, design, len(problem.schema.classes), problem.seed)
         model = LinearModel(design, weights.tolist(), "logit")
-        notes = [f"Logistic regression had not converged after {self.max_iter} passes. Raise model.max_iter."]
-        return Fitted(
-            model, model.coefficients(problem.schema) | summary, [] if summary["converged"] else notes
-        )
+        if not summary["converged"]:
+            notes.append(
+                f"Logistic regression had not converged after {self.max_iter} passes. Raise model.max_iter."
+            )
+        return Fitted(model, model.coefficients(problem.schema) | summary, notes)
 
     def solve(
         self, matrix: Matrix, design: Design, classes: int, seed: int
     ) -> tuple[Doubles, dict[str, Any]]:
-        start = np.zeros((1 if classes == 2 else classes, 1 + len(design.names)))
-        minimise = self._newton if start.size <= MOST_WEIGHTS_FOR_NEWTON else self._lbfgs
         objective = Objective(matrix, design, 1 / self.C, [])
-        size = min(SAMPLE_ROWS, SAMPLE_VALUES // matrix.width)
         with one_blas_thread():
-            if matrix.size > 4 * size:
-                sample = replace(
-                    matrix, blocks=[sample_rows(matrix, size, seed)], engine=Threads(1), listener=ignore
-                )
-                start, _ = minimise(Objective(sample, design, 1 / self.C, []), start)
-            weights, converged = minimise(objective, start)
+            weights, converged = self._minimise(objective, self._start(matrix, design, classes, seed))
+        if classes > 2:
+            weights = weights - weights.mean(0)
         history = {"pass": list(range(len(objective.losses))), "loss": objective.losses}
-        return (weights - weights.mean(0) * (classes > 2)).T, {
-            "passes": len(objective.losses),
-            "converged": converged,
-            "history": history,
-        }
+        return weights.T, {"passes": len(objective.losses), "converged": converged, "history": history}
+
+    def _start(self, matrix: Matrix, design: Design, classes: int, seed: int) -> Doubles:
+        """A sample's optimum, where a sample is much smaller than the rows but enough for the weights."""
+        zeros = np.zeros((_outputs(classes), 1 + len(design.names)))
+        size = min(SAMPLE_ROWS, SAMPLE_VALUES // matrix.width)
+        if matrix.size <= 4 * size or size < zeros.size:
+            return zeros
+        sample = sample_classes(matrix, classes, size, seed)
+        rows = replace(matrix, blocks=[sample.block], engine=Threads(1), listener=ignore)
+        weights, _ = self._minimise(Objective(rows, design, 1 / self.C, []), zeros)
+        # Over-sampling a class moves only its intercept, by the log of the factor.
+        shifts = np.log(sample.weights)
+        weights[:, 0] += shifts[1] - shifts[0] if classes == 2 else shifts - shifts.mean()
+        return weights
+
+    def _minimise(self, objective: "Objective", start: Doubles) -> tuple[Doubles, bool]:
+        method = self._newton if start.size <= MOST_WEIGHTS_FOR_NEWTON else self._lbfgs
+        return method(objective, start)
 
     def _newton(self, objective: "Objective", weights: Doubles) -> tuple[Doubles, bool]:
         best, least, step = weights, np.inf, np.zeros_like(weights)
@@ -84,18 +103,27 @@ class LogisticSettings(LinearKind):
     def _lbfgs(self, objective: "Objective", start: Doubles) -> tuple[Doubles, bool]:
         from scipy.optimize import minimize
 
-        def flat(weights: Doubles) -> tuple[float, Doubles]:
-            loss, gradient, _ = objective(weights.reshape(start.shape), curvature=False)
-            return loss, gradient.ravel()
+        scales = np.ones_like(start)
+        tolerances = {"ftol": self.tol, "gtol": 1e-4}
+        if objective.design.has_indicators(objective.matrix.encoding):
+            # A rare level barely moves the mean loss. Unless its weight is scaled by its curvature and the
+            # tolerances are tighter, the search ends before that weight is right.
+            scales = np.sqrt(objective.rough_curvature(len(start)))
+            tolerances = {"ftol": self.tol / 100, "gtol": 1e-6}
 
-        found = minimize(
-            flat,
-            start.ravel(),
-            jac=True,
-            method="L-BFGS-B",
-            options={"maxfun": self.max_iter, "maxcor": 30, "ftol": self.tol, "gtol": 1e-4},
-        )
-        return found.x.reshape(start.shape), bool(found.success)
+        def flat(scaled: Doubles) -> tuple[float, Doubles]:
+            loss, gradient, _ = objective(scaled.reshape(start.shape) / scales, curvature=False)
+            return loss, (gradient / scales).ravel()
+
+        remembered = int(np.clip(LBFGS_VALUES // (2 * start.size), 5, 30))
+        options = {"maxfun": self.max_iter, "maxcor": remembered} | tolerances
+        found = minimize(flat, (start * scales).ravel(), jac=True, method="L-BFGS-B", options=options)
+        return found.x.reshape(start.shape) / scales, bool(found.success)
+
+
+def _outputs(classes: int) -> int:
+    """Two classes need only one score."""
+    return 1 if classes == 2 else classes
 
 
 @dataclass(frozen=True)
@@ -126,6 +154,26 @@ class Objective:
             (gradient + penalties * weights) / matrix.size,
             hessian / matrix.size,
         )
+
+    def rough_curvature(self, outputs: int) -> Doubles:
+        """The Hessian's diagonal for a model that gives every row the classes' shares. It takes one pass."""
+        matrix = self.matrix
+        counts = np.zeros(max(outputs, 2))
+        squares = np.zeros(1 + len(self.design.names))
+        for part in matrix.map("fit", partial(_block_squares, self.design, len(counts)), 40, "scaling"):
+            counts += part[0]
+            squares += part[1]
+        shares = counts[-outputs:] / matrix.size
+        return (np.outer(shares * (1 - shares), squares) + self.strength) / matrix.size
+
+
+def _block_squares(design: Design, classes: int, block: Block) -> tuple[Doubles, Doubles]:
+    """Each class's rows, and each column's sum of squares."""
+    squares = np.zeros(1 + len(design.names))
+    for tile in design.tiles(block):
+        ones = np.ones((1, tile.numbers.shape[1]))
+        squares += tile._replace(numbers=tile.numbers**2).sums(ones)[0]
+    return np.bincount(block.targets()[:, 0].astype(int), minlength=classes).astype(float), squares
 
 
 def _block_sums(

@@ -1,16 +1,24 @@
-"""Least squares, exactly or by gradient descent, from one pass."""
+"""Least squares, exactly or by gradient descent."""
 
 from typing import Any, Literal
 
 import numpy as np
+from msgspec.structs import replace
 
 from flagfall.errors import UserError
+from flagfall.features.encoding import Encoding
 from flagfall.features.problem import Problem
+from flagfall.features.schema import MOST_INDICATORS, Schema
 from flagfall.features.settings import DataSettings, listed
+from flagfall.features.wording import some_of
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.contract import Count, Fitted, Positive
-from flagfall.models.linear.design import Design, LinearKind, LinearModel
-from flagfall.models.linear.factors import Factoriser, independent_columns
+from flagfall.models.linear.calendar import without_false_trends
+from flagfall.models.linear.design import MOST_COLUMNS, Design, LinearKind, LinearModel, every_level
+from flagfall.models.linear.estimates import Solution, names_any
+from flagfall.models.linear.estimates import solve as solve  # for the estimators
+from flagfall.models.linear.factors import Factoriser
+from flagfall.models.linear.fixed_effects import MOST_STEPS, PRECISION, FixedEffects, columns_to_absorb
 from flagfall.models.linear.formula import parse_formula
 
 CURVE_POINTS = 200
@@ -39,65 +47,36 @@ class LinearSettings(LinearKind):
             raise UserError("The model kind linear predicts numbers. Use logistic for classes.")
         data.task = "regression"
 
+    def most_indicators(self, schema: Schema) -> int:
+        """Every level, unless too many of them are in columns that cannot be absorbed."""
+        most = every_level(schema)
+        if most == MOST_INDICATORS or (self.solver == "exact" and not self.formula):
+            return most
+        encoding = Encoding.of(replace(schema, most_indicators=most))
+        factored = encoding.width if self.solver == "gd" else encoding.numbers
+        if self.formula:
+            factored += parse_formula(self.formula).interaction_width(encoding)
+        return most if factored <= MOST_COLUMNS else MOST_INDICATORS
+
     def fit(self, problem: Problem) -> Fitted:
-        schema, matrix = problem.schema, problem.matrix
-        design = (
-            parse_formula(self.formula).design(matrix.encoding)
-            if self.formula
-            else Design.of(matrix.encoding)
-        )
-        means = np.array([target.mean for target in schema.targets]) * design.intercept
-        firsts = (
-            ()
-            if self.formula or self.solver == "gd"
-            else tuple(each.start for each in matrix.encoding.one_hots)
-        )
-        dtype = problem.rows.dataset.manifest.dtype
-        factor, precision = Factoriser(design, means, left_out=firsts).factor(matrix, dtype)
-        inputs, outputs = factor[:, : -len(means)], factor[:, -len(means) :] + np.outer(factor[:, 0], means)
+        encoding = problem.matrix.encoding
+        design = parse_formula(self.formula).design(encoding) if self.formula else Design.of(encoding)
+        design, date_notes = without_false_trends(design, problem)
         if self.solver == "gd":
-            weights, history = self._descend(inputs, outputs, matrix.size)
-            model = LinearModel(design, weights.tolist())
-            return Fitted(
-                model, model.coefficients(schema) | {"cost": history["loss"][-1], "history": history}, []
-            )
-        # A category's first level is its commonest, and is the one that the others are measured from.
-        references = [matrix.encoding.names[each.start] for each in matrix.encoding.one_hots]
-        order = sorted(
-            range(inputs.shape[1]),
-            key=lambda place: place > 0 and bool(set(design.names[place - 1].split(":")) & set(references)),
-        )
-        kept = sorted(order[place] for place in independent_columns(inputs[:, order], precision))
-        weights, inverse = solve(inputs, outputs, kept)
+            fitted = self._fit_by_descent(problem, design)
+        elif absorbed := columns_to_absorb(design, encoding):
+            fitted = _fit_with_fixed_effects(problem, design, absorbed)
+        else:
+            fitted = _fit_by_factoring(problem, design)
+        return fitted._replace(notes=date_notes + fitted.notes)
+
+    def _fit_by_descent(self, problem: Problem, design: Design) -> Fitted:
+        factoriser = Factoriser(design, _target_means(problem, design))
+        factor, _ = factoriser.factor(problem.matrix, problem.rows.dataset.manifest.dtype)
+        weights, history = self._descend(*_inputs_and_outputs(factor, factoriser.means), problem.matrix.size)
         model = LinearModel(design, weights.tolist())
-        left_out = [name for place, name in enumerate(design.names, 1) if place not in kept]
-        redundant = [name for name in left_out if not set(name.split(":")) & set(references)]
-        summary = model.coefficients(schema) | {
-            "redundant": redundant,
-            "references": [name for name in left_out if name not in redundant],
-        }
-        if len(means) == 1 and matrix.size > len(kept):
-            residual = float(np.square(inputs @ weights - outputs).sum())
-            summary |= _inference(
-                design,
-                weights,
-                inverse,
-                kept,
-                residual,
-                float(np.square(factor[design.intercept :, -1]).sum()),
-                matrix.size,
-            )
-        notes = [
-            f"{', '.join(redundant[:20])} adds nothing to the columns "
-            "before it, so it is redundant and its coefficient is 0."
-        ] * bool(redundant)
-        return Fitted(
-            model,
-            summary,
-            notes
-            + [f"Categories are measured from {', '.join(references[:20])}."]
-            * bool(references and design.intercept),
-        )
+        summary = model.coefficients(problem.schema) | {"cost": history["loss"][-1], "history": history}
+        return Fitted(model, summary, [])
 
     def _descend(
         self, inputs: Doubles, outputs: Doubles, rows: int
@@ -120,42 +99,111 @@ class LinearSettings(LinearKind):
         return weights, history
 
 
-def solve(inputs: Doubles, outputs: Doubles, kept: list[int]) -> tuple[Doubles, Doubles]:
-    """The weights, which are 0 outside `kept`, and a square root of their covariance for unit noise."""
-    basis, triangle = np.linalg.qr(inputs[:, kept])
-    weights, inverse = np.zeros((inputs.shape[1], outputs.shape[1])), np.zeros((inputs.shape[1], len(kept)))
-    weights[kept], inverse[kept] = np.linalg.solve(triangle, basis.T @ outputs), np.linalg.inv(triangle)
-    return weights, inverse
+def _fit_by_factoring(problem: Problem, design: Design) -> Fitted:
+    """In one pass, from the triangular factor of every column."""
+    encoding = problem.matrix.encoding
+    # A category's first level is its commonest, and is the one that the others are measured from.
+    firsts = tuple(each.start for each in encoding.one_hots)
+    references = [encoding.names[first] for first in firsts]
+    means = _target_means(problem, design)
+    factoriser = Factoriser(design, means, left_out=firsts if design.terms is None else ())
+    factor, precision = factoriser.factor(problem.matrix, problem.rows.dataset.manifest.dtype)
+    solution = Solution.of(design, *_inputs_and_outputs(factor, means), precision, references)
+    model = LinearModel(design, solution.weights.tolist())
+    total = float(np.square(factor[design.intercept :, -1]).sum())
+    summary = model.coefficients(problem.schema) | _left_out(solution.left_out, references)
+    summary |= solution.inference(total, problem.matrix.size)
+    return Fitted(model, summary, _left_out_notes(summary["redundant"], references, design))
 
 
-def _inference(
-    design: Design,
-    weights: Doubles,
-    inverse: Doubles,
-    kept: list[int],
-    residual: float,
-    total: float,
-    rows: int,
-) -> dict[str, Any]:
-    from scipy.special import stdtr, stdtrit
+def _fit_with_fixed_effects(problem: Problem, design: Design, absorbed: list[int]) -> Fitted:
+    """The `absorbed` category columns stay out of the factor, and their levels are solved for afterwards."""
+    encoding = problem.matrix.encoding
+    plain = design.plain_columns()
+    levels = [level for place in absorbed for level in encoding.one_hots[place].indicators]
+    level_places = [plain[level] for level in levels]
+    other_places = np.setdiff1d(np.arange(len(design.names)), level_places)
+    rest = design.select(other_places.tolist())
+    means = _target_means(problem, design)
+    fixed = FixedEffects.absorb(problem.matrix, Factoriser(rest, means), absorbed)
 
-    freedom, names, table = rows - len(kept), ["(intercept)", *design.names], {}
-    estimates = design.in_own_units(weights)[:, 0]
-    errors = np.linalg.norm(design.in_own_units(inverse), axis=1) * np.sqrt(residual / freedom)
-    for place in kept:
-        estimate, error = estimates[place], errors[place]
-        t, reach = estimate / error if error else np.inf, stdtrit(freedom, 0.975) * error
-        table[names[place]] = {
-            "estimate": estimate,
-            "std_error": error,
-            "t": t,
-            "p": 2 * stdtr(freedom, -abs(t)),
-            "low": estimate - reach,
-            "high": estimate + reach,
-        }
-    unexplained = residual / total if total else 0
+    firsts = [each.start for each in encoding.one_hots]
+    for place in absorbed:
+        firsts[place] += int(np.flatnonzero(fixed.counts[firsts[place] :])[0])  # the first with training rows
+    references = [encoding.names[first] for first in firsts]
+    inputs, outputs = np.hsplit(fixed.factor, [-len(means)])
+    solution = Solution.of(rest, inputs, outputs, PRECISION, references)
+
+    weights = solution.weights.copy()
+    effects = fixed.effects(weights)
+    weights[0] += means
+    amounts = {}
+    for place in absorbed:
+        one_hot = encoding.one_hots[place]
+        own = np.array(one_hot.indicators)
+        effects[own[fixed.counts[own] == 0]] = np.average(effects[own], 0, fixed.counts[own])
+        if design.intercept:
+            weights[0] += effects[firsts[place]]
+            effects[own] -= effects[firsts[place]]
+        amounts[place] = np.where(one_hot.columns >= 0, effects[one_hot.columns].T, 0).tolist()
+    model = LinearModel(rest, weights.tolist(), absorbed=amounts)
+
+    all_weights = np.zeros((1 + len(design.names), len(means)))
+    all_weights[np.append(0, 1 + other_places)] = weights
+    all_weights[1 + np.array(level_places)] = effects[levels]
+    left_out = solution.left_out
+    if design.intercept:
+        left_out += [references[place] for place in absorbed]
+    summary = LinearModel(design, all_weights.tolist()).coefficients(problem.schema)
+    summary |= _left_out(left_out, references)
+    # Each column after the first repeats the intercept. Any further overlap makes the errors conservative.
+    rank = np.count_nonzero(fixed.counts) - (len(absorbed) - 1)
+    summary |= solution.inference(fixed.squares[-1], problem.matrix.size, int(rank))
+    notes = _left_out_notes(summary["redundant"], references, design)
+    return Fitted(model, summary, notes + _fixed_effect_notes(encoding, absorbed, fixed, levels))
+
+
+def _target_means(problem: Problem, design: Design) -> Doubles:
+    """What is subtracted from the targets. Only an intercept can add it back."""
+    return np.array([target.mean if design.intercept else 0.0 for target in problem.schema.targets])
+
+
+def _inputs_and_outputs(factor: Doubles, means: Doubles) -> tuple[Doubles, Doubles]:
+    """The factor's two parts, with the targets' means added back."""
+    inputs, outputs = np.hsplit(factor, [-len(means)])
+    return inputs, outputs + np.outer(factor[:, 0], means)
+
+
+def _left_out(names: list[str], references: list[str]) -> dict[str, Any]:
     return {
-        "estimates": table,
-        "r2": 1 - unexplained,
-        "adjusted_r2": 1 - unexplained * (rows - design.intercept) / freedom,
+        "redundant": [name for name in names if not names_any(name, references)],
+        "references": [name for name in names if names_any(name, references)],
     }
+
+
+def _left_out_notes(redundant: list[str], references: list[str], design: Design) -> list[str]:
+    notes = []
+    if redundant:
+        notes.append(
+            f"{some_of(redundant)} adds nothing to the other columns, so it is redundant and its coefficient is 0."
+        )
+    if references and design.intercept:
+        notes.append(f"Categories are measured from {some_of(references)}.")
+    return notes
+
+
+def _fixed_effect_notes(
+    encoding: Encoding, absorbed: list[int], fixed: FixedEffects, levels: list[int]
+) -> list[str]:
+    columns = some_of([encoding.owners[encoding.one_hots[place].start] for place in absorbed])
+    notes = [
+        f"Each of the {len(levels):,} levels of {columns} has its own coefficient in result.json. "
+        "They and the intercept were fitted as fixed effects, and have no standard errors."
+    ]
+    if absent := np.count_nonzero(fixed.counts[levels] == 0):
+        notes.append(f"No training row has {absent:,} of those levels, so each gets its column's average.")
+    if not fixed.converged:
+        notes.append(
+            f"The fixed effects had not converged after {MOST_STEPS:,} passes, so they are approximate."
+        )
+    return notes

@@ -2,18 +2,20 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from msgspec import Meta
 
 from flagfall.engine.passes import Threads, one_blas_thread, usable_cores
-from flagfall.features.encoding import MOST_ONE_HOT, OneHot
+from flagfall.features.encoding import OneHot
 from flagfall.features.matrix import Block, Matrix
 from flagfall.features.problem import Problem
+from flagfall.features.schema import MOST_INDICATORS
 from flagfall.kernels.arrays import Doubles
 from flagfall.kernels.descent import penalised_path
 from flagfall.models.contract import Fitted, Positive
+from flagfall.models.linear.calendar import without_false_trends
 from flagfall.models.linear.design import Design, LinearKind, LinearModel
 from flagfall.models.linear.factors import Factoriser
 
@@ -25,22 +27,23 @@ JITTER = 1e-13  # of a diagonal: what rounding can take from it
 class PenalisedSettings(LinearKind):
     """`alpha` means what it does in scikit-learn's estimator of the same name."""
 
+    pools_levels: ClassVar[bool] = False  # see `_rare_amounts`
     alpha: Positive | None = None
     folds: Annotated[int, Meta(ge=2, le=100)] = 10
 
     def fit(self, problem: Problem) -> Fitted:
         schema, classes = problem.schema, problem.schema.classes
         means = np.zeros(len(classes)) if classes else np.array([target.mean for target in schema.targets])
-        design = Design.of(problem.matrix.encoding)
+        design, notes = without_false_trends(Design.of(problem.matrix.encoding), problem)
         factoriser = Factoriser(design, means, bool(classes))
         weights, summary = self.solve(problem.matrix, factoriser, problem.seed)
-        model, notes = LinearModel(design, weights.tolist(), "shares" if classes else "identity"), []
+        model = LinearModel(design, weights.tolist(), "shares" if classes else "identity")
         if "path" in summary and summary["alpha"] == summary["path"]["alphas"][-1]:
             notes.append(
                 "The least penalty tried was the best, so a smaller model.alpha, or none, may do better."
             )
         for place, one_hot in enumerate(problem.matrix.encoding.one_hots):
-            if (rare := len(one_hot.columns[MOST_ONE_HOT:-2])) > 1:
+            if (rare := len(one_hot.columns[MOST_INDICATORS:-2])) > 1:
                 amounts = self._rare_amounts(problem.matrix, factoriser, model, one_hot, summary["alpha"])
                 model = replace(model, rare=model.rare | {place: amounts.tolist()})
                 notes.append(
@@ -129,7 +132,7 @@ class PenalisedSettings(LinearKind):
         penalty = alpha * (matrix.size if self.lasso_share else 1)
         pull = np.sign(sums) * (np.abs(sums) - penalty * self.lasso_share).clip(0)
         amounts = pull / np.maximum(counts + penalty * (1 - self.lasso_share), 1)
-        amounts[:, :MOST_ONE_HOT] = amounts[:, -2:] = 0
+        amounts[:, :MOST_INDICATORS] = amounts[:, -2:] = 0
         return amounts
 
 

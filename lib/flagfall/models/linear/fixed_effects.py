@@ -1,0 +1,142 @@
+"""Least squares with categories of many levels, absorbed as fixed effects.
+
+By the Frisch-Waugh-Lovell theorem, the other columns' coefficients follow from what is left of them, and of
+the targets, after regressing each on the levels' indicators. Conjugate gradients solve those regressions with
+one pass a step, so no Gram matrix of the levels is ever held.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from flagfall.features.encoding import Encoding
+from flagfall.features.matrix import Block, Matrix
+from flagfall.features.schema import MOST_INDICATORS
+from flagfall.kernels.arrays import Array, Doubles
+from flagfall.kernels.levels import add_gram_product, add_level_sums
+from flagfall.models.linear.design import MOST_COLUMNS, Design
+from flagfall.models.linear.factors import REDUNDANT, Factoriser, gram_root
+
+FEW_COLUMNS = 1000  # up to here, factoring every column takes about a second
+FEW_LEVELS = 50
+MOST_STEPS = 2000
+TOLERANCE = 1e-18  # of a column's sum of squares: the squared residual at which its regression has converged
+PRECISION = 1e-5  # subtracting the levels' part costs digits, so less of a column's length is rounding
+
+
+def columns_to_absorb(design: Design, encoding: Encoding) -> list[int]:
+    """Places in `encoding.one_hots`. None are absorbed while the whole design is cheap to factor."""
+    width = len(design.names)
+    plain = design.plain_columns()
+    levels = {
+        place: len(one_hot.indicators)
+        for place, one_hot in enumerate(encoding.one_hots)
+        if one_hot.indicators and all(column in plain for column in one_hot.indicators)
+    }
+    # Up to this many levels are worth a slower factor, because it gives each a standard error.
+    modest = max(levels.values(), default=0) <= MOST_INDICATORS + 1
+    if width <= (MOST_COLUMNS if modest else FEW_COLUMNS):
+        return []
+    large = [place for place, count in levels.items() if count > FEW_LEVELS]
+    remaining = width - sum(levels[place] for place in large)
+    return large if remaining <= FEW_COLUMNS else list(levels)
+
+
+@dataclass(frozen=True)
+class FixedEffects:
+    """Arrays have a line for each encoded column, of which only the absorbed levels' are used.
+
+    The columns of `fits` and `factor` are those of the factoriser: the intercept, its design, the outputs.
+    """
+
+    counts: Doubles  # each level's rows
+    fits: Doubles  # each column's regression on the levels
+    factor: Doubles  # the triangular factor of what those regressions leave
+    squares: Doubles  # each column's sum of squares before them
+    converged: bool
+
+    @classmethod
+    def absorb(cls, matrix: Matrix, factoriser: Factoriser, absorbed: list[int]) -> Self:
+        gram = factoriser.products(matrix)[0]
+        squares = gram.diagonal()
+        totals = _sum_by_level(matrix, partial(_level_sums, factoriser), absorbed, 1 + len(gram), "levels")
+        counts = totals[:, 0]
+        sums = totals[:, 1:]
+
+        def multiply(vectors: Doubles, step: int) -> Doubles:
+            return _sum_by_level(matrix, partial(_gram_product, vectors), absorbed, len(gram), f"step {step}")
+
+        fits, residuals, converged = _conjugate_gradients(multiply, sums, counts, TOLERANCE * squares)
+        # The Schur complement. Its last term cancels the first-order error of stopping early.
+        left = gram - sums.T @ fits - fits.T @ residuals
+        explained = left.diagonal() <= REDUNDANT["float32"] ** 2 * squares
+        left[explained] = 0
+        left[:, explained] = 0
+        return cls(counts, fits, gram_root((left + left.T) / 2), squares, converged)
+
+    def effects(self, weights: Doubles) -> Doubles:
+        """An (encoded column, output) array, given the (intercept and column, output) weights of the rest."""
+        return self.fits[:, len(weights) :] - self.fits[:, : len(weights)] @ weights
+
+
+def _conjugate_gradients(
+    multiply: Callable[[Doubles, int], Doubles], right: Doubles, diagonal: Doubles, tolerances: Doubles
+) -> tuple[Doubles, Doubles, bool]:
+    """Solve `A x = right` for each column, preconditioned by `A`'s diagonal. Returns `x` and its residuals.
+
+    `A` is singular with several categories, but the equations are consistent, so one solution is found.
+    """
+    inverse = 1 / diagonal.clip(1)[:, None]
+    solution = np.zeros_like(right)
+    residuals = right.copy()
+    directions = inverse * residuals
+    errors = (residuals * directions).sum(0)
+    for step in range(1, MOST_STEPS + 1):
+        # A column that has converged must stop, or rounding would send it along the null space.
+        active = errors > tolerances
+        if not active.any():
+            return solution, residuals, True
+        products = multiply(directions, step)
+        lengths = np.divide(errors, (directions * products).sum(0), out=np.zeros_like(errors), where=active)
+        solution += lengths * directions
+        residuals -= lengths * products
+        previous = errors
+        errors = (inverse * residuals**2).sum(0)
+        directions *= np.divide(errors, previous, out=np.zeros_like(errors), where=active)
+        directions += inverse * residuals
+    return solution, residuals, False
+
+
+AddSums = Callable[[Block, Array, Doubles], None]
+
+
+def _sum_by_level(matrix: Matrix, add: AddSums, absorbed: list[int], columns: int, detail: str) -> Doubles:
+    """One pass, in which `add(block, places, sums)` adds to an (encoded column, column) array."""
+    total = np.zeros((matrix.width, columns))
+    cost = 20 + 2 * len(absorbed) * (2 + columns)
+    for levels, sums in matrix.map("fit", partial(_block_sums, add, absorbed, columns), cost, detail):
+        total[levels] += sums
+    return total
+
+
+def _block_sums(add: AddSums, absorbed: list[int], columns: int, block: Block) -> tuple[Array, Doubles]:
+    """Only of the levels that the block has, so that the result grows no larger than the block."""
+    places = block.encoding.indicators(block.values, slice(0, block.size))[absorbed]
+    sums = np.zeros((block.encoding.width, columns))
+    add(block, places, sums)
+    levels = np.flatnonzero(np.bincount(places[places >= 0]))
+    return levels, sums[levels]
+
+
+def _level_sums(factoriser: Factoriser, block: Block, places: Array, sums: Doubles) -> None:
+    """Each level's number of rows, and then its sum of each column."""
+    for tile in factoriser.tiles(block):
+        columns = np.vstack([np.ones(tile.numbers.shape[1]), tile.numbers])
+        add_level_sums(np.ascontiguousarray(places[:, tile.part]), columns, sums)
+
+
+def _gram_product(vectors: Doubles, block: Block, places: Array, sums: Doubles) -> None:
+    add_gram_product(places, np.require(vectors, requirements=["C", "W"]), sums)
