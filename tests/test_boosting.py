@@ -6,6 +6,7 @@ import pytest
 import xgboost
 
 import flagfall
+from flagfall.models.boosting import base_score
 from tests.tables import make_table
 
 
@@ -54,6 +55,13 @@ def test_a_larger_table_holds_out_one_part(most_refitted, shuffle, refits, monke
 def test_rounds_that_are_set_are_all_run():
     run = flagfall.fit(noise(200, "number"), target="y", set={"model.rounds": 200}, report=False)
     assert run.model.num_boosted_rounds() == 200
+
+
+@pytest.mark.skipif(xgboost.__version__.startswith("3.0."), reason="it needs a later version's model")
+def test_a_model_that_xgboost_3_0_would_misread_is_refused():
+    run = flagfall.fit(noise(100, [0.6, 0.3, 0.1]), target="y", set={"model.rounds": 1}, report=False)
+    with pytest.raises(flagfall.UserError, match="Upgrade XGBoost"):
+        base_score.restore(run.model, (run.path / "model/xgboost.ubj").read_bytes(), "3.0.0")
 
 
 def test_several_targets_and_a_handful_of_rows():

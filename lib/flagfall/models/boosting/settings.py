@@ -20,6 +20,7 @@ from flagfall.features.problem import Problem
 from flagfall.features.schema import Schema
 from flagfall.features.splits import Split
 from flagfall.kernels.arrays import Array
+from flagfall.models.boosting import base_score
 from flagfall.models.boosting.stopping import MOST_ROUNDS, PATIENCE, best_round, plan_stopping, refit_note
 from flagfall.models.contract import (
     Count,
@@ -190,7 +191,10 @@ class Trees(Model):
         return np.hstack([1 - outputs, outputs]) if self.classes == 2 else outputs
 
     def native(self) -> Any:
-        return _xgboost().Booster(model_file=bytearray(self.raw))
+        xgboost = _xgboost()
+        booster = xgboost.Booster(model_file=bytearray(self.raw))
+        base_score.restore(booster, self.raw, xgboost.__version__)
+        return booster
 
     def save(self, folder: Path) -> None:
         write_whole(folder / TREES, self.raw)

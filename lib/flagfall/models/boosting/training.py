@@ -22,6 +22,7 @@ from flagfall.errors import UserError
 from flagfall.events import Advanced, Measured, PassStarted
 from flagfall.features.matrix import BlockHandle
 from flagfall.features.schema import Schema
+from flagfall.models.boosting import base_score
 from flagfall.models.boosting.settings import BIN_ROWS, Boosting
 from flagfall.models.boosting.stopping import MOST_ROWS_REFITTED, best_round
 from flagfall.store.files import make_folder, write_whole
@@ -33,8 +34,6 @@ TIMEOUT_SECONDS = 300
 CURVE_POINTS, MANY_ROWS = 40, 1_000_000
 SPARSE_INTERVAL = 5  # rounds between measurements on many rows
 FEWEST_VALUES_FOR_THREADS = 50_000
-# From 3.1, each class or target can have its own starting score.
-HAS_VECTOR_BASE_SCORE = tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 1)
 
 
 class Blocks(xgboost.DataIter):
@@ -132,17 +131,23 @@ def cross_validate(rank: Rank, folds: list[Boosting]) -> int:
         held = xgboost.QuantileDMatrix(Blocks(fold.validation, types, None, rank.gpu), ref=rest, **options)
         learners.append((xgboost.Booster(_parameters(rank, fold), [rest, held]), rest, held))
     sizes = [held.num_row() for _, _, held in learners]
+    fold_losses = []
     losses: list[float] = []
     rank.report(PassStarted("fit", first.rounds, f"{len(folds)} folds", "rounds"))
     for done in range(first.rounds + 1):
         measured = [_measure(booster, {"validation": held}, done) for booster, _, held in learners]
-        losses.append(float(np.average([each["validation loss"] for each in measured], weights=sizes)))
+        fold_losses.append([each["validation loss"] for each in measured])
+        losses.append(float(np.average(fold_losses[-1], weights=sizes)))
         if done == first.rounds or done - np.argmin(losses) == first.patience:
             break
         for booster, rest, _ in learners:
             booster.update(rest, done)
         rank.report(Advanced(1))
-    return int(np.argmin(losses))
+    best = int(np.argmin(losses))
+    # Among many rounds, some beat the baseline by chance. A gain must exceed its standard error to count.
+    gains = np.subtract(fold_losses[0], fold_losses[best])
+    standard_error = gains.std(ddof=1) / np.sqrt(len(gains))
+    return best if losses[0] - losses[best] > standard_error else 0
 
 
 def _with_useful_threads(rank: Rank, boosting: Boosting) -> Rank:
@@ -255,28 +260,27 @@ def _parameters(rank: Rank, boosting: Boosting) -> dict[str, Any]:
     }
     # Boosting starts from the baseline, which is given so that it can be measured before the first round.
     if not classes:
+        means = [target.mean or 0.0 for target in schema.targets]
         return common | {
             "objective": "reg:squarederror",
-            "base_score": _base_score([target.mean or 0.0 for target in schema.targets]),
+            "base_score": base_score.as_parameter(means, xgboost.__version__),
         }
+    counts = np.array(schema.targets[0].counts)
+    shares = np.clip(counts / counts.sum(), 1e-6, 1 - 1e-6)
     if classes == 2:
-        share = np.clip(schema.targets[0].counts[1] / sum(schema.targets[0].counts), 1e-6, 1 - 1e-6)
         return common | {
             "objective": "binary:logistic",
             "eval_metric": ["logloss", "error"],
-            "base_score": float(share),
+            "base_score": float(shares[1]),
         }
-    log_shares = np.log(np.clip(np.array(schema.targets[0].counts) / sum(schema.targets[0].counts), 1e-6, 1))
+    log_shares = np.log(shares)
+    log_shares -= log_shares.mean()
     return common | {
         "objective": "multi:softprob",
         "num_class": classes,
         "eval_metric": ["mlogloss", "merror"],
-        "base_score": _base_score((log_shares - log_shares.mean()).tolist()),
+        "base_score": base_score.as_parameter(log_shares.tolist(), xgboost.__version__),
     }
-
-
-def _base_score(scores: list[float]) -> str | float:
-    return str(scores) if HAS_VECTOR_BASE_SCORE else float(np.mean(scores))
 
 
 def _resume(checkpoint: Path | None) -> tuple[bytes, dict[str, list[float]]]:
