@@ -1,6 +1,6 @@
 """From stored columns to a model's columns: impute, scale and one-hot, as blocks are read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -96,7 +96,7 @@ class Encoding:
 
     @property
     def width(self) -> int:
-        return len(self.names)
+        return len(self.centre)
 
     @property
     def only_scales(self) -> bool:
@@ -111,6 +111,10 @@ class Encoding:
     def is_sparse(self) -> bool:
         """Whether most of a row is indicators that are zero."""
         return self.width > 3 * (self.numbers + len(self.one_hots))
+
+    def without_names(self) -> Self:
+        """For a block, which is sent with every task: thousands of levels' names would outweigh the rest."""
+        return replace(self, names=[], owners=[])
 
     def window(self, rows: int) -> int:
         """How many of `rows` to encode at once."""

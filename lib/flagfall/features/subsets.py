@@ -81,6 +81,7 @@ class Subset:
     def windows(self, encoding: Encoding, scratch: Path | None = None) -> list[list[StoredBlock]]:
         """For each chunk, its rows in stretches that are small enough to encode."""
         dataset = self.dataset
+        encoding = encoding.without_names()
         complete = bool((dataset.moments.present[encoding.sources] == dataset.size).all())
         step = encoding.window(dataset.manifest.capacity)
         chunks, index, array = [], 0, dataset.arrays.features

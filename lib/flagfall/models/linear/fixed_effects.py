@@ -22,8 +22,8 @@ from flagfall.models.linear.factors import REDUNDANT, Factoriser, gram_root
 
 FEW_COLUMNS = 1000  # up to here, factoring every column takes about a second
 FEW_LEVELS = 50
-MOST_STEPS = 2000
-TOLERANCE = 1e-18  # of a column's sum of squares: the squared residual at which its regression has converged
+MOST_STEPS = 5000
+TOLERANCE = 1e-17  # of a column's sum of squares: the squared residual at which its regression has converged
 PRECISION = 1e-5  # subtracting the levels' part costs digits, so less of a column's length is rounding
 
 
