@@ -52,6 +52,13 @@ def test_a_larger_table_holds_out_one_part(most_refitted, shuffle, refits, monke
     assert any("80 " in note and "held" in note for note in result["notes"])
 
 
+def test_a_trend_in_ordered_rows_is_not_mistaken_for_noise():
+    table = noise(600, "number").assign(a=np.arange(600.0))
+    table["y"] += table.a / 20
+    result = flagfall.fit(table, target="y", features=["a"], set={"data.shuffle": False}, report=False).result
+    assert result["metrics"]["test"]["rmse"] < result["metrics"]["baseline"]["rmse"] / 2
+
+
 def test_rounds_that_are_set_are_all_run():
     run = flagfall.fit(noise(200, "number"), target="y", set={"model.rounds": 200}, report=False)
     assert run.model.num_boosted_rounds() == 200

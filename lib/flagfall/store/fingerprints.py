@@ -21,4 +21,7 @@ def plain(thing: Any) -> Any:
         return thing.tolist()
     from flagfall.store.user_code import code_digest
 
-    return f"python:{getattr(thing, '__name__', type(thing).__name__)}:{code_digest(thing)[:12]}"
+    # A TorchScript module keeps its weights and its code outside Python's objects.
+    state = [thing.state_dict(), getattr(thing, "code", None)] if hasattr(thing, "state_dict") else []
+    digest = code_digest([thing, *state])[:12]
+    return f"python:{getattr(thing, '__name__', type(thing).__name__)}:{digest}"

@@ -85,18 +85,29 @@ def _parts(value: Any) -> list[Any]:
 
 def _object_parts(value: Any) -> list[Any]:
     torch = sys.modules.get("torch")
-    # What cannot be read, such as a lock, an open file or a lazy layer's weights, counts by its type alone.
+    # What cannot be pickled, such as a lock or an open file, counts by its type and attributes.
     with suppress(Exception):
         if torch and isinstance(value, torch.Tensor):
             content = value.detach().cpu().to_dense().flatten().contiguous().view(torch.uint8).numpy()
             return [str(value.dtype), tuple(value.shape), value.requires_grad, content]
+        if torch and isinstance(value, torch.nn.Module):
+            return [type(value), *_module_attributes(value)]
+        if torch and isinstance(value, torch.utils.hooks.RemovableHandle):
+            return []
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).digest()]
         recipe = value.__reduce_ex__(4)  # what pickle would store
         if isinstance(recipe, str):
             return [recipe, getattr(value, "__wrapped__", None)]
         return [type(value), *(list(part) if isinstance(part, Iterator) else part for part in recipe)]
-    return [type(value)]
+    return [type(value), getattr(value, "__dict__", None)]
+
+
+def _module_attributes(module: Any) -> Iterator[tuple[str, Any]]:
+    """Torch keys a module's hooks by a count of all hooks in the process, so the keys are left out."""
+    for name, value in vars(module).items():
+        holds_hooks = name.startswith("_") and "hooks" in name and isinstance(value, dict)
+        yield name, list(value.values()) if holds_hooks else value
 
 
 def _class_parts(class_: type) -> list[Any]:

@@ -102,7 +102,9 @@ class XgboostSettings(Settings):
 
         def watched(split: Split) -> Boosting:
             rest, held = (list(problem.matrix_of(rows).blocks) for rows in split)
-            return replace(everything, blocks=rest, validation=held, patience=PATIENCE)
+            # The starting score must not know the held-out rows, or it would seem better than it is.
+            schema = Problem.of(split[0], problem.data, self, problem.seed, problem.matrix.engine).schema
+            return replace(everything, schema=schema, blocks=rest, validation=held, patience=PATIENCE)
 
         stopping = plan_stopping(problem, self.validation_fraction)
         trials = [watched(split) for split in stopping.splits]

@@ -47,4 +47,6 @@ def refit_note(problem: Problem, stopping: Stopping, rounds: int) -> str:
     else:
         [(_, held)] = stopping.splits
         judge = f"{held.size:,} held-out training rows, {order_text(problem.data)}"
-    return f"The number of rounds, {rounds}, was chosen on {judge}. The model was then fitted on all of them."
+    if not rounds:
+        return f"No round of boosting did clearly better than the baseline on {judge}, so the model has no trees."
+    return f"The number of rounds, {rounds}, was chosen on {judge}. The model was then fitted on all training rows."

@@ -131,9 +131,10 @@ def cross_validate(rank: Rank, folds: list[Boosting]) -> int:
         held = xgboost.QuantileDMatrix(Blocks(fold.validation, types, None, rank.gpu), ref=rest, **options)
         learners.append((xgboost.Booster(_parameters(rank, fold), [rest, held]), rest, held))
     sizes = [held.num_row() for _, _, held in learners]
+    rows = sum(fold.rows for fold in folds)
     fold_losses = []
     losses: list[float] = []
-    rank.report(PassStarted("fit", first.rounds, f"{len(folds)} folds", "rounds"))
+    rank.report(PassStarted("fit", first.rounds * rows, f"{len(folds)} folds"))
     for done in range(first.rounds + 1):
         measured = [_measure(booster, {"validation": held}, done) for booster, _, held in learners]
         fold_losses.append([each["validation loss"] for each in measured])
@@ -142,7 +143,7 @@ def cross_validate(rank: Rank, folds: list[Boosting]) -> int:
             break
         for booster, rest, _ in learners:
             booster.update(rest, done)
-        rank.report(Advanced(1))
+        rank.report(Advanced(rows))
     best = int(np.argmin(losses))
     # Among many rounds, some beat the baseline by chance. A gain must exceed its standard error to count.
     gains = np.subtract(fold_losses[0], fold_losses[best])

@@ -10,10 +10,6 @@ from msgspec.structs import replace
 from flagfall.features.problem import Problem
 from flagfall.models.linear.design import Design
 
-# A part is left out when the training rows lie within this many calendar months. Within two, the year can be
-# worked out from the day and the elapsed time.
-MOST_MONTHS = {"year": 2, "month": 12, "day": 1}
-
 
 def without_false_trends(design: Design, problem: Problem) -> tuple[Design, list[str]]:
     """The design, with those parts unused, and the notes that say so."""
@@ -24,15 +20,11 @@ def without_false_trends(design: Design, problem: Problem) -> tuple[Design, list
     for feature, slot in list(schema.slots())[: len(schema.inputs)]:
         if feature.kind != "date" or "elapsed" not in feature.date_parts:
             continue
-        months = _months_spanned(problem, slot.start + feature.date_parts.index("elapsed"))
-        names = []
-        for part, most in MOST_MONTHS.items():
-            source = slot.start + feature.date_parts.index(part)
-            is_constant = feature.parts[part][1] == 0
-            if months <= most or is_constant:
-                column = encoding.sources.tolist().index(source)
-                unused.add(column)
-                names.append(encoding.names[column])
+        parts = _false_trends(problem, slot.start + feature.date_parts.index("elapsed"))
+        sources = [slot.start + feature.date_parts.index(part) for part in parts]
+        columns = np.flatnonzero(np.isin(encoding.sources, sources)).tolist()
+        unused.update(columns)
+        names = [encoding.names[column] for column in columns]
         if names:
             notes.append(
                 f"The training rows span too short a time to tell {' or '.join(names)} from a trend. "
@@ -41,11 +33,21 @@ def without_false_trends(design: Design, problem: Problem) -> tuple[Design, list
     return replace(design, unused=design.columns_using(unused)), notes
 
 
-def _months_spanned(problem: Problem, elapsed: int) -> int:
-    """How many calendar months there are from the first training row to the last."""
+def _false_trends(problem: Problem, elapsed: int) -> list[str]:
+    """The parts to leave out of the date whose elapsed days are in that stored column."""
     days = np.array([problem.moments.low[elapsed], problem.moments.high[elapsed]])
     if not np.isfinite(days).all():
-        return 0
+        return []
     # Rounding must not move a midnight back into the day before.
-    first, last = np.floor(days + 1e-3).astype(np.int64).astype("M8[D]").astype("M8[M]").astype(np.int64)
-    return int(last - first) + 1
+    dates = np.floor(days + 1e-3).astype(np.int64).astype("M8[D]")
+    first, last = dates.astype("M8[M]").astype(np.int64)
+    months = last - first + 1
+    parts = []
+    # Within two months, the year can be worked out from the day and the elapsed time.
+    if first // 12 == last // 12 or months <= 2:
+        parts.append("year")
+    if months <= 12:
+        parts.append("month")
+    if months == 1:
+        parts.append("day")
+    return parts
