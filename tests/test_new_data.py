@@ -59,7 +59,7 @@ def test_a_code_in_another_form(levels, new, places):
     [
         (["1.10", "1.1", "V45"], [1.1], "1.1 could be"),
         ([10**18 + 1, 10**18 + 2], [1e18], "could be"),
-        ([False, True], [0, 2], "Row 2 of .*'2' in column 'code_id' is not true or false"),
+        ([False, True], [0, 2], "Row 2 of the data frame: '2' in column 'code_id' is not true or false"),
     ],
 )
 def test_a_code_that_cannot_be_told_is_refused(levels, new, message):

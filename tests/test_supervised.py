@@ -88,6 +88,26 @@ def test_a_class_that_training_never_saw_counts_as_wrong(cli):
     assert "Baseline" in cli("evaluate", run.path, "new.parquet")
 
 
+def test_evaluate_says_first_that_a_model_is_no_better_than_the_baseline(cli):
+    run, _ = fit(make_table(300), "amount")
+    make_table(300, 1).assign(a=lambda each: 100 - each.a, b=lambda each: -each.b).to_csv("new.csv")
+    assert "no better" in cli("evaluate", run.path, "new.csv").splitlines()[0]
+
+
+def test_many_probabilities_are_written_a_part_at_a_time(monkeypatch):
+    table = make_table(300)
+    run, _ = fit(table, "grade")
+
+    def written():
+        exported = run.export("rows.parquet", ["a"], overwrite=True)
+        return run.predict(table, columns=["a"]).drop(columns="source_file"), pd.read_parquet(exported.path)
+
+    whole = written()
+    monkeypatch.setattr("flagfall.pipeline.scoring.MOST_PROBABILITIES", 200)
+    for in_parts, expected in zip(written(), whole, strict=True):
+        pd.testing.assert_frame_equal(in_parts, expected)
+
+
 def test_predictions_on_a_cluster_come_in_input_order(cli, small_blocks):
     table = make_table(5000)
     run, _ = fit(table, "amount")

@@ -23,7 +23,7 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(listed[:MOST_CHOICES_LISTED])}{more}"
 
 
-def some_of(items: Sequence[str], most: int = 5) -> str:
+def some_of(items: Sequence[str], most: int = 8) -> str:
     """The first few, and how many more there are."""
     listed = ", ".join(items[:most])
     return f"{listed} and {len(items) - most:,} more" if len(items) > most else listed

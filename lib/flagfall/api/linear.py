@@ -15,9 +15,9 @@ from flagfall.api.array_blocks import array_matrix, checked, is_lazy
 from flagfall.features.matrix import Matrix
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.models.linear.design import Design, probabilities
+from flagfall.models.linear.estimates import solve
 from flagfall.models.linear.factors import Factoriser, independent_columns
 from flagfall.models.linear.logistic import LogisticSettings
-from flagfall.models.linear.ordinary import solve
 from flagfall.models.linear.penalised import (
     ElasticNetSettings,
     LassoSettings,

@@ -45,6 +45,9 @@ def _starting() -> Iterator[None]:
         "distributed.worker.preload": tokens.PRELOAD,
     }
     settings: dict[str, object] = {name: _setting_with(name, module) for name, module in additions.items()}
+    settings["distributed.admin.low-level-log-length"] = (
+        0  # or recent tasks, and their models, stay in memory
+    )
     if not _temporary_folder_has_flock():
         settings["distributed.worker.use-file-locking"] = False  # or each worker logs tracebacks
     with dask.config.set(settings), warnings.catch_warnings():

@@ -12,6 +12,7 @@ from flagfall.features.schema import UNSEEN, Feature
 from flagfall.kernels.arrays import Array
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
+from flagfall.sources.table import input_name
 
 EXAMPLES = 5
 DAY_SECONDS = 86_400
@@ -133,6 +134,6 @@ def _refuse_lost_codes(feature: Feature, levels: Sequence[str | None], batch: Ba
         if len(codes := index.candidates(level, batch.arrow(feature.name).type)) > 1:
             one, other = (feature.categories[code] for code in codes[:2])
             raise UserError(
-                f"Column {feature.name!r} of {batch.origin} holds numbers, and {level} could be training's "
+                f"Column {feature.name!r} of {input_name(batch.origin)} holds numbers, and {level} could be training's "
                 f"{one!r} or its {other!r}. Give the column as text; in pandas, read it with dtype=str."
             )

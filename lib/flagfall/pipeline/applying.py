@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,8 +29,9 @@ from flagfall.models.contract import Model
 from flagfall.pipeline.new_input import open_again, open_for
 from flagfall.pipeline.reach import check_reach
 from flagfall.pipeline.saved_model import ModelCard
-from flagfall.pipeline.scoring import Scorer, Scores
+from flagfall.pipeline.scoring import Scorer, Scores, rows_at_once
 from flagfall.pipeline.table_output import Rows, Transform, Written, copied_columns, write_rows
+from flagfall.report.baseline import baseline_notes
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
 from flagfall.sources.portions import Portion, read_portions
@@ -100,7 +101,9 @@ class Applier:
             types = copied_columns(source, schema, columns)
             portions = source.portions([*features, *screen.columns], list(types))
             transform = partial(self._predictor, screen, types)
-            return write_rows("predict", source, portions, transform, out, engine, listener, check)
+            return write_rows(
+                "predict", source, self._in_parts(portions), transform, out, engine, listener, check
+            )
 
         with self.model.running():
             written = source.with_settled_types(attempt, engine, listener)
@@ -134,7 +137,12 @@ class Applier:
             "rows": {"read": read, "kept": kept, "dropped": dropped},
             "metrics": metrics,
             "baseline": baseline,
-            "notes": [*found.unfamiliar.notes(schema.targets), *lacking, *source.notes],
+            "notes": [
+                *baseline_notes(metrics, baseline),
+                *found.unfamiliar.notes(schema.targets),
+                *lacking,
+                *source.notes,
+            ],
         }
 
     def export(
@@ -155,7 +163,9 @@ class Applier:
             types = copied_columns(source, self.card.schema, columns)
             transform = partial(self._exporter, dataset, stored, types)
             portions = source.portions([], list(types))
-            return write_rows("export", source, portions, transform, out, engine, listener, check)
+            return write_rows(
+                "export", source, self._in_parts(portions), transform, out, engine, listener, check
+            )
 
         with self.model.running():
             return source.with_settled_types(attempt, engine, listener)
@@ -163,7 +173,8 @@ class Applier:
     def stored_outputs(self, dataset: Dataset, chunks: Sequence[int]) -> Iterator[Array]:
         """The model's outputs for some of the run's own chunks, which is faster than decoding their source."""
         for windows in Subset.whole(dataset, chunks).windows(Encoding.of(self.card.schema)):
-            yield from (self.model.predict(window.load()) for window in windows)
+            for window in windows:
+                yield from map(self.model.predict, window.load().split(rows_at_once(self.card.schema)))
 
     @property
     def no_outputs(self) -> Array:
@@ -175,6 +186,9 @@ class Applier:
     @property
     def _inputs_only(self) -> Schema:
         return msgspec.structs.replace(self.card.schema, targets=[], carried=[])
+
+    def _in_parts(self, portions: list[Portion]) -> list[Portion]:
+        return [replace(portion, batch_rows=rows_at_once(self.card.schema)) for portion in portions]
 
     def _outputs(self, encoding: Encoding, batch: Batch, kept: Array) -> Array:
         blocks = batch_blocks(self._inputs_only, encoding, batch, kept, self.card.dtype)

@@ -8,10 +8,10 @@ import msgspec
 import tomli_w
 
 from flagfall import __version__
+from flagfall.errors import some_of
 from flagfall.features.dataset import Dataset
 from flagfall.features.schema import Schema
 from flagfall.features.statistics import outlier_notes
-from flagfall.features.wording import some_of
 from flagfall.pipeline.job import Job
 from flagfall.pipeline.saved_model import ModelCard
 from flagfall.sources import tlc
@@ -96,7 +96,7 @@ def _zone_notes(source: Input, dataset: Dataset) -> list[str]:
         return []
     zone = tlc.zone_column(positions[0])
     if zone not in dataset.manifest.schema.stored_names:
-        trips = "Trips" if source.types(zone) else ""
+        trips = "Trips" if source.find(zone) else ""
     else:
         trips = f"{dataset.present(zone):,} kept trips" if dataset.present(zone) else ""
     note = (

@@ -53,7 +53,7 @@ class Scorer:
             return self._clustering(self.model, block)
         if not self.schema.classes:
             return self._regression(block, self.model.predict(block))
-        parts = block.split(MOST_PROBABILITIES // len(self.schema.classes))
+        parts = block.split(rows_at_once(self.schema))
         return Scores.total(self._classification(part, self.model.predict(part)) for part in parts)
 
     def metrics(self, scores: Scores) -> tuple[Metrics, Metrics]:
@@ -132,6 +132,11 @@ class Scorer:
         return Scores(
             {"rows": block.size, "inertia": inertia, "squares": np.square(gaps).sum(), "gaps": gaps.sum(0)}
         )
+
+
+def rows_at_once(schema: Schema) -> int:
+    """How many rows to predict together."""
+    return MOST_PROBABILITIES // max(len(schema.classes), 1)
 
 
 def _inertia(total: float, rows: int) -> Metrics:

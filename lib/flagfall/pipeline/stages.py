@@ -152,7 +152,7 @@ class Stages:
             position
             and source.is_tlc
             and not data.target
-            and source.types(zone := tlc.zone_column(position[0]))
+            and source.find(zone := tlc.zone_column(position[0]))
         ):
             carried.append(zone)
         return [name for name in carried if name]

@@ -4,7 +4,7 @@ from math import floor, isfinite, log10
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from flagfall.features.wording import some_of
+from flagfall.errors import some_of
 
 Result = dict[str, Any]
 BASELINE_WARNING = "The model is no better than its baseline"

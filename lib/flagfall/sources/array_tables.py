@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from copy import copy
 from math import prod
 from typing import Any
 
@@ -67,6 +68,12 @@ class ArrayTable(Table):
             found = _columns(stored, span.start + start, span.start + stop)
             yield record_batch(rows, {name: found[name] for name in columns})
 
+    def only(self, span: Span) -> Table:
+        part = copy(self)
+        # Checking a Zarr store lists all its chunks, which is too slow for every task. The driver does it.
+        part._files = [file for file in self._files if _is_one_file(file.path)]
+        return part
+
     def check_unchanged(self) -> None:
         for file in self._files:
             file.check_unchanged()
@@ -104,6 +111,11 @@ class _Idx:
                 if len(content) < (rows.stop - rows.start) * row_bytes:
                     raise EOFError("it ends early")
                 part = np.frombuffer(content, self.dtype).reshape(-1, *self.shape[1:])
+
+
+def _is_one_file(path: str) -> bool:
+    name = split_name(path)[0]
+    return name.endswith(".npy") or bool(IDX_NAME.search(name))
 
 
 def _open_arrays(path: str) -> dict[str, Any]:

@@ -24,6 +24,18 @@ class Batch:
     def arrow(self, name: str) -> pa.Array:
         return self.columns[name] if name in self.columns else pa.nulls(self.size)
 
+    def split(self, most_rows: int) -> Iterator["Batch"]:
+        """Consecutive parts of at most `most_rows`."""
+        if self.size <= most_rows:
+            yield self
+            return
+        for start in range(0, self.size, most_rows):
+            rows = slice(start, start + most_rows)
+            columns = {name: column[rows] for name, column in self.columns.items()}
+            part = Batch(self.origin, min(most_rows, self.size - start), columns)
+            part.copies = {name: column[rows] for name, column in self.copies.items()}
+            yield part
+
     def numbers(self, name: str) -> Doubles:
         return read_only(self.convert(name, "numbers", arrays.to_numbers))
 

@@ -17,7 +17,7 @@ from flagfall.sources.conversion.input_types import InputTypes
 from flagfall.sources.layout import NamedTable, Recipe, partition_values, plain_layout
 from flagfall.sources.names import Names
 from flagfall.sources.portions import Piece, Portion, Selection
-from flagfall.sources.table import FRAME_FOLDER, ReadOptions, Span, Table
+from flagfall.sources.table import ReadOptions, Span, Table, is_frame
 
 Plan = list[list[tuple[int, int, int, int]]]  # for each portion: its pieces, as a table's number and a span
 MOST_TABLE_NOTES = 6
@@ -137,7 +137,7 @@ class Input:
     def label(self) -> str:
         """The input, short enough for a message."""
         first, others = self.tables[0].file.path, len(self.tables) - 1
-        if Path(first).parent.name.startswith(".") and Path(first).parent.name.endswith(FRAME_FOLDER):
+        if is_frame(first):
             return "a data frame"
         return first + (f" and {others:,} more file{'s' * (others > 1)}" if others else "")
 
@@ -153,9 +153,6 @@ class Input:
         if found is None and self.is_tlc:
             return self._names.find(tlc.standard_name(name))
         return found
-
-    def types(self, name: str) -> bool:
-        return self.find(name) is not None
 
     def check_unchanged(self) -> None:
         """Refuse an input that is no longer what was surveyed."""

@@ -96,6 +96,7 @@ class Portion:
 
     index: int
     pieces: list[Piece]
+    batch_rows: int | None = None  # at most, for work that makes far more of a row than it reads
 
     @property
     def rows(self) -> int:
@@ -111,7 +112,8 @@ class Portion:
 
     def batches(self) -> Iterator[Batch]:
         for piece in self.pieces:
-            yield from piece.batches()
+            for batch in piece.batches():
+                yield from batch.split(self.batch_rows or batch.size)
 
 
 def read_portions(

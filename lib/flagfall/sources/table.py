@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from types import MappingProxyType
 from typing import NamedTuple, Self
 
@@ -120,7 +121,7 @@ class Table(ABC):
     def place(self, span: Span, row: int) -> str:
         """Where a user finds this row of the span."""
         before = sum(each.rows for each in self.spans() if each.start < span.start)
-        return f"Row {before + row + 1:,} of {self.file.path}"
+        return f"Row {before + row + 1:,} of {input_name(self.file.path)}"
 
     def check_unchanged(self) -> None:
         if not self.synthetic:
@@ -129,6 +130,20 @@ class Table(ABC):
     def only(self, span: Span) -> "Table":
         """The table without what reading `span` does not need."""
         return self
+
+
+def is_frame(path: str) -> bool:
+    """Whether the file holds a frame from Python, or one of its partitions."""
+    folder = PurePosixPath(path).parent.name
+    return folder.startswith(".") and folder.endswith(FRAME_FOLDER)
+
+
+def input_name(path: str) -> str:
+    """What the user knows a file as."""
+    if not is_frame(path):
+        return path
+    partition = int(PurePosixPath(path).stem)
+    return f"partition {partition} of the data frame" if partition else "the data frame"
 
 
 def columns_of(schema: pa.Schema, path: str) -> dict[str, pa.DataType]:

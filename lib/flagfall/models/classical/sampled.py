@@ -9,13 +9,12 @@ import numpy as np
 
 from flagfall.engine.imports import import_without
 from flagfall.engine.passes import usable_cores
-from flagfall.errors import UserError, first_line
+from flagfall.errors import UserError, first_line, some_of
 from flagfall.events import Listener
 from flagfall.features.matrix import Block
 from flagfall.features.problem import Problem
 from flagfall.features.samples import ClassSample, sample_classes, sample_rows
 from flagfall.features.schema import Schema
-from flagfall.features.wording import some_of
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.models.contract import Count, Fitted, Model, Settings, load_arrays, save_arrays
 

@@ -5,18 +5,16 @@ from typing import Any, Literal
 import numpy as np
 from msgspec.structs import replace
 
-from flagfall.errors import UserError
+from flagfall.errors import UserError, some_of
 from flagfall.features.encoding import Encoding
 from flagfall.features.problem import Problem
 from flagfall.features.schema import MOST_INDICATORS, Schema
 from flagfall.features.settings import DataSettings, listed
-from flagfall.features.wording import some_of
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.contract import Count, Fitted, Positive
 from flagfall.models.linear.calendar import without_false_trends
 from flagfall.models.linear.design import MOST_COLUMNS, Design, LinearKind, LinearModel, every_level
 from flagfall.models.linear.estimates import Solution, names_any
-from flagfall.models.linear.estimates import solve as solve  # for the estimators
 from flagfall.models.linear.factors import Factoriser
 from flagfall.models.linear.fixed_effects import MOST_STEPS, PRECISION, FixedEffects, columns_to_absorb
 from flagfall.models.linear.formula import parse_formula
