@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
+from itertools import count
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -31,10 +32,10 @@ def merge_spellings(counts: Mapping[str, int]) -> Categories:
     names: dict[str, str] = {}
     totals: Counter[str] = Counter()
     merged = {}
-    for level, count in sorted(counts.items(), key=_commonest_first):
+    for level, rows in sorted(counts.items(), key=_commonest_first):
         is_first = (key := key_of(level)) not in names
         name = names.setdefault(key, _plain(level))
-        totals[name] += count
+        totals[name] += rows
         if not is_first:
             merged[level] = name
     return Categories(sorted(totals.items(), key=_commonest_first), merged)
@@ -73,14 +74,16 @@ class CategoryIndex:
     """Finds the categories that a raw value can stand for."""
 
     def __init__(self, categories: Sequence[str], is_format_1: bool) -> None:
-        self._categories = [arrays.text_level(category) or "" for category in categories]
-        self._exact = {category: code for code, category in enumerate(self._categories)}
+        self._categories = categories
+        if is_format_1:  # it kept long text whole
+            self._categories = [arrays.text_level(category) or "" for category in categories]
+        self._exact = dict(zip(self._categories, count()))
         self._is_format_1 = is_format_1
         self._by_key: dict[Callable[[str], Hashable], dict[Hashable, list[int]]] = {}
 
     def code(self, level: str, type_: pa.DataType) -> int | None:
         """The category of a level of a column of this type, or None if training never saw it."""
-        if (exact := self._exact.get(level, self._exact.get(level.strip()))) is not None:
+        if (exact := self._exact.get(level.strip())) is not None:
             return exact
         return next(iter(self.candidates(level, type_)), None)
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -145,13 +144,11 @@ class Profile:
         if len(self.texts) > MOST_CATEGORIES:
             return 0
         places, levels = batch.levels(name)
-        counts = np.bincount(places[rows], minlength=len(levels)).tolist()
-        found: Counter[str] = Counter()
-        for level, count in zip(levels, counts, strict=True):
-            if level and count:
-                found[level] += count
-        self.texts.update(dict(islice(found.items(), MOST_CATEGORIES + 1)))
-        return found.total()
+        counts = np.bincount(places[rows], minlength=len(levels))
+        counts[[place for place, level in enumerate(levels) if not level]] = 0
+        for place in np.flatnonzero(counts)[: MOST_CATEGORIES + 1].tolist():
+            self.texts[levels[place] or ""] += int(counts[place])
+        return int(counts.sum())
 
     def _add_images(self, pixels: Array) -> None:
         self.shape, self.present = pixels.shape[1:], self.present + len(pixels)

@@ -88,11 +88,12 @@ class Unfamiliar(Struct):
         if arrays.is_number(type_) and (feature.holds == "text" or _may_be_rounded(levels)):
             _refuse_lost_codes(feature, levels, batch)
         codes = feature.level_codes(batch).tolist()
+        may_be_respelt = arrays.is_text(type_)
         unseen, respelt = {}, {}
         for place, (level, code) in enumerate(zip(levels, codes, strict=True)):
             if code == UNSEEN:
                 unseen[place] = repr((level or "")[:40])
-            elif level and arrays.is_text(type_) and not feature.knows(level, int(code)):
+            elif level and may_be_respelt and not feature.knows(level, int(code)):
                 respelt[place] = f"{level[:40]!r} for {feature.categories[int(code)][:40]!r}"
         for findings, examples in ((self.unseen, unseen), (self.respelt, respelt)):
             if examples:

@@ -10,7 +10,7 @@ from flagfall.sources import lakehouse
 from flagfall.sources.array_tables import IDX_NAME
 from flagfall.sources.formats import PART_NAME, format_by_content, format_by_name, is_zarr
 from flagfall.sources.streams import split_name
-from flagfall.store.files import as_path, is_local
+from flagfall.store.files import as_path
 from flagfall.store.outputs import is_run
 
 # What Spark, Dask and operating systems leave beside data. It never holds rows, so it is not worth naming.
@@ -45,11 +45,12 @@ class Listing:
         """Without those that are other names for a file already found. A link gives way to its target."""
         new = [path for path in dict.fromkeys(paths) if path not in self._named]
         self._named.update(new)
-        kept = set()
-        for path in sorted(new, key=lambda each: _is_link(as_path(each))):
+        names: dict[Hashable, list[str]] = {}
+        for path in new:
             if (key := identity(path)) not in self._seen:
-                self._seen.add(key)
-                kept.add(path)
+                names.setdefault(key, []).append(path)
+        self._seen.update(names)
+        kept = {min(each, key=_is_link) if len(each) > 1 else each[0] for each in names.values()}
         self.skip((path for path in new if path not in kept), "are links to a file that is read once")
         return [path for path in new if path in kept]
 
@@ -118,8 +119,8 @@ def identity(path: str) -> Hashable:
     return path
 
 
-def _is_link(path: Path) -> bool:
-    return is_local(path) and path != path.resolve()
+def _is_link(path: str) -> bool:
+    return Path(path) != Path(path).resolve()
 
 
 def _is_empty(file: str) -> bool:

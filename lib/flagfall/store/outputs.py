@@ -4,9 +4,10 @@ import glob
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from flagfall.errors import UserError
 from flagfall.store.files import as_path, is_local, remove
@@ -26,22 +27,53 @@ def is_run(folder: Path) -> bool:
     return (folder / WORK).is_dir() and any((folder / WORK).glob("run-*"))
 
 
+class Place(NamedTuple):
+    """Where a path leads, whatever links it goes through."""
+
+    folder: str  # its real path, ending with a slash
+    inode: tuple[int, int] | None
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        inode = None
+        if is_local(path):
+            with suppress(OSError):
+                status = path.stat()
+                inode = (status.st_dev, status.st_ino) if status.st_ino else None
+        return cls(f"{str(_real(path)).rstrip('/')}/", inode)
+
+    def lies_in(self, other: "Place") -> bool:
+        """Whether it is the other, or somewhere below it."""
+        return self.folder.startswith(other.folder) or (self.inode is not None and self.inode == other.inode)
+
+
 def check_file_output(out: Path, inputs: Iterable[str]) -> None:
     """`inputs` are absolute files, folders and globs."""
-    _check_outside_runs(out)
-    for location in _places(inputs):
-        if _lies_in(as_path(location), out):
-            raise UserError(f"{out} is, or holds, the input {location}. Choose another --out.")
-        _check_outside(out, location)
+    _check(out, [out], inputs)
 
 
 def check_run_output(out: Path, inputs: Iterable[str]) -> None:
     """A run replaces only its own entries in `out`, so other files there are safe."""
+    _check(out, [out / entry for entry in OWN_FILES], inputs)
+
+
+def _check(out: Path, replaced: list[Path], inputs: Iterable[str]) -> None:
     _check_outside_runs(out)
-    for location in _places(inputs):
-        if any(_lies_in(as_path(location), out / entry) for entry in OWN_FILES):
-            raise UserError(f"The input {location} is part of the run in {out}. Choose another --out.")
-        _check_outside(out, location)
+    target = Place.of(out)
+    lost = list(map(Place.of, replaced))
+    for location in inputs:
+        if not (location.startswith("/") or "://" in location):
+            continue  # a name in the catalogue
+        place = Place.of(as_path(location))
+        if any(map(place.lies_in, lost)):
+            raise UserError(f"Writing {out} would replace the input {location}. Choose another --out.")
+        # What is written among the inputs would be read as input the next time.
+        if target.lies_in(place):
+            raise UserError(f"{out} lies in the input {location}. Choose an --out outside it.")
+        if glob.has_magic(location) and any(_matches(location, each) for each in [out, *out.parents]):
+            raise UserError(
+                f"{out} would be part of the input {location}. Choose an --out that does not match it."
+            )
 
 
 def _check_outside_runs(out: Path) -> None:
@@ -62,33 +94,8 @@ def discard(folder: Path) -> None:
         raise
 
 
-def _places(inputs: Iterable[str]) -> Iterator[str]:
-    """Without the catalogue's names, which are no paths."""
-    return (location for location in inputs if location.startswith("/") or "://" in location)
-
-
-def _check_outside(out: Path, location: str) -> None:
-    """What is written among the inputs would be read as input the next time."""
-    path = as_path(location)
-    if _lies_in(out, path):
-        raise UserError(f"{out} lies in the input {location}. Choose an --out outside it.")
-    if glob.has_magic(location) and any(_matches(location, each) for each in [out, *out.parents]):
-        raise UserError(
-            f"{out} would be part of the input {location}. Choose an --out that does not match it."
-        )
-
-
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path)) if is_local(path) else path
-
-
-def _lies_in(path: Path, other: Path) -> bool:
-    """Whether it is the other, under any name, or somewhere below it."""
-    if is_local(path) and is_local(other):
-        with suppress(OSError):
-            if path.samefile(other):
-                return True
-    return f"{str(_real(path)).rstrip('/')}/".startswith(f"{str(_real(other)).rstrip('/')}/")
 
 
 def _matches(pattern: str, path: Path) -> bool:

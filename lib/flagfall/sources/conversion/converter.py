@@ -31,7 +31,7 @@ ARROW_TYPES = {
     "text": pa.string(),
     "nothing": pa.null(),
 }
-TEXT_PROOF_SHARE = 12  # this part of a batch is usually enough to show that it is text
+TEXT_PROOF_SHARE = 16  # this part of a batch is usually enough to show that it is text
 
 
 class Converted(NamedTuple):
@@ -136,13 +136,19 @@ class Converter:
 
     def _to_text(self, raw: pa.Array) -> pa.Array:
         """Numbers and booleans stay as they are, so that 1.1 can still be matched with the code 1.10."""
-        if self._guesses_holding:
-            head = Evidence.of(raw.slice(0, len(raw) // TEXT_PROOF_SHARE), self.options)
-            if not proves_text(head, len(raw)):
-                found = Evidence.of(raw, self.options)
-                self._confirm(not found.kinds & {"numbers", "times"} or proves_text(found, len(raw)))
         is_encoded_text = pa.types.is_dictionary(raw.type) and arrays.is_text(raw.type)
-        return raw if arrays.is_number(raw.type) or is_encoded_text else arrays.to_texts(raw)
+        values = raw if arrays.is_number(raw.type) or is_encoded_text else arrays.to_texts(raw)
+        if self._guesses_holding:
+            self._confirm(self._is_surely_text(values))
+        return values
+
+    def _is_surely_text(self, values: pa.Array) -> bool:
+        if arrays.is_text(values.type) and not numbers.has_digits(values):
+            return True
+        if proves_text(Evidence.of(values[: len(values) // TEXT_PROOF_SHARE], self.options), len(values)):
+            return True
+        found = Evidence.of(values, self.options)
+        return not found.kinds & {"numbers", "times"} or proves_text(found, len(values))
 
     def _to_numbers(self, raw: pa.Array) -> Converted:
         stored = holding(raw.type)

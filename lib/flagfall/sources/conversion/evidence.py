@@ -18,6 +18,9 @@ from flagfall.sources.table import ReadOptions
 
 MANY_VALUES, FEW_WORDS = 100, 5  # distinct ones. Only whether there are more is of interest.
 TRUE_OR_FALSE = "(?i)^(true|false)$"
+# Quick tests that spare most text the slower readers.
+LIKE_A_NUMBER, LIKE_A_DATE = r"^[^A-Za-z]*\d[^A-DF-Za-df-z]*$", r"\d[-/. ,]"
+POINT_AS_THOUSANDS = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 PADDED = r"[.,]\d*[1-9]0+$|[eE]"  # 1.10 and 1E3 may be other codes than 1.1 and 1000
 
 
@@ -106,15 +109,27 @@ class Evidence:
 
     def _add_texts(self, raw: pa.Array, options: ReadOptions, named_month: str) -> None:
         distinct, counts = pc.value_counts(raw.drop_null()).flatten()
-        texts = numbers.tidy(distinct, options.na_values)
         counts = arrays.to_values(counts)
+        if options.na_values is None and options.decimal != "," and self._add_plain_numbers(distinct, counts):
+            return
+        texts = numbers.tidy(distinct, options.na_values)
         unread = arrays.valid(texts).copy()
         self.counts["placeholders"] += int(counts[~unread].sum())
 
-        has_digits = numbers.matches(texts, r"\d")
-        if has_digits.any():
-            unread &= ~self._add_numbers(arrays.null_unless(texts, has_digits), counts, options)
-        if (candidates := unread & has_digits).any():
+        if (candidates := numbers.matches(texts, LIKE_A_NUMBER)).any():
+            kept = arrays.null_unless(texts, candidates)
+            readings = {
+                mark: numbers.read_numbers(kept, options.decimal or mark, numbers.CURRENCIES)
+                for mark in numbers.MARKS
+            }
+            fits = self._add_numbers(kept, counts, readings)
+            unread &= ~fits
+            for sign in numbers.CURRENCIES:
+                self.currencies[sign] += int(
+                    counts[fits & arrays.to_flags(pc.match_substring(kept, sign))].sum()
+                )
+        like_a_date = r"\d" if options.date_format else LIKE_A_DATE
+        if (candidates := unread & numbers.matches(texts, like_a_date)).any():
             unread &= ~self._add_dates(arrays.null_unless(texts, candidates), counts, options, named_month)
         truths = numbers.matches(texts, TRUE_OR_FALSE)
         self.counts["booleans"] += int(counts[truths].sum())
@@ -122,12 +137,22 @@ class Evidence:
         first_words = texts.take(arrays.from_numpy(np.flatnonzero(unread)[: FEW_WORDS + 1]))
         self.some_words = {word[:100] for word in first_words.to_pylist()}
 
-    def _add_numbers(self, texts: pa.Array, counts: Array, options: ReadOptions) -> Array:
-        """Returns which texts are numbers."""
-        readings = {
-            mark: numbers.read_numbers(texts, options.decimal or mark, numbers.CURRENCIES)
-            for mark in numbers.MARKS
-        }
+    def _add_plain_numbers(self, texts: pa.Array, counts: Array) -> bool:
+        """The usual column, with few patterns to match. Returns whether it is one."""
+        plain = numbers.read_plain_numbers(texts, ".")
+        if plain is None or not np.isfinite(values := arrays.to_numbers(plain)).all():
+            return False
+        has_point = arrays.to_flags(pc.match_substring(texts, "."))
+        with_comma = np.where(has_point, np.nan, values)
+        if has_point.any():
+            with_comma = np.where(
+                numbers.matches(texts, POINT_AS_THOUSANDS), (1000 * values).round(), with_comma
+            )
+        self._add_numbers(texts, counts, {".": values, ",": with_comma})
+        return True
+
+    def _add_numbers(self, texts: pa.Array, counts: Array, readings: dict[str, Doubles]) -> Array:
+        """From the texts' values under each decimal mark. Returns which texts are numbers."""
         self.marks.add(texts, counts, readings)
         values = np.where(np.isnan(readings["."]), readings[","], readings["."])
         fits = ~np.isnan(values)
@@ -141,8 +166,6 @@ class Evidence:
         if numbers.matches(texts, PADDED).any():
             self.traits.add("padding")
         self.fractions = {mark for mark, reading in readings.items() if _has_fractions(reading)}
-        for sign in numbers.CURRENCIES:
-            self.currencies[sign] += int(counts[arrays.to_flags(pc.match_substring(texts, sign))].sum())
         return fits
 
     def _add_dates(self, texts: pa.Array, counts: Array, options: ReadOptions, named_month: str) -> Array:

@@ -22,6 +22,7 @@ NUMBER = {
 # (12.50) and 12.50- are negative amounts. A bare (12) or 2- may be a code or a grade.
 AMOUNT = rf"[^()+-]*[.,{CURRENCIES}][^()+-]*"
 ACCOUNTING_NEGATIVE = rf"^(?:\(({AMOUNT})\)|({AMOUNT})-)$"
+SIGNS = f"[(−{CURRENCIES}]|-$"
 PLACEHOLDER = r"(?i)^(|na|n/a|nan|nat|null|none|#n/a|<na>|\\n|-|\?|\.)$"  # among numbers and dates
 NOT_FINITE = r"(?i)^(|[+-]?nan|[+-]?inf(inity)?)$"
 CODE = r"^(0\d+|-?\d{16,})$"  # as a number, it would lose its zeros or its last digits
@@ -68,11 +69,15 @@ def read_numbers(texts: pa.Array, mark: str, currencies: str) -> Doubles:
     if not mark:
         with_point, with_comma = (read_numbers(texts, each, currencies) for each in MARKS)
         return np.where(with_point == with_comma, with_point, np.nan)
-    texts = pc.replace_substring_regex(texts, ACCOUNTING_NEGATIVE, r"-\1\2")
-    if currencies:
-        texts = pc.replace_substring_regex(texts, f"[{currencies}] ?| ?[{currencies}]", "")
-    texts = pc.replace_substring(texts, "−", "-")
-    fitting = arrays.null_unless(texts, matches(texts, NUMBER[mark]))
+    if matches(texts, SIGNS).any():
+        texts = pc.replace_substring_regex(texts, ACCOUNTING_NEGATIVE, r"-\1\2")
+        texts = pc.replace_substring(texts, "−", "-")
+        if currencies:
+            texts = pc.replace_substring_regex(texts, f"[{currencies}] ?| ?[{currencies}]", "")
+    fits = matches(texts, NUMBER[mark])
+    if not fits.any():
+        return np.full(len(texts), np.nan)
+    fitting = arrays.null_unless(texts, fits)
     digits = pc.replace_substring_regex(fitting, rf"[^\d{mark}eE+-]", "")
     return arrays.to_numbers(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
 
@@ -84,8 +89,16 @@ def read_truths(texts: pa.Array) -> Doubles:
 
 def has_codes(texts: pa.Array, values: Doubles) -> bool:
     """Whether reading the texts as these values loses a leading zero or a digit."""
-    lengths = arrays.to_values(pc.binary_length(texts))
-    zero_first = arrays.to_flags(pc.starts_with(texts, "0")) & (lengths > 1)
-    suspects = np.flatnonzero(zero_first | (np.abs(values) >= LONG_NUMBER))
-    suspects = suspects[values[suspects] == np.floor(values[suspects])]
-    return bool(matches(texts.take(arrays.from_numpy(suspects)), CODE).any())
+    is_whole = values == np.floor(values)
+    if not is_whole.any():
+        return False
+    is_long = np.abs(values) >= LONG_NUMBER
+    is_padded = arrays.to_flags(pc.starts_with(texts, "0")) & (arrays.to_values(pc.binary_length(texts)) > 1)
+    suspects = np.flatnonzero(is_whole & (is_padded | is_long))
+    return len(suspects) > 0 and bool(matches(texts.take(arrays.from_numpy(suspects)), CODE).any())
+
+
+def has_digits(texts: pa.Array) -> bool:
+    """Whether a number or a date can be among them. The bytes are searched as one, which is fast."""
+    content = arrays.to_texts(texts.dictionary if pa.types.is_dictionary(texts.type) else texts).buffers()[2]
+    return content is not None and bool(((np.frombuffer(content, np.uint8) - ord("0")) < 10).any())
