@@ -16,7 +16,7 @@ from flagfall.engine.cluster import Cluster
 from flagfall.engine.local import local_cluster
 from flagfall.engine.options import ClusterOptions
 from flagfall.engine.standing import KEY_FILE, SCHEDULER_FILE, security_from, usual_folder
-from flagfall.engine.tokens import dashboard_address
+from flagfall.engine.tokens import dashboard_address, own_dashboard_address
 from flagfall.errors import UserError, first_line
 from flagfall.events import Listener, Notice
 
@@ -29,10 +29,12 @@ def connect(options: ClusterOptions, listener: Listener) -> Iterator[Cluster]:
     with ExitStack() as stack:
         client = existing = _existing_client(options, stack)
         if client is None:
-            client = stack.enter_context(
-                Client(stack.enter_context(local_cluster(options)), set_as_default=False)
-            )
-        listener(Notice(f"Dashboard: {dashboard_address(client)}"))
+            cluster = stack.enter_context(local_cluster(options))
+            client = stack.enter_context(Client(cluster, set_as_default=False))
+            address = own_dashboard_address(cluster)
+        else:
+            address = dashboard_address(client)
+        listener(Notice(f"Dashboard: {address}"))
         yield Cluster(client, is_ours=existing is None)
 
 
