@@ -106,6 +106,9 @@ def test_compressed_files_are_read_unless_cut_short(suffix, codec):
         ("a,b\n" + "13/02/2024,1\n" * 30 + "02/14/2024,1\n", "Line 32 of .*'02/14/2024' in column 'a'"),
         ("a,b\n$1,1\n$2,1\n€3,1\n", "Line 4 of .*'€3' in column 'a'"),
         ("shop,sales\na,1.5\nb,2\nc,4\nTotal,7.5\n\n", "Line 5 of .* totals"),
+        ('"a","n"\n"x","1"\n"y","2"\n"Total","3"\n"",""\nSource: us,\n', "Line 4 of .* totals"),
+        ("a,n\nAll shops,3\nx,1\ny,2\n", "Line 2 of .* totals"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "not UTF-8.*data.encoding"),
         ("shop;sales\n" + "a;1.000,5\n" * 6 + ";6.003,00\n", "Line 8 of .* totals"),
     ],
 )
@@ -148,6 +151,13 @@ def test_what_only_looks_faulty_is_data():
     assert read("firm,sales\nShell,1\nBP,2\nTotal,5\n").firm.tolist() == ["Shell", "BP", "Total"]
     assert read('item,n\npipe 5",1\n"a\nb",2\npipe 7",3\n').item.tolist() == ['pipe 5"', "a\nb", 'pipe 7"']
     assert read("full name\nAda Byron\nAlan Turing\n").shape == (2, 1)
+
+
+def test_columns_that_spaces_line_up():
+    assert read("     a    b\n1  1.5   xy \n2 10.5    z\n", "table.txt").to_dict("list") == {
+        "a": [1.5, 10.5],
+        "b": ["xy", "z"],
+    }
 
 
 def test_a_table_as_r_writes_it():

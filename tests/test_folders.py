@@ -70,6 +70,12 @@ def test_each_file_is_read_once_and_the_rest_are_named():
     assert "_SUCCESS" not in notes
 
 
+def test_one_name_in_two_formats_draws_a_note():
+    put("in/a.csv")
+    ROWS.to_parquet("in/a.parquet")
+    assert "a.csv and a.parquet" in flagfall.describe("in").notes[0]
+
+
 def test_a_wildcard_leads_into_no_unfinished_folder():
     put("_in/day/a.csv")
     put("_in/_temporary/0/a.csv")

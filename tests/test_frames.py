@@ -63,6 +63,11 @@ def test_pandas_own_types():
     np.testing.assert_allclose(run.predict(rows).prediction, rows.y, atol=1e-6)
 
 
+def test_objects_that_no_arrow_type_holds_are_text():
+    rows = pd.DataFrame({"key": pd.Series([10**30 + 1, None, 2] * 3, dtype=object)})
+    assert flagfall.describe(rows).columns[0]["categories"] == [str(10**30 + 1), "2"]
+
+
 def test_duplicate_names_are_refused():
     with pytest.raises(flagfall.UserError, match="duplicate column names: 1"):
         flagfall.describe(pd.DataFrame([[1, 2]], columns=[1, "1"]))

@@ -45,6 +45,8 @@ def predicted(run, source):
         ([False, True], "Yes\nno\nT\nFALSE", [1, 0, 1, 0]),
         ([False, True], [1.0, 0.0], [1, 0]),
         (["False", "True"], [True, False], [1, 0]),
+        (["No", "Yes"], [1, 0], [1, 0]),
+        (["No", "Yes"], [True, False], [1, 0]),
         ([0, 1], "true\nfalse", [1, 0]),
         (["EU", "NA"], "NA\nEU", [1, 0]),
     ],

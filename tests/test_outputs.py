@@ -77,6 +77,13 @@ def test_a_copied_column_is_the_inputs_whatever_it_holds(run):
     assert found[["row_id", "day", "size"]].equals(rows[["row_id", "day", "size"]].astype(str))
 
 
+def test_a_copied_column_is_never_lost_under_an_added_one(run):
+    with pytest.raises(flagfall.UserError, match="its own column 'reason'"):
+        run.predict(make_table(3).assign(reason="mine"), columns=["reason"])
+    with pytest.raises(flagfall.UserError, match=r"'tags' holds list.*parquet"):
+        flagfall.prepare(make_table(3).assign(tags=[[1]] * 3), out="out.csv")
+
+
 def test_ctrl_c_during_predict_leaves_nothing(run):
     make_table(300_000).to_parquet("large.parquet")
     for number in range(20):

@@ -10,6 +10,7 @@ from flagfall.sources.batch import Batch
 COLUMNS = {
     "x": pa.array([1.0, 2.0, 3.0, None]),
     "narrow": pa.array([0.1, 0.2, 0.3, None], pa.float32()),
+    "key": pa.array([10**18 + 1, 10**18 + 2, 5, None]),
     "a word": pa.array(["a", "b", "c", None]),
     "when": pa.array(pd.to_datetime(["2015-12-31", "2016-01-01", "3019-01-01", None])),
 }
@@ -24,6 +25,9 @@ COLUMNS = {
         ("x in [1, 3] and x > -1", [0, 2]),
         ("x not in [1]", [1, 2]),
         ("narrow <= 0.1", [0]),
+        ("key == 1000000000000000001", [0]),
+        ("key not in [5, 1000000000000000001]", [1]),
+        ("x < 1000000000000000001", [0, 1, 2]),
         ("narrow < x", [0, 1, 2]),
         ("`a word` != 'a'", [1, 2]),
         ("`a word` in ['a', 'c']", [0, 2]),

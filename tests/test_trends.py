@@ -51,6 +51,14 @@ def test_the_log_odds_go_on_rising():
     assert chance == pytest.approx(1 / (1 + np.exp(-0.65)), abs=0.07)
 
 
+def test_over_several_years_the_coefficients_are_the_true_slopes():
+    slopes = flagfall.fit(
+        history("2020-01-01", "2024-01-01"), target="y", model="linear", report=False
+    ).result["model"]["coefficients"]
+    found = [slopes[f"at.{part}"] for part in ("elapsed", "year", "month", "day")]
+    assert found == pytest.approx([1, 0, 0, 0], abs=0.2)
+
+
 def test_over_several_years_the_month_is_still_learnt():
     table = history("2021-01-01", "2024-01-01").assign(y=lambda each: 1.5 * each["at"].dt.month)
     result = flagfall.fit(table, target="y", model="linear", report=False).result

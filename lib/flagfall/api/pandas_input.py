@@ -39,14 +39,22 @@ def _plain(column: pd.Series) -> pd.Series:
         return pd.Series(categories.array.take(column.cat.codes.to_numpy(), allow_fill=True))
     if isinstance(dtype, pd.IntervalDtype):
         return _as_text(column.map(_interval_text, na_action="ignore"))
-    if pd.api.types.is_object_dtype(dtype) and pd.api.types.infer_dtype(column) in MIXED:
-        is_nested = column.dropna().map(pd.api.types.is_list_like).any()
-        return column if is_nested else _as_text(column)
+    return _plain_objects(column) if pd.api.types.is_object_dtype(dtype) else column
+
+
+def _plain_objects(column: pd.Series) -> pd.Series:
+    """As text, if no one Arrow type holds them all."""
+    kind = pd.api.types.infer_dtype(column)
+    values = column.dropna()
+    if kind == "integer" and values.abs().max() >= 2**63:
+        return _as_text(column)
+    if kind in MIXED and not values.map(pd.api.types.is_list_like).any():
+        return _as_text(column)
     return column
 
 
 def _as_text(column: pd.Series) -> pd.Series:
-    return column.map(str, na_action="ignore").astype("string")
+    return column.astype(object).map(str, na_action="ignore").astype("string")
 
 
 def _interval_text(interval: pd.Interval) -> str:

@@ -1,7 +1,7 @@
 """The verbs that fit models, and `compare`."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,7 +68,7 @@ def fit(
         "name": "fit",
         "data": {
             "features": list(features),
-            "target": target if isinstance(target, str | Integral | None) else list(target),
+            "target": target if isinstance(target, str | Real | None) else list(target),
         },
         "model": ({"kind": model} if model else {}) if named else {"kind": "network", "module": model},
     }

@@ -19,6 +19,7 @@ LETTERS = re.compile(r"[^\W\d_]+")
 WORDS = re.compile(r"(?:[^\W\d_]|[ '’-])+")
 SHORTEST_WORD = 3  # `a` and `A`, or `Mm` and `mm`, may be different codes
 SHORT_WORDS = ("no", "ok")
+TRUTHS = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(["false", "no", "n", "0"], False)
 
 
 class Categories(NamedTuple):
@@ -90,6 +91,8 @@ class CategoryIndex:
     def candidates(self, level: str, type_: pa.DataType) -> list[int]:
         """There are several where a number has lost what told codes apart, like 1.1 for `1.10` and `1.1`."""
         type_ = arrays.value_type(type_)
+        if self._are_truths and level.strip().lower() in TRUTHS:
+            return self._with_same(_as_truth, level)
         if pa.types.is_boolean(type_):
             return self._with_same(str.lower, level)
         if pa.types.is_floating(type_):
@@ -97,6 +100,12 @@ class CategoryIndex:
         if arrays.is_number(type_):
             return self._with_same(_as_decimal, level)
         return self._with_same(self._spelling_key, level)[:1]
+
+    @cached_property
+    def _are_truths(self) -> bool:
+        """Whether the categories are one word for true and one for false, like `Yes` and `No`."""
+        truths = [TRUTHS.get(category.lower()) for category in self._categories[:3]]
+        return not self._is_format_1 and truths in ([True, False], [False, True])
 
     @cached_property
     def _spelling_key(self) -> Callable[[str], str]:
@@ -109,6 +118,10 @@ class CategoryIndex:
                 with suppress(ValueError, InvalidOperation, TypeError):  # it is no number
                     self._by_key[key].setdefault(key(category), []).append(code)
         return self._by_key[key].get(key(level), [])
+
+
+def _as_truth(level: str) -> bool:
+    return TRUTHS[level.strip().lower()]
 
 
 def _as_decimal(level: str) -> Decimal:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
+from decimal import Decimal
 from math import inf, nextafter
 from typing import Any
 
@@ -23,7 +24,7 @@ LARGEST = nextafter(inf, 0)
 QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]+)`""")
 EXAMPLES = """Write it like "0 <= fare < 1000", "kind in ['a', 'b']" or "`pickup time` >= '2024-01-01'"."""
 
-Constant = float | str
+Constant = float | Decimal | str  # a Decimal is a whole number that a float would round
 
 
 def _is_in(values: Any, constants: Any) -> Array:
@@ -88,11 +89,28 @@ class Comparison:
         if arrays.is_time(type_):
             times = batch.times(self.column)
             return self.test(times, self._other_as(_date)) & ~np.isnat(times)
+        if self._is_long and not pa.types.is_floating(type_):
+            return self._passes_exactly(batch)
         if arrays.is_text(type_) and np.array(self.other).dtype.kind == "U":
             codes, levels = batch.levels(self.column)
             texts = np.array([(level or "").strip() for level in levels], object)
             return (self.test(texts, self._other_as(str)) & (texts != ""))[codes]
         return self.test(batch.numbers(self.column), self._number_for(type_)) & batch.finite(self.column)
+
+    @property
+    def _is_long(self) -> bool:
+        return any(
+            isinstance(each, Decimal)
+            for each in (self.other if isinstance(self.other, list) else [self.other])
+        )
+
+    def _passes_exactly(self, batch: Batch) -> Array:
+        places, levels = batch.levels(self.column)
+        values = np.array([Decimal(level or 0) for level in levels], object)
+        passes = self.test(values, self._other_as(Decimal)) & np.array(
+            [level is not None for level in levels]
+        )
+        return passes[places]
 
     def _against_column(self, batch: Batch, type_: pa.DataType, other: str) -> Array:
         if arrays.is_time(type_):
@@ -137,7 +155,7 @@ class Rule:
                 kept &= comparison.passes(batch)
             except UserError:
                 raise
-            except (ValueError, TypeError) as error:
+            except (ValueError, TypeError, ArithmeticError) as error:
                 raise UserError(
                     f"The keep rule {self.text!r} does not suit column {comparison.column!r} of "
                     f"{batch.origin}, which holds {batch.arrow(comparison.column).type}. {EXAMPLES}"
@@ -198,12 +216,17 @@ def _constant(node: ast.expr) -> Constant:
         case ast.Constant(str(text)):
             return text
         case ast.Constant(int(number) | float(number)):
-            return float(number)
+            return _number(number)
         case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
-            return -float(number)
+            return _number(-number)
         case ast.Name("true" | "false" as word):
             return float(word == "true")
     raise ValueError(node)
+
+
+def _number(value: float) -> float | Decimal:
+    is_long = isinstance(value, int) and abs(float(value)) >= 2**53
+    return Decimal(value) if is_long else float(value)
 
 
 def _date(text: str) -> np.datetime64:

@@ -98,7 +98,7 @@ class Applier:
             require_rows(source, read, {})
 
         def attempt() -> Written:
-            types = copied_columns(source, schema, columns)
+            types = copied_columns(source, schema, columns, [*self._prediction_names, "reason"])
             portions = source.portions([*features, *screen.columns], list(types))
             transform = partial(self._predictor, screen, types)
             return write_rows(
@@ -152,6 +152,7 @@ class Applier:
         check_file_output(out, source.paths)
         clusters = self.model.count if isinstance(self.model, Clustering) else 0
         stored = dataset.labels(clusters) if clusters else dataset.split
+        added = self._prediction_names if clusters else [*self._prediction_names, "split"]
 
         def check(read: int, _: Counter[str]) -> None:
             if read != sum(dataset.manifest.file_rows):
@@ -160,7 +161,7 @@ class Applier:
                 )
 
         def attempt() -> Written:
-            types = copied_columns(source, self.card.schema, columns)
+            types = copied_columns(source, self.card.schema, columns, added)
             transform = partial(self._exporter, dataset, stored, types)
             portions = source.portions([], list(types))
             return write_rows(
@@ -182,6 +183,10 @@ class Applier:
         return (
             np.empty((0, len(schema.classes or schema.targets))) if schema.targets else np.empty(0, np.int32)
         )
+
+    @property
+    def _prediction_names(self) -> list[str]:
+        return list(prediction_columns(self.card.schema, self.no_outputs, np.empty(0, bool)))
 
     @property
     def _inputs_only(self) -> Schema:

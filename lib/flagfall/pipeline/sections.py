@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from numbers import Integral
+from numbers import Real
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
@@ -68,7 +68,7 @@ def _with_text_names(data: Any) -> Any:
             return list(map(named, value))
         if isinstance(value, dict):
             return {named(name): kind for name, kind in value.items()}
-        return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
+        return str(value) if isinstance(value, Real) and not isinstance(value, bool) else value
 
     return {key: named(value) if key in COLUMN_KEYS else value for key, value in data.items()}
 

@@ -67,15 +67,21 @@ def check_output(out: Path, overwrite: bool, inputs: Iterable[str]) -> None:
         raise UserError(f"{out} already exists. Add --overwrite to replace it, or choose another --out.")
 
 
-def copied_columns(source: Input, schema: Schema, asked: Sequence[str]) -> dict[str, pa.DataType]:
-    """The input's identifier columns and those asked for, each with a type that suits every file."""
+def copied_columns(
+    source: Input, schema: Schema, asked: Sequence[str], added: Iterable[str]
+) -> dict[str, pa.DataType]:
+    """The input's identifier columns and those asked for, each with a type that suits every file.
+
+    `added` names the columns that the command computes.
+    """
     source.require(asked, in_every_file=False)
-    if taken := {SOURCE_FILE, SOURCE_ROW, "prediction"} & set(asked):
-        raise UserError(f"The output has its own column {taken.pop()!r}. Leave it out of --columns.")
+    own = {SOURCE_FILE, SOURCE_ROW, *added}
+    if taken := own & set(asked):
+        raise UserError(f"The output has its own column {min(taken)!r}. Leave it out of --columns.")
     identifiers = [
-        each.name for each in schema.features if each.reason == IDENTIFIER and source.find(each.name)
+        each.name for each in schema.features if each.reason == IDENTIFIER and each.name not in own
     ]
-    return source.output_types([*identifiers, *asked], "copy")
+    return source.output_types([*filter(source.find, identifiers), *asked], "copy")
 
 
 def write_rows(

@@ -9,7 +9,7 @@ from statistics import median_low
 from typing import NamedTuple
 
 from flagfall.errors import UserError
-from flagfall.sources.csv_syntax import LONGEST_LINE, decode
+from flagfall.sources.csv_syntax import LONGEST_LINE, decode, single_spaced, wrong_encoding
 
 SEPARATORS = ",;\t|\x01"  # the last is Hive's
 ROWS_LOOKED_AT = 200
@@ -26,6 +26,7 @@ class Header(NamedTuple):
     titles: int = 0  # lines above it that hold something
     is_quoted: bool = False  # so the writer quotes all text, and a bare NA is no text
     is_padded: bool = False  # spaces surround the separators
+    is_aligned: bool = False  # runs of spaces line the columns up
     has_row_names: bool = False  # as R writes them: the header has no name for the first field
     renamed: tuple[str, ...] = ()  # new names for those that the header repeats
 
@@ -47,13 +48,20 @@ class Row(NamedTuple):
 def find_header(path: str, head: bytes, has_header: bool | None) -> Header:
     """`head` is the file's first whole lines. `has_header` is what the user said, if anything."""
     lines = head.splitlines(keepends=True)[: 20 * ROWS_LOOKED_AT]
+    if lines and b"\0" in lines[0]:  # as in UTF-16
+        raise wrong_encoding(path, UnicodeError(), "UTF-8")
     separator, rows = _split([decode(path, line) for line in lines], has_header)
+    is_aligned = False
+    if rows and _usual_width(rows) == 1 and b'"' not in head:
+        closed_up = _split([decode(path, single_spaced(line)) for line in lines], has_header)
+        if is_aligned := closed_up[0] == " ":
+            separator, rows = closed_up
     if not rows:
         raise UserError(f"{path} is empty. Leave it out of the input.")
     if has_header is False:
         width = _usual_width(rows)
         start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-        return Header(separator, [f"x{place}" for place in range(width)], width, start)
+        return Header(separator, [f"x{place}" for place in range(width)], width, start, is_aligned=is_aligned)
 
     has_row_names = _has_row_names(rows)
     place = 0 if has_row_names else _header_place(rows)
@@ -74,6 +82,7 @@ def find_header(path: str, head: bytes, has_header: bool | None) -> Header:
         titles=place,
         is_quoted=line.startswith('"') and line.endswith('"'),
         is_padded=separator != " " and (f"{separator} " in line or f" {separator}" in line),
+        is_aligned=is_aligned,
         has_row_names=has_row_names,
         renamed=tuple(name for name, cell in zip(names, cells, strict=True) if cell and name != cell),
     )

@@ -165,6 +165,11 @@ class _Quotes:
         return bool((is_odd & is_row[:-1] & is_row[1:]).any())
 
 
+def single_spaced(content: bytes) -> bytes:
+    """Columns that spaces line up, with one space between them."""
+    return re.sub(rb"(?m)^ +| +(?=[ \r\n]|\Z)", b"", content)
+
+
 def _unpadded(field: bytes) -> bytes:
     stripped = field.strip(b" ")
     return stripped if stripped.startswith(b'"') else field

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice, pairwise
+from itertools import accumulate, islice, pairwise
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -20,6 +20,7 @@ from flagfall.sources.csv_syntax import (
     StrayQuote,
     Syntax,
     decode,
+    single_spaced,
     unquoted,
     wrong_encoding,
 )
@@ -36,6 +37,7 @@ CUT_BYTES = (
     1 << 18
 )  # looked at to find a row's start. A longer field that has line breaks needs a quote in it.
 SPAN_FILL = 0.97  # of a portion's rows, so that a span slightly longer than estimated needs no further block
+FOOTER_LINES = 8
 USUAL_COMPRESSION = 5
 END = -1
 
@@ -84,13 +86,16 @@ class CsvTable(Table):
         ]
 
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        checks = not self._options.was_checked
         last = (0, b"")
         for offset, chunk in self._chunks(span, CHUNK_BYTES):
+            if checks and offset == self.header.end:
+                self._refuse_totals(offset, chunk, [0])
             if len(texts := self._parse(offset, chunk, columns)):
                 last = (offset, chunk)
                 yield texts
-        if span.stop == END and not self._options.was_checked:
-            self._refuse_totals(*last)
+        if checks and span.stop == END:
+            self._refuse_totals(*last, _last_line_starts(last[1]))
 
     def head(self, columns: Sequence[str]) -> pa.RecordBatch | None:
         batches = (self._parse(*chunk, columns) for chunk in self._chunks(self._whole, HEAD_BYTES))
@@ -174,6 +179,7 @@ class CsvTable(Table):
         )
 
     def _parse(self, offset: int, chunk: bytes, columns: Sequence[str]) -> pa.RecordBatch:
+        chunk = self._unaligned(chunk)
         wanted = list(columns) or self._names[:1]
         texts = self._parse_regular(chunk, wanted)
         if texts is None:
@@ -271,17 +277,23 @@ class CsvTable(Table):
             else texts
         )
 
-    def _refuse_totals(self, offset: int, chunk: bytes) -> None:
-        content = chunk.rstrip(b"\r\n " + self.separator.encode())
-        start = max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
-        with suppress(StrayQuote):  # the last line is then the end of a longer text
-            record = next(self._syntax.records(content[start:]), Record(0, []))
-            cells = [unquoted(field).decode(errors="replace") for field in record.fields]
-            if is_row_of_totals(dict(zip(self._names, cells, strict=False)), self._all_rows):
-                raise UserError(
-                    f"{self._place(offset + start, 1)} is a row of totals: it holds the sums of the rows above. "
-                    "Remove it, or it would count as one more row."
-                )
+    def _refuse_totals(self, offset: int, chunk: bytes, line_starts: list[int]) -> None:
+        def near(columns: Sequence[str]) -> list[pa.RecordBatch]:
+            return [self._parse(offset, chunk, columns)]
+
+        for start in line_starts:
+            line = self._unaligned(chunk[start : start + HEAD_BYTES])
+            with suppress(StrayQuote):  # the line is then part of a longer text
+                record = next(self._syntax.records(line), Record(0, []))
+                cells = [unquoted(field).decode(errors="replace") for field in record.fields]
+                if is_row_of_totals(dict(zip(self._names, cells, strict=False)), near, self._all_rows):
+                    raise UserError(
+                        f"{self._place(offset + start, record.line)} is a row of totals: it holds the sums of "
+                        "the other rows. Remove it, or it would count as one more row."
+                    )
+
+    def _unaligned(self, chunk: bytes) -> bytes:
+        return single_spaced(chunk) if self.header.is_aligned else chunk
 
     def _all_rows(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return (self._parse(*chunk, columns) for chunk in self._chunks(self._whole, CHUNK_BYTES))
@@ -293,6 +305,12 @@ class CsvTable(Table):
                 line += before.count(b"\n")
                 offset -= len(before)
         return f"Line {line:,} of {self.file.path}"
+
+
+def _last_line_starts(chunk: bytes) -> list[int]:
+    """Notes and empty rows may follow a row of totals."""
+    lines = chunk[-HEAD_BYTES:].splitlines(keepends=True)[-FOOTER_LINES:]
+    return [len(chunk) - size for size in accumulate(map(len, reversed(lines)))]
 
 
 def _has_blanks(texts: pa.Array) -> bool:

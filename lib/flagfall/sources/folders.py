@@ -110,6 +110,22 @@ class Listing:
         return self.once_each(images)
 
 
+def twin_notes(paths: Iterable[str]) -> list[str]:
+    """On files that may be one table in two formats."""
+    by_stem: dict[tuple[PurePosixPath, str], list[str]] = {}
+    for path in map(PurePosixPath, paths):
+        if format_by_name(path.name):
+            by_stem.setdefault((path.parent, PurePosixPath(split_name(path.name)[0]).stem), []).append(
+                path.name
+            )
+    twins = [" and ".join(names) for names in by_stem.values() if len(names) > 1]
+    if not twins:
+        return []
+    return [
+        f"Some files differ only in their suffix: {some_of(twins)}. If they are copies, their rows count twice."
+    ]
+
+
 def identity(path: str) -> Hashable:
     """The same for all names of one file."""
     if "://" not in path:

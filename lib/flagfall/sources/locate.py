@@ -11,7 +11,7 @@ from typing import Any
 from flagfall.errors import UserError, suggest
 from flagfall.events import Listener, ignore
 from flagfall.sources import catalogue, lakehouse
-from flagfall.sources.folders import Listing
+from flagfall.sources.folders import Listing, twin_notes
 from flagfall.sources.formats import FORMATS, format_by_name, is_zarr, open_file
 from flagfall.sources.sample_trips import SAMPLE_TRIPS
 from flagfall.sources.table import InputFile, ReadOptions, Table
@@ -39,7 +39,7 @@ def find_tables(
     paths = listing.once_each(found)
     if options.labels and len(paths) > 1:
         raise UserError(f"data.labels goes with one array, but the input has {len(paths):,} files. Name one.")
-    return [_open(path, found[path], options) for path in paths], listing.notes
+    return [_open(path, found[path], options) for path in paths], listing.notes + twin_notes(paths)
 
 
 def open_table(path: str, options: ReadOptions) -> Table:

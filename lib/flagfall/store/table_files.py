@@ -67,11 +67,11 @@ def _decoded(type_: pa.DataType) -> pa.DataType:
     return type_.value_type if pa.types.is_dictionary(type_) else type_
 
 
-def _refuse_nested(schema: pa.Schema, format_name: str) -> None:
+def _require_plain(schema: pa.Schema, format_name: str) -> None:
     for field in schema:
-        if pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
+        if pa.types.is_nested(field.type) or isinstance(field.type, pa.BaseExtensionType):
             raise UserError(
-                f"Column {field.name!r} holds nested values, which {format_name} cannot. "
+                f"Column {field.name!r} holds {field.type}, which {format_name} cannot. "
                 "Write a .parquet file, or leave the column out."
             )
 
@@ -104,7 +104,7 @@ def _write_parquet(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
 
 def _write_csv(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
     (schema, groups), rows = _groups(batches), 0
-    _refuse_nested(schema, "CSV")
+    _require_plain(schema, "CSV")
     names = _as_text(pa.array(schema.names)).to_pylist()
     with _created(path) as file, Threads() as threads:
         file.write(_csv_lines(pa.Table.from_batches([], schema).rename_columns(names), header=True))
@@ -152,7 +152,7 @@ def _write_zarr(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
     import zarr
 
     schema, groups = _groups(batches)
-    _refuse_nested(schema, "Zarr")
+    _require_plain(schema, "Zarr")
     schema = pa.schema([field.with_type(_decoded(field.type)) for field in schema])
     waiting = path.with_name("rows.arrows")
     with_nulls: set[str] = set()

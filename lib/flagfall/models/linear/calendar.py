@@ -1,7 +1,8 @@
 """Leave out the parts of a date that a linear model would mistake for its trend.
 
 Within one year the month only rises, just as elapsed time does. A fit would share a trend between the two, and
-the month's share would be lost when it starts again in January.
+the month's share would be lost when it starts again in January. The year is always left out: it follows from the
+other parts so nearly that their coefficients would be huge, and cancel.
 """
 
 import numpy as np
@@ -27,8 +28,8 @@ def without_false_trends(design: Design, problem: Problem) -> tuple[Design, list
         names = [encoding.names[column] for column in columns]
         if names:
             notes.append(
-                f"The training rows span too short a time to tell {' or '.join(names)} from a trend. "
-                f"{feature.name}.elapsed carries the trend, and what was left out has the coefficient 0."
+                f"{feature.name}.elapsed carries the trend, by the day. Training cannot tell {' or '.join(names)} "
+                "from it, so what is left out has the coefficient 0."
             )
     return replace(design, unused=design.columns_using(unused)), notes
 
@@ -42,10 +43,7 @@ def _false_trends(problem: Problem, elapsed: int) -> list[str]:
     dates = np.floor(days + 1e-3).astype(np.int64).astype("M8[D]")
     first, last = dates.astype("M8[M]").astype(np.int64)
     months = last - first + 1
-    parts = []
-    # Within two months, the year can be worked out from the day and the elapsed time.
-    if first // 12 == last // 12 or months <= 2:
-        parts.append("year")
+    parts = ["year"]
     if months <= 12:
         parts.append("month")
     if months == 1:

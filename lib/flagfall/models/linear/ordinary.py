@@ -183,7 +183,7 @@ def _left_out_notes(redundant: list[str], references: list[str], design: Design)
     notes = []
     if redundant:
         notes.append(
-            f"{some_of(redundant)} adds nothing to the other columns, so it is redundant and its coefficient is 0."
+            f"What adds nothing to the other columns is redundant, and has the coefficient 0: {some_of(redundant)}."
         )
     if references and design.intercept:
         notes.append(f"Categories are measured from {some_of(references)}.")

@@ -25,7 +25,7 @@ ACCOUNTING_NEGATIVE = rf"^(?:\(({AMOUNT})\)|({AMOUNT})-)$"
 SIGNS = f"[(−{CURRENCIES}]|-$"
 PLACEHOLDER = r"(?i)^(|na|n/a|nan|nat|null|none|#n/a|<na>|\\n|-|\?|\.)$"  # among numbers and dates
 NOT_FINITE = r"(?i)^(|[+-]?nan|[+-]?inf(inity)?)$"
-CODE = r"^(0\d+|-?\d{16,})$"  # as a number, it would lose its zeros or its last digits
+CODE = r"^(0\d+|-?\d{16,}|-?\d{17,}[.,]\d*)$"  # as a number, it would lose its zeros or its last digits
 TRUE, FALSE = r"(?i)^(true|t|yes|y|1([.,]0*)?)$", r"(?i)^(false|f|no|n|0([.,]0*)?)$"
 TRIAL_ROWS = 16
 
