@@ -14,6 +14,7 @@ run: $(VENV)/.base  ## make run INPUT='trips/*.parquet'
 	$(BIN)/flagfall run taxi $(if $(INPUT),"$(INPUT)")
 
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q lib  # once, and not in each of the many processes that the tests start
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # Without torch, whose lowest release takes several GB, and so without the networks.

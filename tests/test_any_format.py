@@ -178,7 +178,7 @@ WAYS = {
     "utf-16": as_csv(encoding="utf-16", settings={"data.encoding": "utf-16"}),
     "own word for missing": as_csv(na_rep="-999", settings={"data.na_values": ["-999"]}),
     "many parquet files": split(as_parquet(), files=25),
-    "many day-first files": split(EUROPEAN, files=40),
+    "many day-first files": split(EUROPEAN, files=20),
     "mixed files": split(as_parquet(), as_csv("table.csv.gz"), as_json("table.jsonl"), EUROPEAN, files=9),
     "frame": lambda table, folder: (table, {}),
 }

@@ -107,8 +107,9 @@ def test_the_penalty_is_cross_validated(fit, name):
         [expected.intercept_, *expected.coef_ / std],
         atol=1e-4,
     )
+    folds = None if name == "Ridge" else 10  # RidgeCV is quick only when it leaves one row out
     chosen = (
-        getattr(linear_model, f"{name}CV")(alphas=model["path"]["alphas"], cv=10)
+        getattr(linear_model, f"{name}CV")(alphas=model["path"]["alphas"], cv=folds)
         .fit(rows / std, target)
         .alpha_
     )

@@ -38,6 +38,7 @@ TRAINING_JOBS = {
         "data.keep=[]",
         "model.ranks=2",
         "model.epochs=3",
+        "model.batch_size=1024",
         "model.checkpoint_seconds=0.05",
     ],
 }

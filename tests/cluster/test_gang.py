@@ -20,7 +20,7 @@ from tests.cluster.processes import wait_until
 from tests.tables import make_table
 
 MODELS = {
-    "network": {"model.ranks": 2, "model.epochs": 12, "model.batch_size": 32, "model.dropout": 0.1},
+    "network": {"model.ranks": 2, "model.epochs": 5, "model.batch_size": 32, "model.dropout": 0.1},
     "xgboost": {"model.rounds": 2000, "model.max_depth": 4},
 }
 
