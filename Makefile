@@ -17,10 +17,10 @@ test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q lib  # once, and not in each of the many processes that the tests start
 	$(BIN)/pytest -n 2 --dist worksteal
 
-# Without torch, whose lowest release takes several GB, and so without the networks.
+# Without torch, whose lowest release takes several GB, and so without the networks. One random table is enough.
 test-lowest: $(VENV)/.lowest
 	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/pytest -n 2 --dist worksteal $(LOWEST_TESTS) \
-		-k 'not network and not (stored and images) and not standing'
+		-k 'not network and not (stored and images) and not standing and not same_schema_and_predictions[1-'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -48,10 +48,11 @@ $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	touch $@
 
 # Each dependency in pyproject.toml at its floor. The tests' own tools are the newest that fit beside them.
-$(VENV)/.lowest: pyproject.toml $(VENV)/.dev
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct pyproject.toml \
+$(VENV)/.lowest: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check uv
+	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct pyproject.toml \
 		--extra xgboost --extra dask-ml --extra s3 --extra delta > $(LOWEST)/requirements.txt
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --requirements $(LOWEST)/requirements.txt --editable . \
-		hypothesis pandas pytest pytest-timeout pytest-xdist xarray
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --requirements $(LOWEST)/requirements.txt \
+		--editable . hypothesis pandas pytest pytest-timeout pytest-xdist xarray
 	touch $@
