@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from flagfall.errors import UserError
-from flagfall.kernels.arrays import Array
+from flagfall.kernels.arrays import EXACT_IN_A_FLOAT, Array
 from flagfall.kernels.columns import keep_between
 from flagfall.sources import arrays
 from flagfall.sources.batch import Batch
@@ -225,7 +225,7 @@ def _constant(node: ast.expr) -> Constant:
 
 
 def _number(value: float) -> float | Decimal:
-    is_long = isinstance(value, int) and abs(float(value)) >= 2**53
+    is_long = isinstance(value, int) and abs(float(value)) >= EXACT_IN_A_FLOAT
     return Decimal(value) if is_long else float(value)
 
 

@@ -7,10 +7,10 @@ from msgspec import Meta, Struct
 from flagfall.errors import UserError
 from flagfall.events import Listener, ignore
 from flagfall.sources.conversion.column_type import Expectation, Role
-from flagfall.sources.folders import identity
 from flagfall.sources.locate import find_tables
 from flagfall.sources.plan import Input, Reading
 from flagfall.sources.table import ReadOptions
+from flagfall.store.files import identity
 
 Kind = Literal["continuous", "categorical", "date", "ignored"]
 HINT_ROLES: dict[Kind, Role] = {

@@ -9,6 +9,8 @@ Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 
+EXACT_IN_A_FLOAT = 2**53  # whole numbers up to this size
+
 
 def read_only(array: Array) -> Array:
     """Numba compiles again for a writable array, so data of either kind is passed as read-only."""

@@ -12,7 +12,7 @@ from math import isfinite, prod
 import numpy as np
 import pyarrow as pa
 
-from flagfall.kernels.arrays import Array, Doubles
+from flagfall.kernels.arrays import EXACT_IN_A_FLOAT, Array, Doubles
 
 NUMPY_KINDS = ((pa.types.is_floating, "f"), (pa.types.is_signed_integer, "i"), (pa.types.is_integer, "u"))
 NAT = np.datetime64("NaT", "us")
@@ -71,7 +71,7 @@ def _decimal_values(column: pa.Array) -> Doubles:
     """The floats that the same digits give as text. Arrow's own cast can miss them by one bit."""
     if pa.types.is_decimal128(column.type) and 0 <= column.type.scale <= 22:
         low, high = _buffer(column, "2i8").reshape(-1, 2).T
-        if ((high == low >> 63) & (np.abs(low) < 2**53)).all():
+        if ((high == low >> 63) & (np.abs(low) < EXACT_IN_A_FLOAT)).all():
             return low / 10.0**column.type.scale  # both are exact, so the quotient is rounded once
     return to_numbers(column.cast(pa.string()))
 

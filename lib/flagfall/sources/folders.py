@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from flagfall.errors import some_of
@@ -10,7 +9,7 @@ from flagfall.sources import lakehouse
 from flagfall.sources.array_tables import IDX_NAME
 from flagfall.sources.formats import PART_NAME, format_by_content, format_by_name, is_zarr
 from flagfall.sources.streams import split_name
-from flagfall.store.files import as_path
+from flagfall.store.files import as_path, identity
 from flagfall.store.outputs import is_run
 
 # What Spark, Dask and operating systems leave beside data. It never holds rows, so it is not worth naming.
@@ -124,15 +123,6 @@ def twin_notes(paths: Iterable[str]) -> list[str]:
     return [
         f"Some files differ only in their suffix: {some_of(twins)}. If they are copies, their rows count twice."
     ]
-
-
-def identity(path: str) -> Hashable:
-    """The same for all names of one file."""
-    if "://" not in path:
-        with suppress(OSError):
-            if (status := Path(path).stat()).st_ino:
-                return status.st_dev, status.st_ino
-    return path
 
 
 def _is_link(path: str) -> bool:

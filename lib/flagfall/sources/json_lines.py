@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.json
 
 from flagfall.errors import UserError, first_line
+from flagfall.kernels.arrays import EXACT_IN_A_FLOAT
 from flagfall.sources import arrays
 from flagfall.sources.csv_syntax import LONGEST_LINE
 from flagfall.sources.streams import open_bytes, split_name
 from flagfall.sources.table import MOST_COLUMNS, InputFile, Span, Table, record_batch
 
 CHUNK_BYTES = 4 << 20
-EXACT_IN_A_FLOAT = 2**53
 REMEDY = "Save it as JSON Lines, with one object on each line."
 DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # Python writes a missing number as NaN
 # What Arrow's parser reads faithfully. Any other mix of kinds is given as text.

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -51,6 +51,15 @@ def is_web(location: str) -> bool:
 
 def is_local(path: object) -> bool:
     return isinstance(path, Path)
+
+
+def identity(location: str) -> Hashable:
+    """The same for all names of one file."""
+    if "://" not in location:
+        with suppress(OSError):
+            if (status := Path(location).stat()).st_ino:
+                return status.st_dev, status.st_ino
+    return location
 
 
 @contextmanager

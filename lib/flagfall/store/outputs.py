@@ -4,13 +4,13 @@ import glob
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from flagfall.errors import UserError
-from flagfall.store.files import as_path, is_local, remove
+from flagfall.store.files import as_path, identity, is_local, remove
 from flagfall.store.locks import LOCK
 from flagfall.store.run_folder import ENTRIES, RESULT, WORK
 
@@ -31,20 +31,15 @@ class Place(NamedTuple):
     """Where a path leads, whatever links it goes through."""
 
     folder: str  # its real path, ending with a slash
-    inode: tuple[int, int] | None
+    file: Hashable  # which its hard links share
 
     @classmethod
     def of(cls, path: Path) -> Self:
-        inode = None
-        if is_local(path):
-            with suppress(OSError):
-                status = path.stat()
-                inode = (status.st_dev, status.st_ino) if status.st_ino else None
-        return cls(f"{str(_real(path)).rstrip('/')}/", inode)
+        return cls(f"{str(_real(path)).rstrip('/')}/", identity(str(path)))
 
     def lies_in(self, other: "Place") -> bool:
         """Whether it is the other, or somewhere below it."""
-        return self.folder.startswith(other.folder) or (self.inode is not None and self.inode == other.inode)
+        return self.folder.startswith(other.folder) or self.file == other.file
 
 
 def check_file_output(out: Path, inputs: Iterable[str]) -> None:

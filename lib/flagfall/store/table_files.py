@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from flagfall.engine.passes import Threads
 from flagfall.errors import UserError
+from flagfall.kernels.arrays import EXACT_IN_A_FLOAT
 from flagfall.store.files import is_local
 
 GROUP_ROWS = 1 << 20
 GROUP_BYTES = 64 << 20
 CSV_ROWS, CSV_BYTES = 1 << 14, 4 << 20  # formatted at once
-EXACT_IN_A_FLOAT = 2**53
 
 Writer = Callable[[Path, Iterable[pa.RecordBatch]], int]
 

@@ -44,8 +44,7 @@ class InputTypes:
         new = [name for name in dict.fromkeys(names) if (name, purpose) not in self._converters]
         converted = dict.fromkeys(name for name in new if not self._is_ready(name, purpose))
         if converted:
-            self.resolver.sample(converted)
-            self.resolver.expect_survey_of(converted)
+            self.resolver.ask_for(converted)
         for name in new:
             self._converters[name, purpose] = (
                 self.resolver.converters(name, purpose) if name in converted else {}

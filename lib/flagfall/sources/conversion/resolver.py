@@ -6,7 +6,7 @@ that they show. So the types are always those of all rows, and clean input is st
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -85,13 +85,13 @@ class Resolver:
         self._surveyed.update(names)
         self._proofs.clear()
 
-    def expect_survey_of(self, names: Iterable[str]) -> None:
+    def ask_for(self, names: Collection[str]) -> None:
+        """Sample these columns together, and have any later survey read them."""
+        self.sample(names)
         self._pending.update(names)
 
     def converters(self, name: str, purpose: Purpose) -> dict[int, Converter]:
-        """For each table that has the column. Raises NeedsSurvey if its first rows do not settle it."""
-        self.sample([name])
-        self._pending.add(name)
+        """For each table that has a column asked for. Raises NeedsSurvey if its first rows do not settle it."""
         expected = self._expectation(name, purpose)
         whole = Evidence()
         for evidence in self._evidence[name].values():
