@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from flagfall.cli.main import main
+from flagfall.engine.devices import installed_gpus
 from tests.trips import make_trips
 
 os.environ.setdefault(
@@ -96,3 +97,8 @@ def refusal(capsys):
         return err.splitlines()[-1]
 
     return run
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("card") and not installed_gpus():
+        pytest.skip("there is no GPU")

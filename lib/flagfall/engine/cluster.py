@@ -187,7 +187,7 @@ class _Function:
 class _Task:
     """One batch of a pass. As a plain object, it is not searched by Dask for keys and futures."""
 
-    def __init__(self, batch: Sequence[Any], gpu: int = 0) -> None:
+    def __init__(self, batch: Sequence[Any], gpu: int | None = None) -> None:
         self.batch, self.gpu = batch, gpu
 
     def __call__(self, function: _Function) -> list[Any] | Exception:

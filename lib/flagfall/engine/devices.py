@@ -8,7 +8,8 @@ from functools import cache
 # Run on a worker, it names the GPUs that a library can use there, or says why it can use none.
 Probe = Callable[[], list[str] | str]
 
-current_gpu = ContextVar("current_gpu", default=0)
+# The card that the running task drives. It is None in a task that runs on the CPU.
+current_gpu: ContextVar[int | None] = ContextVar("current_gpu", default=None)
 
 
 @cache

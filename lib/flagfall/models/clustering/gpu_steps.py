@@ -62,7 +62,7 @@ def _on_device(block: Block) -> Iterator[Rows]:
 
     from flagfall.kernels import gpu
 
-    resident, index = block.scratch.resident(), current_gpu.get()
+    resident, index = block.scratch.resident(), current_gpu.get() or 0
     if gpu.SIMULATED:
         yield resident.setdefault(index, gpu.upload(block.rows()))
         return
