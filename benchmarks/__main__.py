@@ -7,7 +7,9 @@ from benchmarks.measure import Scoreboard
 SUITES = ["taxi", "kmeans", "formats", "memory", "training", "linear", "cluster", "sweep"]
 
 parser = ArgumentParser("python -m benchmarks", description="Time Flagfall beside its peers.")
-parser.add_argument("suites", nargs="*", metavar="SUITE[.CASE]", help=f"default: {', '.join(SUITES)}")
+parser.add_argument(
+    "suites", nargs="*", metavar="SUITE[.CASE]", help=f"gpu, or by default: {', '.join(SUITES)}"
+)
 parser.add_argument("--seeds", type=int, default=5, help="runs of each tool; the median is reported")
 parser.add_argument("--spark", action="store_true", help="run Spark too (needs pyspark and Java)")
 options = parser.parse_args()
@@ -17,5 +19,6 @@ for wanted in options.suites or SUITES:
     suite, _, only = wanted.partition(".")
     for case in import_module(f"benchmarks.{suite}").CASES:
         if only in ("", case.__name__):
-            case(board)
+            with board.going_on(f"{suite}.{case.__name__}"):
+                case(board)
 sys.exit(board.finish())

@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+import traceback
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -112,6 +113,15 @@ class Scoreboard:
 
     def at_most(self, name, value, target):
         self.targets.append((name, value, f"≤ {target:g}", value <= target))
+
+    @contextmanager
+    def going_on(self, name):
+        """A case that fails counts as a missed target, and the others still run."""
+        try:
+            yield
+        except Exception:
+            traceback.print_exc()
+            self.targets.append((f"{name} ran to its end", 0, "1", False))
 
     def finish(self):
         shutil.rmtree(FOLDER / "run", ignore_errors=True)

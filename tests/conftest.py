@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from flagfall.cli.main import main
 from flagfall.engine.devices import installed_gpus
+from tests.cluster.processes import Processes
 from tests.trips import make_trips
 
 os.environ.setdefault(
@@ -69,6 +70,12 @@ def small_blocks(monkeypatch):
     """Make a small input span many portions and blocks."""
     monkeypatch.setattr("flagfall.sources.table.PORTION_ROWS", 1000)
     monkeypatch.setattr("flagfall.features.ingest.MOST_SLOTS", 256)
+
+
+@pytest.fixture
+def processes(tmp_path_factory, own_folder):
+    with Processes(tmp_path_factory.mktemp("logs")) as started:
+        yield started
 
 
 @pytest.fixture

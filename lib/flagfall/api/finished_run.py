@@ -9,7 +9,7 @@ from warnings import warn
 import msgspec
 
 from flagfall.api.inputs import column_name, flattened, index_of, locations, output_path, scratch_folder
-from flagfall.engine.options import ClusterOptions, light_engine
+from flagfall.engine.options import ClusterOptions, Device, light_engine
 from flagfall.events import Listener, ignore
 from flagfall.sources.locate import absolute
 from flagfall.store.run_folder import DATA, MODEL, REPORT, read_result
@@ -64,13 +64,14 @@ class Run:
 
         That frame has the index of the frames given. Notes on the input are in its `attrs`, and are warned of.
         """
-        applier = self._applier(set or {})
+        options = ClusterOptions(**cluster)
+        applier = self._applier(set or {}, options.device)
         copied = [column_name(label) for label in columns]
 
         def write(path: Path) -> "Written":
             with (
                 locations(inputs, path) as names,
-                light_engine(ClusterOptions(**cluster), listener) as engine,
+                light_engine(options, listener) as engine,
             ):
                 return applier.predict(names, copied, path, engine, listener)
 
@@ -93,8 +94,9 @@ class Run:
         self, *inputs: Any, set: Overrides = None, listener: Listener = ignore, **cluster: Any
     ) -> dict[str, Any]:
         """`metrics` on new rows, those of the `baseline`, and the `rows` read and dropped."""
-        applier = self._applier(set or {})
-        with locations(inputs) as names, light_engine(ClusterOptions(**cluster), listener) as engine:
+        options = ClusterOptions(**cluster)
+        applier = self._applier(set or {}, options.device)
+        with locations(inputs) as names, light_engine(options, listener) as engine:
             return applier.evaluate(names, engine, listener)
 
     def export(
@@ -109,9 +111,10 @@ class Run:
         """Write the run's own kept rows with their source file, row number and prediction."""
         from flagfall.features.dataset import Dataset
 
-        applier = self._applier()
+        options = ClusterOptions(**cluster)
+        applier = self._applier(device=options.device)
         path = self._checked(out, overwrite, applier.card.data.locations)
-        with light_engine(ClusterOptions(**cluster), listener) as engine:
+        with light_engine(options, listener) as engine:
             return applier.export(Dataset(self.path / DATA), columns, path, engine, listener)
 
     def to_dask(self) -> Any:
@@ -127,7 +130,7 @@ class Run:
         check_output(path := output_path(out), overwrite, inputs)
         return path
 
-    def _applier(self, reading: Overrides = None) -> "Applier":
+    def _applier(self, reading: Overrides = None, device: Device = "cpu") -> "Applier":
         """`reading` is given for new input, which has its own labels and may spell its values another way."""
         from flagfall.pipeline.applying import Applier
         from flagfall.pipeline.saved_model import ModelCard
@@ -136,7 +139,7 @@ class Run:
         card = ModelCard.read(self.path / MODEL)
         if reading is not None:
             card = msgspec.structs.replace(card, data=with_reading(card.data, reading))
-        return Applier(card, card.load_model(self.path / MODEL, self._module))
+        return Applier(card, card.load_model(self.path / MODEL, self._module), device)
 
     def __repr__(self) -> str:
         return f"<Run {self.result['job']!r}: {self.result['rows']['kept']:,} rows, in {self.path}>"

@@ -17,10 +17,11 @@ from flagfall.api.array_blocks import array_matrix, checked, is_lazy
 from flagfall.engine.options import Device
 from flagfall.features.matrix import Block, Matrix
 from flagfall.kernels.arrays import Array, Doubles
+from flagfall.models.clustering.gpu_steps import CUPY, OnGpu, in_shards
 from flagfall.models.clustering.kmeans import KMeansSettings, measure_spread, too_few_distinct_rows
 from flagfall.models.clustering.lloyd import Descent, require_finite, sweep
 from flagfall.models.clustering.prototypes import Clustering
-from flagfall.models.placement import device_name
+from flagfall.models.placement import Placement, device_name
 
 COUNT = Interval(Integral, 1, None, closed="left")
 
@@ -30,6 +31,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     `n_init` restarts run on a weighted sample, and exact Lloyd steps on all rows follow from the best.
     Distances are computed in float32 and summed in float64. `device` is "auto", "cpu" or "gpu".
+    After fitting, `device_` names the one used, and `device_notes_` says why "auto" left a GPU idle.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -59,9 +61,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         self._validate_params()
         X = checked(self, X, fitting=True)
-        with array_matrix(X, _weights(X, sample_weight)) as on_cpu:
-            settings = self._settings()
-            matrix = replace(on_cpu, engine=settings.place(on_cpu.engine, self.device))
+        settings = self._settings()
+        with (
+            array_matrix(X, _weights(X, sample_weight)) as on_cpu,
+            Placement(on_cpu.engine, self.device, CUPY, "KMeans") as placement,
+        ):
+            matrix = replace(on_cpu, engine=placement.choose(settings.estimate(None, on_cpu)))
             if matrix.size < self.n_clusters:
                 raise ValueError(f"n_samples={matrix.size} should be >= n_clusters={self.n_clusters}.")
             seed = (
@@ -71,17 +76,23 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             if descent.too_few_rows:  # scikit-learn's own contract: a warning, and repeated centres
                 warn(str(too_few_distinct_rows(self.n_clusters)), ConvergenceWarning, stacklevel=2)
             self.cluster_centers_ = matrix.encoding.to_own_units(descent.centers).astype(X.dtype)
-            self.n_iter_, self.device_ = len(descent.inertias), device_name(matrix.engine)
+            shards = in_shards(matrix)
+            self.n_iter_ = len(descent.inertias)
+            self.device_ = device_name(matrix.engine, len(shards.blocks))
+            self.device_notes_ = placement.notes()
             self._n_features_out = self.n_clusters
             if is_lazy(X):
-                self.labels_, self.inertia_ = self._lazy_labels(X), sweep(matrix, [descent], "")[0].inertia
+                self.labels_, self.inertia_ = self._lazy_labels(X), sweep(shards, [descent], "")[0].inertia
             else:
-                self.labels_, self.inertia_ = _label(matrix, descent)
+                self.labels_, self.inertia_ = _label(shards, descent)
         return self
 
     def predict(self, X: Any) -> Any:
         X = checked(self, X, fitting=False)
-        return self._lazy_labels(X) if is_lazy(X) else _nearest(self.cluster_centers_, X)
+        if is_lazy(X):
+            return self._lazy_labels(X)
+        # Never "gpu": a fitted estimator must also predict on a machine without one.
+        return _nearest(self.cluster_centers_, X, "cpu" if self.device == "cpu" else "auto")
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).labels_
@@ -144,11 +155,15 @@ def _label(matrix: Matrix, descent: Descent) -> tuple[Array, float]:
         )
 
 
-def _nearest(centers: Doubles, X: Array) -> Array:
+def _nearest(centers: Doubles, X: Array, device: Device = "cpu") -> Array:
     if not len(X):
         return np.empty(0, np.int32)
-    with array_matrix(X) as matrix:
-        labels, inertia = _label(matrix, _at(centers, matrix))
+    with array_matrix(X) as on_cpu, Placement(on_cpu.engine, device, CUPY, "KMeans") as placement:
+        clustering = Clustering.of(on_cpu.encoding.to_scaled(centers))
+        engine = placement.choose(clustering.estimate(len(X), on_cpu.engine.threads))
+        steps = OnGpu() if engine.gpus else clustering.steps
+        matrix = in_shards(replace(on_cpu, engine=engine))
+        labels, inertia = _label(matrix, Descent(clustering.prototypes, steps=steps))
     require_finite(inertia)
     return labels
 

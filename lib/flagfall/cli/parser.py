@@ -40,12 +40,14 @@ def build_parser() -> ArgumentParser:
     _table_options(predict)
     _columns_option(predict)
     _reading_options(predict)
+    _device_option(predict)
 
     evaluate = command("evaluate", "measure a saved model on new data, beside a baseline")
     evaluate.add_argument("run", metavar="RUN", help="a run folder")
     _inputs(evaluate)
     _json_option(evaluate)
     _reading_options(evaluate)
+    _device_option(evaluate)
 
     describe = command("describe", "show each column's statistics and kind")
     _inputs(describe)
@@ -69,6 +71,7 @@ def build_parser() -> ArgumentParser:
     _table_options(export)
     _columns_option(export)
     _cluster_options(export)
+    _device_option(export)
 
     compare = command("compare", "show runs side by side: metrics, maps and a cross-table of clusters")
     compare.add_argument("runs", metavar="RUN", nargs="+", help="a run folder")
@@ -188,7 +191,7 @@ def _shape_options(parser: ArgumentParser) -> None:
 
 def _device_option(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--device", choices=["auto", "cpu", "gpu"], default="auto", help="default: a GPU if one works"
+        "--device", choices=["auto", "cpu", "gpu"], default="auto", help="default: a GPU where it saves time"
     )
 
 

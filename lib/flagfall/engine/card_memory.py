@@ -54,6 +54,8 @@ def using_card(job: str, gpu: int) -> Iterator[None]:
 def keep(name: Hashable, make: Callable[[], Kept]) -> Kept:
     """What `make` gave the first time that a task of this job asked for `name` on this card."""
     lease = _current_lease.get()
+    if name in lease.kept:  # without waiting for another task to make something else
+        return lease.kept[name]
     with lease.making:
         if name not in lease.kept:
             lease.kept[name] = make()
@@ -88,5 +90,6 @@ def _empty_pools(gpu: int) -> None:
     if cupy := sys.modules.get("cupy"):
         with cupy.cuda.Device(gpu):
             cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.empty_cache()

@@ -1,14 +1,10 @@
 """Passes on a Dask cluster."""
 
-import os
 import time
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, suppress
-from copy import copy
-from itertools import count
 from typing import Any
 from uuid import uuid4
 
@@ -17,8 +13,7 @@ from distributed import Client, Future, KilledWorker, span
 
 from flagfall.engine.board import new_state, posting
 from flagfall.engine.dashboard import add_page
-from flagfall.engine.devices import Probe, current_gpu
-from flagfall.engine.passes import Engine, Item, Result, Seat
+from flagfall.engine.passes import Engine, Item, Result, Seat, WorkerLeft
 from flagfall.engine.preflight import check_workers
 from flagfall.errors import UserError, first_line
 from flagfall.events import Listener, Notice
@@ -34,35 +29,17 @@ LARGE_BYTES = 1 << 18
 class Cluster(Engine):
     def __init__(self, client: Client, is_ours: bool = False) -> None:
         self.client, self.is_ours = client, is_ours
-        self._gpu_seats: list[Seat] = []
         self._is_in_process = is_ours and getattr(client.scheduler, "address", "").startswith("inproc")
-        self._turn = count()
         self._await_workers()
 
-    def on_gpus(self, probe: Probe) -> Engine | str:
-        """One worker drives each GPU: a host's workers share out its cards."""
-        found = self.client.run(probe)
-        if all(isinstance(names, str) for names in found.values()):
-            return str(next(iter(found.values()), "there are no workers"))
-        seats = {seat.worker: seat for seat in self.seats()}
-        visible = self.client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
-        engine, taken = copy(self), Counter[tuple[str, str]]()
-        engine._gpu_seats, engine.gpus = [], ()
-        for address in sorted(found.keys() & seats.keys() & visible.keys()):
-            names, cards = found[address], (seats[address].host, visible[address])
-            if isinstance(names, list) and taken[cards] < len(names):
-                engine._gpu_seats.append(seats[address]._replace(gpu=taken[cards]))
-                engine.gpus += (names[taken[cards]],)
-                taken[cards] += 1
-        return engine
+    def on_each_worker(self, function: Callable[[], Result]) -> dict[str, Result]:
+        if self._is_in_process:
+            return dict.fromkeys(self._present, function())
+        return self.client.run(function, on_error="ignore")
 
     def seats(self) -> list[Seat]:
         self._await_workers()
         workers = self.client.scheduler_info(n_workers=-1)["workers"]
-        if self._gpu_seats:
-            if seats := [seat for seat in self._gpu_seats if seat.worker in workers]:
-                return seats
-            raise UserError("Every worker with a GPU has left. Start some, and run the same command again.")
         return [
             Seat(
                 address,
@@ -109,49 +86,52 @@ class Cluster(Engine):
     def map(
         self, name: str, function: Callable[[Item], Result], items: Sequence[Item], seconds: float
     ) -> Iterator[Result]:
-        """A large function, such as one that holds a model, is sent once and not with every task."""
-        if self._is_in_process and seconds < ROUND_TRIP_SECONDS and not self.gpus:
+        if self._is_in_process and seconds < ROUND_TRIP_SECONDS:
             return map(function, items)
-        shared: Any = _Function(function)
-        if len(sent := cloudpickle.dumps(shared)) > LARGE_BYTES:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
-                shared = self.client.submit(cloudpickle.loads, sent, key=f"send-{uuid4().hex}")
-        return super().map(name, shared, items, seconds)
+        return super().map(name, self._shared(function), items, seconds)
 
-    def _batches(self, items: Sequence[Item], seconds: float) -> list[Sequence[Item]]:
-        self._turn = count()  # so that each pass sends a block to the GPU that already holds it
-        return super()._batches(items, seconds)
+    def _shared(self, function: Callable[[Item], Result]) -> Any:
+        """A large function, such as one that holds a model, is sent once and not with every task."""
+        wrapped = _Function(function)
+        sent = cloudpickle.dumps(wrapped)
+        if len(sent) <= LARGE_BYTES:
+            return wrapped
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(cloudpickle.loads, sent, key=f"send-{uuid4().hex}")
 
-    def _await_workers(self) -> None:
-        """Count the threads that can take work now, waiting a while if there are none."""
+    def _await_workers(self, needed: str = "") -> None:
+        """Count the threads that can take work now. Wait a while if there are none, or none on `needed`."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             if self.client.status != "running":
                 raise CancelledError
-            workers = self.client.scheduler_info(n_workers=-1).get("workers", {}).values()
-            running = [worker["nthreads"] for worker in workers if worker["status"] == "running"]
-            if running:
-                self.threads, self._counted = sum(running), time.monotonic()
+            workers = self.client.scheduler_info(n_workers=-1).get("workers", {})
+            self._present = list(workers)
+            if needed and needed not in workers:
+                return
+            running = {
+                name: each["nthreads"] for name, each in workers.items() if each["status"] == "running"
+            }
+            if needed in running or (running and not needed):
+                self.threads = sum(running.values())
+                self._counted = time.monotonic()
                 return
             if time.monotonic() > deadline:
+                paused = f"Worker {needed}" if needed else "Every worker"
                 cause, remedy = (
-                    ("Every worker has been paused for lack of memory", "Raise --memory-limit")
+                    (f"{paused} has been paused for lack of memory", "Raise --memory-limit")
                     if workers
                     else ("The cluster has had no workers", "Start some")
                 )
                 raise UserError(f"{cause} for {PATIENCE_SECONDS} s. {remedy} and run the same command again.")
             time.sleep(0.1)
 
-    def _submit(self, name: str, function: Callable[[Item], Result], batch: Sequence[Item]) -> Future[Any]:
+    def _submit(self, name: str, function: Any, batch: Sequence[Item], worker: str = "") -> Future[Any]:
         key = f"{name}-{uuid4().hex}"
-        if not self._gpu_seats:
-            return self.client.submit(_Task(batch), function, key=key)
-        seat = self._gpu_seats[next(self._turn) % len(self._gpu_seats)]
-        task = _Task(batch, seat.gpu or 0)
-        return self.client.submit(task, function, key=key, workers=[seat.worker], allow_other_workers=True)
+        return self.client.submit(_Task(batch), function, key=key, workers=[worker] if worker else None)
 
-    def _collect(self, task: Future[Any]) -> list[Any]:
+    def _collect(self, task: Future[Any], worker: str = "") -> list[Any]:
         if time.monotonic() > self._counted + CHECK_SECONDS / 2:
             self._await_workers()
         while True:
@@ -160,7 +140,10 @@ class Cluster(Engine):
             except TimeoutError:
                 if task.status == "error":
                     raise
-                self._await_workers()
+                self._await_workers(worker)
+                if worker and worker not in self._present:
+                    task.cancel()  # Dask would let it wait for ever
+                    raise WorkerLeft from None
             except KilledWorker as error:
                 raise UserError(
                     "Workers died again and again on the same task, most likely for lack of memory. "
@@ -187,11 +170,10 @@ class _Function:
 class _Task:
     """One batch of a pass. As a plain object, it is not searched by Dask for keys and futures."""
 
-    def __init__(self, batch: Sequence[Any], gpu: int | None = None) -> None:
-        self.batch, self.gpu = batch, gpu
+    def __init__(self, batch: Sequence[Any]) -> None:
+        self.batch = batch
 
     def __call__(self, function: _Function) -> list[Any] | Exception:
-        current_gpu.set(self.gpu)
         try:
             return [function.call(item) for item in self.batch]
         except (UserError, OSError) as error:

@@ -7,8 +7,9 @@ from uuid import uuid4
 import dask
 import psutil
 
+from flagfall.engine.cluster import Cluster
 from flagfall.engine.connect import current_client
-from flagfall.engine.passes import Engine, Item, Result, usable_cores
+from flagfall.engine.passes import Engine, Item, Result, Threads, usable_cores
 
 MEMORY_SHARE = 0.25
 
@@ -20,14 +21,22 @@ class Graphs(Engine):
         client = current_client()
         self.threads = sum(client.nthreads().values()) if client else usable_cores()
 
+    def for_gpus(self) -> Engine:
+        """A graph cannot say which card a task needs, so those tasks fetch their chunks themselves."""
+        client = current_client()
+        return Cluster(client) if client else Threads()
+
+    def on_each_worker(self, function: Callable[[], Result]) -> dict[str, Result]:
+        return self.for_gpus().on_each_worker(function)
+
     def _batches(self, items: Sequence[Item], seconds: float) -> list[Sequence[Item]]:
         return [items]  # one graph, so that work shared between chunks is done once
 
-    def _submit(self, name: str, function: Callable[[Item], Result], batch: Sequence[Item]) -> Any:
+    def _submit(self, name: str, function: Any, batch: Sequence[Item], worker: str = "") -> Any:
         task = dask.delayed(function, name=f"{name}-{uuid4().hex}", pure=False, traverse=False)
         return [task(getattr(item, "delayed", item)) for item in batch]
 
-    def _collect(self, task: Any) -> list[Any]:
+    def _collect(self, task: Any, worker: str = "") -> list[Any]:
         return list(dask.compute(*task))
 
     def _abandon(self, tasks: Iterable[Any]) -> None:

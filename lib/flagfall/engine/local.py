@@ -14,7 +14,6 @@ from distributed import LocalCluster, Scheduler, Security, SpecCluster, Worker
 from distributed.comm import inproc
 
 from flagfall.engine import tokens
-from flagfall.engine.devices import installed_gpus
 from flagfall.engine.options import ClusterOptions
 from flagfall.errors import UserError
 
@@ -26,10 +25,9 @@ LEAST_MEMORY = "300MB"  # Python and its libraries, before any data
 
 @contextmanager
 def local_cluster(options: ClusterOptions) -> Iterator[SpecCluster]:
-    gpus = installed_gpus() if options.device != "cpu" else 0
-    if count := options.workers or (gpus if gpus > 1 else 0):
+    if options.workers:
         # Plain TCP on loopback would let any user of the machine run code here.
-        cluster = start_workers(options, count, Security.temporary(), LOOPBACK, 0, DASHBOARD)
+        cluster = start_workers(options, options.workers, Security.temporary(), LOOPBACK, 0, DASHBOARD)
     else:
         with _starting():
             cluster = _worker_in_this_process(options, _memory_limit(options.memory_limit))

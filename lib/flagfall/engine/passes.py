@@ -6,14 +6,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from copy import copy
 from functools import cache
 from itertools import islice
 from math import ceil
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, Self, TypeVar
 
-from flagfall.engine.devices import Probe
 from flagfall.engine.rank import Message, Rank
 from flagfall.events import Listener
 
@@ -35,6 +33,10 @@ class Seat(NamedTuple):
     gpu: int | None = None
 
 
+class WorkerLeft(Exception):
+    """A task could run only on one worker, which is gone."""
+
+
 class Engine(ABC):
     """Somewhere to run passes. Results never depend on which engine ran them."""
 
@@ -42,16 +44,21 @@ class Engine(ABC):
     is_ours = True  # its workers run on this machine, from this installation
     gpus: tuple[str, ...] = ()  # the cards that its tasks drive
 
-    def on_gpus(self, probe: Probe) -> "Engine | str":
-        """An engine whose tasks each drive a GPU, or the reason why there is none."""
-        if isinstance(names := probe(), str):
-            return names
-        engine = copy(self)
-        engine.gpus = (names[0],)
-        return engine
+    @property
+    def host(self) -> "Engine":
+        """The engine for a job's work on CPUs."""
+        return self
+
+    def for_gpus(self) -> "Engine":
+        """The engine whose workers would drive the GPUs."""
+        return self
+
+    def on_each_worker(self, function: Callable[[], Result]) -> dict[str, Result]:
+        """Call a quick function in each process that runs tasks. The keys are the seats' `worker`."""
+        return {"": function()}
 
     def seats(self) -> list[Seat]:
-        """One for each worker, or for each GPU."""
+        """One for each worker."""
         return [Seat("", "127.0.0.1", self.threads)]
 
     def gang(
@@ -66,9 +73,7 @@ class Engine(ABC):
             if message[0] == "event":
                 listener(message[1])
 
-        return resolve_name(entry)(
-            Rank(threads=self.threads, gpu=0 if self.gpus else None, send=send), payload
-        )
+        return resolve_name(entry)(Rank(threads=self.threads, gpu=seats()[0].gpu, send=send), payload)
 
     def check(self, extra: str, packages: Sequence[str], checks: Sequence[Callable[[], str]]) -> None:  # noqa: B027
         """Refuse workers that lack a package, or on which one of `checks` returns a fault."""
@@ -103,11 +108,17 @@ class Engine(ABC):
         count = min(len(items), max(1, min(rounds * self.threads, int(seconds / SHORTEST_TASK_SECONDS))))
         return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
 
-    @abstractmethod
-    def _submit(self, name: str, function: Callable[[Item], Result], batch: Sequence[Item]) -> Any: ...
+    def _shared(self, function: Callable[[Item], Result]) -> Any:
+        """A pass's function, as `_submit` takes it."""
+        return function
 
     @abstractmethod
-    def _collect(self, task: Any) -> list[Any]: ...
+    def _submit(self, name: str, function: Any, batch: Sequence[Item], worker: str = "") -> Any:
+        """Start a task, on any worker or only on the one named."""
+
+    @abstractmethod
+    def _collect(self, task: Any, worker: str = "") -> list[Any]:
+        """Wait for a task's results. Raises `WorkerLeft` if the `worker` that it was sent to is gone."""
 
     @abstractmethod
     def _abandon(self, tasks: Iterable[Any]) -> None:
@@ -134,10 +145,10 @@ class Threads(Engine):
             return map(function, items)
         return super().map(name, function, items, seconds)
 
-    def _submit(self, name: str, function: Callable[[Item], Result], batch: Sequence[Item]) -> Any:
+    def _submit(self, name: str, function: Any, batch: Sequence[Item], worker: str = "") -> Any:
         return self._pool.submit(lambda: [function(item) for item in batch])
 
-    def _collect(self, task: Future[list[Any]]) -> list[Any]:
+    def _collect(self, task: Future[list[Any]], worker: str = "") -> list[Any]:
         return task.result()
 
     def _abandon(self, tasks: Iterable[Future[Any]]) -> None:

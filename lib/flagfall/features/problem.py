@@ -64,15 +64,18 @@ class Problem:
         encoding = replace(Encoding.of(schema), by_codes=model.by_codes)
         return cls(rows, rows.matrix(encoding, engine, listener, scratch), schema, moments, data, seed)
 
+    def on(self, engine: Engine) -> Self:
+        return replace(self, matrix=replace(self.matrix, engine=engine))
+
     def matrix_of(self, rows: Subset) -> Matrix:
         return rows.matrix(self.matrix.encoding, self.matrix.engine, self.matrix.listener)
 
     def hold_out(self, share: float) -> splits.Split:
         """The training rows, split as the test rows were split from them."""
-        return splits.hold_out(self.rows, share, self.data, self.seed + 1, self.matrix.engine)
+        return splits.hold_out(self.rows, share, self.data, self.seed + 1, self.matrix.engine.host)
 
     def folds(self, count: int) -> list[splits.Split]:
-        return splits.folds(self.rows, count, self.data, self.seed + 1, self.matrix.engine)
+        return splits.folds(self.rows, count, self.data, self.seed + 1, self.matrix.engine.host)
 
     def with_validation(self, share: float, wanted: bool) -> tuple[Matrix, list[BlockHandle], list[str]]:
         """The rows to train on, the blocks held out to decide when to stop, and the note that says so."""

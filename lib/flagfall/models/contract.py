@@ -10,14 +10,14 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import numpy as np
 from msgspec import Meta, Struct
 
-from flagfall.engine.options import Device
-from flagfall.engine.passes import Engine, one_blas_thread
+from flagfall.engine.passes import one_blas_thread
 from flagfall.errors import UserError
-from flagfall.features.matrix import Block
+from flagfall.features.matrix import Block, Matrix
 from flagfall.features.problem import Problem
 from flagfall.features.schema import MOST_INDICATORS, Schema
 from flagfall.features.settings import DataSettings
 from flagfall.kernels.arrays import Array
+from flagfall.models.placement import Estimate, GpuLibrary
 from flagfall.store.files import write_whole
 
 Count = Annotated[int, Meta(ge=1)]
@@ -29,6 +29,8 @@ NotNegative = Annotated[float, Meta(ge=0)]
 class Model(ABC):
     """A fitted model. It is sent to the workers."""
 
+    gpu: ClassVar[GpuLibrary | None] = None  # with one, `predict` runs on the task's card, if it has one
+
     @abstractmethod
     def predict(self, block: Block) -> Array:
         """A cluster for each row, or a (row, class) array of probabilities, or a (row, target) array."""
@@ -39,6 +41,16 @@ class Model(ABC):
     def nanoseconds_per_row(self) -> float:
         """A rough cost of `predict`, for sharing out the work."""
         return 100
+
+    def gpu_nanoseconds_per_row(self) -> float:
+        """The same on a card, with the copying."""
+        return self.nanoseconds_per_row()
+
+    def estimate(self, rows: int, threads: int) -> Estimate:
+        """How long predicting that many rows should take."""
+        return Estimate(
+            rows * self.nanoseconds_per_row() / threads / 1e9, rows * self.gpu_nanoseconds_per_row() / 1e9
+        )
 
     def running(self) -> AbstractContextManager[Any]:
         """What holds while a pass calls `predict`."""
@@ -63,6 +75,7 @@ class Settings(Struct, kw_only=True):
     pools_levels: ClassVar[bool] = True  # it cannot tell apart the levels that share an indicator
     extra: ClassVar[str] = ""  # the optional part of Flagfall that brings its `packages`
     packages: ClassVar[tuple[str, ...]] = ()
+    gpu: ClassVar[GpuLibrary | None] = None
     kind: str = ""
 
     def check(self, data: DataSettings) -> None:
@@ -80,11 +93,9 @@ class Settings(Struct, kw_only=True):
         """How many of a column's levels get an indicator each. The rarer ones share one more."""
         return MOST_INDICATORS
 
-    def place(self, engine: Engine, device: Device) -> Engine:
-        """The engine to fit on: this one, or its GPUs."""
-        if device == "gpu":
-            raise UserError(f"The model kind {self.kind} does not run on a GPU. Use --device auto or cpu.")
-        return engine
+    def estimate(self, schema: Schema, matrix: Matrix) -> Estimate:
+        """How long `fit` should take. Only a kind that has a `gpu` needs to know."""
+        return Estimate(0, 0)
 
     def fit(self, problem: Problem) -> Fitted:
         raise NotImplementedError

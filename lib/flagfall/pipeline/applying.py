@@ -12,9 +12,10 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from flagfall.engine.options import Device
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
-from flagfall.events import Listener
+from flagfall.events import Listener, Notice
 from flagfall.features.dataset import DROPPED, Dataset, Stretches
 from flagfall.features.encoding import Encoding
 from flagfall.features.ingest import require_rows
@@ -26,6 +27,7 @@ from flagfall.features.unfamiliar import Unfamiliar
 from flagfall.kernels.arrays import Array
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.models.contract import Model
+from flagfall.models.placement import Placement, device_name
 from flagfall.pipeline.new_input import open_again, open_for
 from flagfall.pipeline.reach import check_reach
 from flagfall.pipeline.saved_model import ModelCard
@@ -77,6 +79,7 @@ def _class_values(target: Feature, classes: Array, present: Array) -> pa.Array:
 class Applier:
     card: ModelCard
     model: Model
+    device: Device = "cpu"
 
     def predict(
         self, inputs: list[str], columns: Sequence[str], out: Path, engine: Engine, listener: Listener
@@ -101,11 +104,12 @@ class Applier:
             types = copied_columns(source, schema, columns, [*self._prediction_names, "reason"])
             portions = source.portions([*features, *screen.columns], list(types))
             transform = partial(self._predictor, screen, types)
+            chosen = self._choose(placement, portions, engine, listener)
             return write_rows(
-                "predict", source, self._in_parts(portions), transform, out, engine, listener, check
+                "predict", source, self._in_parts(portions), transform, out, chosen, listener, check
             )
 
-        with self.model.running():
+        with self._placement(engine) as placement, self.model.running():
             written = source.with_settled_types(attempt, engine, listener)
         return written._replace(notes=[*written.notes, *source.require(features), *source.notes])
 
@@ -121,11 +125,13 @@ class Applier:
         def attempt() -> Evaluated:
             total = Evaluated(screen)
             score = partial(self._score, scorer, screen)
-            for part in read_portions("evaluate", score, source.portions(names), engine, listener):
+            portions = source.portions(names)
+            chosen = self._choose(placement, portions, engine, listener)
+            for part in read_portions("evaluate", score, portions, chosen, listener):
                 total.add(part.scores, part.dropped, part.unfamiliar)
             return total
 
-        with self.model.running():
+        with self._placement(engine) as placement, self.model.running():
             found = source.with_settled_types(attempt, engine, listener)
         dropped = dict(zip(screen.reasons, found.dropped.tolist(), strict=True))
         kept = int(found.scores.sums.get("rows", 0))
@@ -164,11 +170,13 @@ class Applier:
             types = copied_columns(source, self.card.schema, columns, added)
             transform = partial(self._exporter, dataset, stored, types)
             portions = source.portions([], list(types))
+            # A clustering's labels are stored, so it predicts nothing.
+            chosen = engine if clusters else self._choose(placement, portions, engine, listener)
             return write_rows(
-                "export", source, self._in_parts(portions), transform, out, engine, listener, check
+                "export", source, self._in_parts(portions), transform, out, chosen, listener, check
             )
 
-        with self.model.running():
+        with self._placement(engine) as placement, self.model.running():
             return source.with_settled_types(attempt, engine, listener)
 
     def stored_outputs(self, dataset: Dataset, chunks: Sequence[int]) -> Iterator[Array]:
@@ -191,6 +199,22 @@ class Applier:
     @property
     def _inputs_only(self) -> Schema:
         return msgspec.structs.replace(self.card.schema, targets=[], carried=[])
+
+    def _placement(self, engine: Engine) -> Placement:
+        subject = f"Predicting with {self.card.settings['kind']}"
+        return Placement(engine, self.device, self.model.gpu, subject)
+
+    def _choose(
+        self, placement: Placement, portions: list[Portion], engine: Engine, listener: Listener
+    ) -> Engine:
+        rows = sum(portion.rows for portion in portions)
+        threads = max(1, min(engine.threads, len(portions)))
+        chosen = placement.choose(self.model.estimate(rows, threads))
+        if chosen.gpus:
+            listener(Notice(f"Predicting on {device_name(chosen, len(portions))}."))
+        for note in placement.notes():
+            listener(Notice(note))
+        return chosen
 
     def _in_parts(self, portions: list[Portion]) -> list[Portion]:
         return [replace(portion, batch_rows=rows_at_once(self.card.schema)) for portion in portions]

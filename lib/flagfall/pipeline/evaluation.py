@@ -48,7 +48,7 @@ def _affordable(problem: Problem, model: Model) -> tuple[Subset, list[str]]:
     wanted = max(FEWEST_TRAINING_ROWS, TRAINING_SECONDS * 1e9 / cost)
     if cost < SLOW_NANOSECONDS or rows.size < 2 * wanted:
         return rows, []
-    _, sample = rows.hold_out(wanted / rows.size, problem.seed + 2, problem.matrix.engine)
+    _, sample = rows.hold_out(wanted / rows.size, problem.seed + 2, problem.matrix.engine.host)
     return sample, [
         f"The training metrics are of a random {sample.size:,} of the {rows.size:,} training rows, because this "
         "model is slow to predict. The test metrics are of every test row."
@@ -134,7 +134,7 @@ def _store_split(problem: Problem, test: Subset) -> None:
     remove(dataset.split.path)
     dataset.split.declare(len(test.chunks), ["block", "slot"], fill=-1)
     write = partial(_write_split, dataset.arrays.features, dataset.split)
-    list(problem.matrix.engine.map("evaluate", write, test.chunks, dataset.size * 1e-8))
+    list(problem.matrix.engine.host.map("evaluate", write, test.chunks, dataset.size * 1e-8))
     chunked.write_group(dataset.path, dataset.manifest)
 
 

@@ -21,7 +21,7 @@ from flagfall.features.settings import DataSettings
 from flagfall.features.splits import split_rows
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.models.contract import Model
-from flagfall.models.placement import device_name
+from flagfall.models.placement import Placement, device_name
 from flagfall.pipeline.job import Job
 from flagfall.pipeline.labelling import label_rows
 from flagfall.pipeline.results import publish, start_result
@@ -46,17 +46,24 @@ class Stages:
     reused: list[str] = field(default_factory=list)
 
     def run(self, report: bool, extra: dict[str, Any] | None = None) -> None:
+        model = self.job.model
+        with Placement(self.engine, self.device, model.gpu, f"The model kind {model.kind}") as placement:
+            self._run(placement, report, extra)
+
+    def _run(self, placement: Placement, report: bool, extra: dict[str, Any] | None) -> None:
         job = self.job
-        placed = job.model.place(self.engine, self.device)
         with self.timed("ingest"):
             dataset = self.ingest(self.folder.staged / DATA)
         with self.timed("split" if job.data.target else "ingest"):
             train, test = split_rows(dataset, job.data, job.seed, self.engine)
             scratch = self.folder.scratch if is_local(self.folder.scratch) else None
             problem = Problem.of(train, job.data, job.model, job.seed, self.engine, self.listener, scratch)
-        problem = replace(problem, matrix=replace(problem.matrix, engine=placed))
         with self.timed("fit"):
-            card, model = self.fit(problem)
+            if earlier := self._earlier_fit():
+                card, model = earlier
+            else:
+                problem = problem.on(placement.choose(job.model.estimate(problem.schema, problem.matrix)))
+                card, model = self._fit(problem, placement.notes())
         result = start_result(job, self.source, dataset, card, self.folder.fingerprint) | (extra or {})
         result |= {"seconds": self.seconds, "reused": self.reused}
         findings = None
@@ -67,7 +74,6 @@ class Stages:
             from flagfall.pipeline.evaluation import evaluate_run, giveaway_notes
 
             with self.timed("evaluate"):
-                problem = replace(problem, matrix=replace(problem.matrix, engine=self.engine))
                 result["metrics"], notes, findings = evaluate_run(problem, test, model, report)
                 result["rows"] |= {"train": train.size, "test": test.size}
                 result["notes"] += notes + giveaway_notes(problem)
@@ -113,16 +119,25 @@ class Stages:
             listener=self.listener,
         )
 
-    def fit(self, problem: Problem) -> tuple[ModelCard, Model]:
-        job, path = self.job, self.folder.staged / MODEL
-        key = fingerprint(self.ingest_key, job.data, job.model, job.seed)
+    @property
+    def _fit_key(self) -> str:
+        return fingerprint(self.ingest_key, self.job.data, self.job.model, self.job.seed)
+
+    def _earlier_fit(self) -> tuple[ModelCard, Model] | None:
+        key = self._fit_key
         for earlier in self.folder.earlier(MODEL):
             with suppress(UserError):
                 if (card := ModelCard.read(earlier)).fingerprint == key:
-                    model = card.load_model(earlier, getattr(job.model, "module", None))
-                    self._reuse("fit", earlier, path)
+                    model = card.load_model(earlier, getattr(self.job.model, "module", None))
+                    self._reuse("fit", earlier, self.folder.staged / MODEL)
                     return card, model
+        return None
+
+    def _fit(self, problem: Problem, device_notes: list[str]) -> tuple[ModelCard, Model]:
+        job = self.job
+        key = self._fit_key
         model, summary, notes = job.model.fit(replace(problem, work=self.folder.work_for("checkpoints", key)))
+        path = self.folder.staged / MODEL
         remove(path)
         make_folder(path)
         model.save(path)
@@ -133,8 +148,8 @@ class Stages:
             problem.schema,
             problem.rows.dataset.manifest.dtype,
             builtins(summary),
-            notes,
-            device_name(problem.matrix.engine),
+            notes + device_notes,
+            device_name(problem.matrix.engine, summary.get("ranks") or summary.get("gpus")),
         )
         card.write(path)
         return card, model

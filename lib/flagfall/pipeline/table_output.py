@@ -112,7 +112,7 @@ def write_rows(
     with writing_to(out):
         try:
             make_folder(work)
-            check_reach(engine, source, work)
+            check_reach(engine.host, source, work)
             with closing(
                 read_portions(stage, _PartWriter(transform_for, work), portions, engine, listener)
             ) as receipts:

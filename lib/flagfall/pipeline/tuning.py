@@ -1,6 +1,6 @@
 """Search a grid of settings by cross-validation on the training rows, with the trials side by side."""
 
-import time
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from math import prod
 from random import Random
@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from flagfall.engine.passes import Threads
-from flagfall.errors import UserError, why_it_failed
-from flagfall.events import Advanced, PassStarted
+from flagfall.errors import UserError
+from flagfall.events import Advanced, Notice, PassStarted
 from flagfall.features import splits
 from flagfall.features.dataset import Dataset
-from flagfall.features.problem import Problem
 from flagfall.features.subsets import Subset
 from flagfall.kernels.arrays import Doubles
+from flagfall.models.placement import Placement, device_name
+from flagfall.pipeline.fold_fits import FoldFit, estimate_fits, fit_fold
 from flagfall.pipeline.job import Job, load_job
-from flagfall.pipeline.scoring import Scorer
 from flagfall.pipeline.stages import Stages
 from flagfall.store.run_folder import DATA
 
@@ -29,6 +28,7 @@ HIGHER_IS_BETTER = {"accuracy": True, "log_loss": False, "r2": True, "rmse": Fal
 class Trial:
     settings: dict[str, Any]
     stages: Stages | None = None
+    fits: list[FoldFit] = field(default_factory=list)
     folds: list[dict[str, float | None]] = field(default_factory=list)
     seconds: float = 0
     error: str = ""
@@ -73,24 +73,19 @@ class SharedFolds:
 def tune(stages: Stages, report: bool) -> None:
     """Run the best trial as an ordinary job, whose result also holds the leaderboard."""
     job, trials = stages.job, [Trial(settings) for settings in candidates(stages.job)]
-    work = []
     shared = SharedFolds(stages)
     for trial in trials:
         try:
             trial.stages = _stages_for(stages, trial.settings)
-            work += [(trial, (trial.stages.job, *fold)) for fold in shared.folds_of(trial.stages)]
+            trial.fits = [FoldFit(trial.stages.job, *fold) for fold in shared.folds_of(trial.stages)]
         except UserError as error:
             trial.error = str(error)
+    devices = []
     with stages.timed("tune"):
-        stages.listener(PassStarted("tune", len(work), f"{len(trials):,} trials", "fits"))
-        outcomes = stages.engine.map("tune", _fit_fold, [fold for _, fold in work], seconds=len(work))
-        for (trial, _), (outcome, seconds) in zip(work, outcomes, strict=True):
-            trial.seconds += seconds
-            if isinstance(outcome, str):
-                trial.error = outcome
-            else:
-                trial.folds.append(outcome)
-            stages.listener(Advanced(1))
+        fit_count = sum(len(trial.fits) for trial in trials)
+        stages.listener(PassStarted("tune", fit_count, f"{len(trials):,} trials", "fits"))
+        for group in _by_library([trial for trial in trials if trial.fits]):
+            devices.append(_run_trials(stages, group))
     finished = [trial for trial in trials if not trial.error]
     if not finished:
         raise UserError(f"All {len(trials):,} trials failed. The first: {trials[0].error}")
@@ -110,7 +105,35 @@ def tune(stages: Stages, report: bool) -> None:
     assert best.stages
     ordered = splits.is_ordered(best.stages.job.data)
     search = {"metric": metric, "folds": len(best.folds), "ordered": ordered, "trials": board}
-    best.stages.run(report, {"tune": search})
+    best.stages.run(report, {"tune": search | {"device": ", ".join(dict.fromkeys(devices))}})
+
+
+def _by_library(trials: list[Trial]) -> list[list[Trial]]:
+    """Trials whose models use a GPU in the same way, or not at all, run together."""
+    groups = defaultdict(list)
+    for trial in trials:
+        groups[trial.fits[0].job.model.gpu].append(trial)
+    return list(groups.values())
+
+
+def _run_trials(stages: Stages, trials: list[Trial]) -> str:
+    """Fill in the trials' scores or errors, and name the device that they ran on."""
+    work = [(trial, fit) for trial in trials for fit in trial.fits]
+    fits = [fit for _, fit in work]
+    model = fits[0].job.model
+    with Placement(stages.engine, stages.device, model.gpu, f"Tuning {model.kind}") as placement:
+        engine = placement.choose(estimate_fits([trial.fits for trial in trials], stages.engine.threads))
+        for note in placement.notes():
+            stages.listener(Notice(note))
+        outcomes = engine.map("tune", fit_fold, fits, seconds=len(fits))
+        for (trial, _), (outcome, seconds) in zip(work, outcomes, strict=True):
+            trial.seconds += seconds
+            if isinstance(outcome, str):
+                trial.error = outcome
+            else:
+                trial.folds.append(outcome)
+            stages.listener(Advanced(1))
+        return device_name(engine, len(fits))
 
 
 def candidates(job: Job) -> list[dict[str, Any]]:
@@ -154,17 +177,6 @@ def _flat(grid: dict[str, Any], prefix: str = "") -> dict[str, list[Any]]:
 def _stages_for(base: Stages, settings: dict[str, Any]) -> Stages:
     job = load_job(base.job.as_table(keep_objects=True), [], settings)
     return replace(base, job=job, source=base.source if job.data == base.job.data else job.data.open())
-
-
-def _fit_fold(work: tuple[Job, Subset, Subset]) -> tuple[dict[str, float | None] | str, float]:
-    """The fold's metrics, or why it failed. Statistics come from the rows outside the fold."""
-    (job, rest, fold), start = work, time.perf_counter()
-    try:
-        problem = Problem.of(rest, job.data, job.model, job.seed, Threads(1))
-        scorer = Scorer(job.model.fit(problem).model, problem.schema)
-        return scorer.metrics(scorer.score(problem.matrix_of(fold), ""))[0], time.perf_counter() - start
-    except Exception as error:  # one trial's failure, of whatever kind, must not end the search
-        return why_it_failed(error), time.perf_counter() - start
 
 
 def _scores(trial: Trial, metric: str) -> Doubles:

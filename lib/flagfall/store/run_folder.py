@@ -10,7 +10,6 @@ from uuid import uuid4
 from flagfall.errors import UserError, writing_to
 from flagfall.store.files import is_local, links_in, make_folder, move, reaching, remove
 from flagfall.store.locks import LOCK, locked
-from flagfall.store.scratch import forget_finished_runs
 
 FORMAT = 2
 RESULT, REPORT, DATA, MODEL, JOB, REQUIREMENTS = ENTRIES = (
@@ -113,7 +112,6 @@ def claim(path: Path, fingerprint: str, overwrite: bool) -> Iterator[RunFolder]:
         finally:
             with suppress(OSError):
                 remove(folder.scratch)
-                forget_finished_runs()
                 for maybe_empty in (folder.staged, folder.work) if is_local(path) else ():
                     maybe_empty.rmdir()
 

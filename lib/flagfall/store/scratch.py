@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from flagfall.store.files import map_file, write_whole
 
 ALIGNMENT = 64
 HEADER_BYTES = 1024
-_RESIDENT: dict[Path, dict[int, dict[Any, Any]]] = {}
 
 
 class Scratch(Protocol):
@@ -21,17 +20,10 @@ class Scratch(Protocol):
 
     def put(self, name: str, arrays: list[Array]) -> None: ...
 
-    def resident(self) -> dict[Any, Any]:
-        """For what cannot leave this process, such as arrays on its GPU."""
-
 
 class MemoryScratch:
     def __init__(self) -> None:
         self._kept: dict[str, list[Array]] = {}
-        self._resident: dict[Any, Any] = {}
-
-    def resident(self) -> dict[Any, Any]:
-        return self._resident
 
     def get(self, name: str) -> list[Array] | None:
         return self._kept.get(name)
@@ -46,11 +38,6 @@ class DiskScratch:
 
     folder: Path
     block: int
-
-    def resident(self) -> dict[Any, Any]:
-        if self.folder not in _RESIDENT:
-            forget_finished_runs()
-        return _RESIDENT.setdefault(self.folder, {}).setdefault(self.block, {})
 
     def get(self, name: str) -> list[Array] | None:
         try:
@@ -69,9 +56,3 @@ class DiskScratch:
         for array in arrays:
             pieces += [np.ascontiguousarray(array).data, bytes(-array.nbytes % ALIGNMENT)]
         write_whole(self.folder / f"{name}.{self.block}", *pieces)
-
-
-def forget_finished_runs() -> None:
-    for folder in list(_RESIDENT):
-        if not folder.exists():
-            _RESIDENT.pop(folder, None)

@@ -10,10 +10,9 @@ import numpy as np
 import psutil
 from msgspec import Meta
 
-from flagfall.engine.devices import installed_gpus
+from flagfall.engine.devices import NO_GPU, installed_gpus
 from flagfall.engine.imports import import_without
-from flagfall.engine.options import Device
-from flagfall.engine.passes import Engine, Seat
+from flagfall.engine.passes import Seat
 from flagfall.engine.rank import Rank
 from flagfall.features.matrix import Block, BlockHandle
 from flagfall.features.problem import Problem
@@ -31,7 +30,7 @@ from flagfall.models.contract import (
     Positive,
     Settings,
 )
-from flagfall.models.placement import NO_GPU, choose_engine
+from flagfall.models.placement import GpuLibrary
 from flagfall.store.files import write_whole
 
 TREES = "xgboost.ubj"
@@ -42,6 +41,9 @@ Share = Annotated[float, Meta(gt=0, le=1)]
 class XgboostSettings(Settings):
     by_codes: ClassVar[bool] = True
     pools_levels: ClassVar[bool] = False
+    gpu: ClassVar[GpuLibrary | None] = GpuLibrary(
+        lambda: xgboost_gpus(), "Install a build of XGBoost for CUDA", 3
+    )
     extra: ClassVar[str] = "xgboost"
     packages: ClassVar[tuple[str, ...]] = ("xgboost",)
 
@@ -57,9 +59,6 @@ class XgboostSettings(Settings):
     external_memory: bool | None = None
     ranks: Count | None = None
     checkpoint_seconds: NotNegative = 10
-
-    def place(self, engine: Engine, device: Device) -> Engine:
-        return choose_engine(engine, device, xgboost_gpus, "xgboost")
 
     def fit(self, problem: Problem) -> Fitted:
         boosting, notes = self._plan(problem)

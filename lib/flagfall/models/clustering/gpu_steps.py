@@ -1,78 +1,137 @@
-"""Lloyd steps on a GPU. A block stays there while there is room, and is streamed when there is not."""
+"""Lloyd steps on GPUs. The blocks are cut into one shard for each card, which stays there for the job."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from importlib.util import find_spec
+from threading import RLock
+from typing import TYPE_CHECKING, Any
 
-from flagfall.engine.devices import current_gpu, installed_gpus
+import numpy as np
+
+from flagfall.engine import card_memory
+from flagfall.engine.devices import current_gpu
 from flagfall.errors import first_line
-from flagfall.features.matrix import Block
+from flagfall.features.matrix import Block, BlockHandle, Matrix
+from flagfall.features.subsets import StoredBlock
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.kernels.nearest import NO_LABELS, Totals
-from flagfall.kernels.rows import Rows
 from flagfall.models.clustering.steps import Plain
-from flagfall.models.placement import NO_GPU
+from flagfall.models.placement import GpuLibrary
 
-SPARE_BYTES = 2 << 30  # for streamed blocks and the tiles of a product
+if TYPE_CHECKING:
+    from flagfall.models.clustering.card_blocks import CardBlocks
+
+COPY_NANOSECONDS_PER_VALUE = 0.8  # from a mapped file to the card
 
 
 class OnGpu(Plain):
+    """It takes a loaded shard, or any block, which it then sends to the card for that one call."""
+
     name = "gpu"
 
     def nanoseconds_per_row(self, k: int, width: int) -> float:
-        return width / 4  # the same for every pass, so that a block goes back to the worker that holds it
+        return 0.002 * width + k * (0.002 + 0.00001 * width)
 
     def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
-        from flagfall.kernels import gpu
+        with _on_card(block) as blocks:
+            if not len(labels):
+                return blocks.totals(centers)
+            start = 0
+            found: list[Totals] = []
+            for some_labels, totals in blocks.assignments(centers):
+                labels[start : start + len(some_labels)] = some_labels
+                start += len(some_labels)
+                found += totals
+            return reduce(Totals.merge, found)
 
-        with _on_device(block) as rows:
-            return gpu.lloyd_totals(rows, centers, labels)
-
-    def draw(self, block: Block, base: float, slope: float, phase: float) -> tuple[Floats, Floats]:
-        from flagfall.kernels import gpu
-
-        with _on_device(block) as rows:
-            return gpu.draw_rows(rows, base, slope, phase)
+    def far_rows(self, block: Block, centers: Doubles, count: int) -> Floats:
+        with _on_card(block) as blocks:
+            return blocks.far_rows(centers, count)
 
 
 def gpu_steps(k: int, width: int, rows: int, steps: int) -> Plain:
     return OnGpu()
 
 
-def working_gpus() -> list[str] | str:
-    if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1":
-        return ["simulator"]
-    if not installed_gpus():
-        return NO_GPU
-    try:
-        import cupy
+@dataclass(frozen=True)
+class Shard:
+    """The blocks of one card. To a pass it is one large block."""
 
-        OnGpu().totals(Block.of(cupy.ones((1, 1)).get()), cupy.zeros((1, 1)).get())
-        runtime = cupy.cuda.runtime
-        return [
-            runtime.getDeviceProperties(each)["name"].decode() for each in range(runtime.getDeviceCount())
-        ]
+    index: int
+    blocks: Sequence[BlockHandle]
+    size: int
+    width: int
+
+    def load(self) -> Any:
+        """`CardBlocks`, which only `OnGpu` can work on."""
+        return card_memory.keep(("shard", self.index), partial(to_card, self.blocks, self.width, self.index))
+
+    def assignments(self, centers: Doubles) -> Iterator[tuple[Array, list[Totals]]]:
+        with _on_card(self.load()) as blocks:
+            yield from blocks.assignments(centers)
+
+
+def in_shards(matrix: Matrix) -> Matrix:
+    """The matrix that Lloyd steps pass over. On the CPU it is the same one."""
+    cards = len(matrix.engine.gpus)
+    if not cards:
+        return matrix
+    groups: dict[int, list[BlockHandle]] = {}
+    total = matrix.size
+    card = 0
+    rows_before = 0
+    for block in matrix.blocks:
+        # A chunk's windows stay together, because one task writes the chunk's labels.
+        if not (isinstance(block, StoredBlock) and block.start):
+            card = rows_before * cards // total
+        groups.setdefault(card, []).append(block)
+        rows_before += block.size
+    shards = [
+        Shard(index, blocks, sum(block.size for block in blocks), matrix.width)
+        for index, blocks in enumerate(groups.values())
+    ]
+    return replace(matrix, blocks=shards)
+
+
+def to_card(blocks: Sequence[BlockHandle], width: int, index: int = 0) -> Any:
+    from flagfall.models.clustering.card_blocks import CardBlocks
+
+    with current_card():
+        return CardBlocks(blocks, width, index)
+
+
+@contextmanager
+def current_card() -> Iterator[Any]:
+    """CuPy, set to the task's card. Tasks take turns at it, so that their working memory does not add up."""
+    import cupy
+
+    with card_memory.keep("turn", RLock), cupy.cuda.Device(current_gpu.get()), cupy.cuda.Stream.null:
+        yield cupy
+
+
+@contextmanager
+def _on_card(block: "Block | CardBlocks") -> Iterator["CardBlocks"]:
+    with current_card():
+        yield to_card([block], block.encoding.width) if isinstance(block, Block) else block
+
+
+def working_gpus() -> list[str] | str:
+    """Tries each part that can be missing: CuPy's compiler, cuBLAS, and Numba's compiler if it is needed."""
+    if not find_spec("cupy"):
+        return "CuPy is not installed"
+    try:
+        with current_card() as cupy:
+            ones = cupy.ones((2, 2), np.float32)
+            ones.dot(ones).get()
+            OnGpu().totals(Block.of(np.zeros((1, 1))), np.zeros((1, 1)))
+            runtime = cupy.cuda.runtime
+            return [
+                runtime.getDeviceProperties(gpu)["name"].decode() for gpu in range(runtime.getDeviceCount())
+            ]
     except Exception as error:  # a broken CUDA installation can fail in any way
         return f"CuPy cannot use it ({first_line(error)})"
 
 
-@contextmanager
-def _on_device(block: Block) -> Iterator[Rows]:
-    from numba import cuda
-
-    from flagfall.kernels import gpu
-
-    resident, index = block.scratch.resident(), current_gpu.get() or 0
-    if gpu.SIMULATED:
-        yield resident.setdefault(index, gpu.upload(block.rows()))
-        return
-    import cupy
-
-    with cupy.cuda.Device(index) as device, cuda.gpus[index]:
-        rows = resident.get(index) or gpu.upload(block.rows())
-        if (
-            index not in resident
-            and device.mem_info[0] + cupy.get_default_memory_pool().free_bytes() > SPARE_BYTES
-        ):
-            resident[index] = rows
-        yield rows
+CUPY = GpuLibrary(working_gpus, "Install Flagfall with its [cuda13] or [cuda12] extra", start_seconds=2)

@@ -7,13 +7,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from flagfall.engine.devices import current_gpu
 from flagfall.features.encoding import Encoding
 from flagfall.features.matrix import Block
 from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.nearest import Totals, group_totals
+from flagfall.models.clustering.gpu_steps import COPY_NANOSECONDS_PER_VALUE, CUPY, OnGpu
 from flagfall.models.clustering.steps import Coded, Plain, choose_steps
 from flagfall.models.contract import Model, Settings, load_arrays, save_arrays
+from flagfall.models.placement import GpuLibrary
 
 NOISE = -1
 
@@ -21,6 +24,8 @@ NOISE = -1
 @dataclass(frozen=True)
 class Clustering(Model):
     """Each prototype, in scaled units, is the centre of a cluster."""
+
+    gpu: ClassVar[GpuLibrary | None] = CUPY
 
     prototypes: Doubles
     steps: Plain
@@ -37,7 +42,10 @@ class Clustering(Model):
         return self.nearest_prototypes(block)
 
     def nearest_prototypes(self, block: Block) -> Array:
-        return Clustering.assign(self, block)[0]
+        labels = np.zeros(block.size, np.int32)
+        steps = self.steps if current_gpu.get() is None else OnGpu()
+        steps.totals(block, self.prototypes, labels)
+        return labels
 
     def running(self) -> AbstractContextManager[Any]:
         return self.steps.running()
@@ -58,6 +66,10 @@ class Clustering(Model):
 
     def nanoseconds_per_row(self) -> float:
         return self.steps.nanoseconds_per_row(*self.prototypes.shape)
+
+    def gpu_nanoseconds_per_row(self) -> float:
+        k, width = self.prototypes.shape
+        return width * COPY_NANOSECONDS_PER_VALUE + OnGpu().nanoseconds_per_row(k, width)
 
 
 @dataclass(frozen=True)

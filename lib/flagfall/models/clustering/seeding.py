@@ -1,14 +1,17 @@
 """Starting centres: many restarts on a weighted sample, so that few passes over all rows are needed."""
 
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from flagfall.engine.devices import current_gpu
 from flagfall.engine.passes import one_blas_thread
 from flagfall.features.matrix import Block, Matrix
 from flagfall.kernels.arrays import Doubles, Floats
+from flagfall.models.clustering.gpu_steps import current_card, gpu_steps, to_card
 from flagfall.models.clustering.lloyd import Lloyd
 from flagfall.models.clustering.steps import Plain, choose_steps
 
@@ -18,6 +21,7 @@ TRIAL_ROWS_PER_CENTER = 40
 MOST_RESTARTS = 32
 RESTART_SECONDS = 0.1  # what restarts may cost on small data; on large data they may cost a few full steps
 RESTART_STEPS = 4
+LONG_RESTART_SECONDS = 0.5
 POLISHED = 3
 MOST_ROWS_SORTED = 1000
 
@@ -29,7 +33,11 @@ class Sample(NamedTuple):
     weights: Floats
 
     def matrix(self) -> Matrix:
-        return Matrix.of(self.rows, self.weights)
+        """In a task that has a card, the rows are put there."""
+        matrix = Matrix.of(self.rows, self.weights)
+        if current_gpu.get() is None:
+            return matrix
+        return replace(matrix, blocks=[to_card(matrix.blocks, matrix.width)])
 
 
 def draw_sample(
@@ -60,26 +68,51 @@ def sample_size(k: int, width: int) -> int:
     return max(min(SAMPLE_ROWS, SAMPLE_VALUES // width), 2 * TRIAL_ROWS_PER_CENTER * k)
 
 
+@dataclass(frozen=True)
+class Restarts:
+    count: int
+    seconds_each: float  # on one CPU thread
+
+    @classmethod
+    def plan(cls, matrix: Matrix, k: int, trial_rows: int, asked: int | None) -> "Restarts":
+        row_seconds = _row_seconds(k, matrix.width)
+        seconds = 60 * row_seconds * trial_rows + 0.001
+        affordable = max(RESTART_SECONDS, RESTART_STEPS * row_seconds * matrix.size) / seconds
+        return cls(asked or int(np.clip(affordable, 2, MOST_RESTARTS)), seconds)
+
+    @property
+    def are_long(self) -> bool:
+        """Short ones are faster side by side on the CPU than in turn on a card."""
+        return self.seconds_each > LONG_RESTART_SECONDS
+
+
+def trial_size(k: int) -> int:
+    return max(TRIAL_ROWS, TRIAL_ROWS_PER_CENTER * k)
+
+
 def best_start(
     matrix: Matrix, sample: Sample, k: int, lloyd: Lloyd, restarts: int | None, at_random: bool, seed: int
 ) -> Doubles:
-    """The best centres that restarts find on the sample, largest cluster first."""
-    trial = _thinned(sample, max(TRIAL_ROWS, TRIAL_ROWS_PER_CENTER * k), seed)
-    step_seconds = choose_steps(k, matrix.width, 0, 1).nanoseconds_per_row(k, matrix.width) / 1e9
-    seconds = 60 * step_seconds * len(trial.rows) + 0.001
-    affordable = max(RESTART_SECONDS, RESTART_STEPS * step_seconds * matrix.size) / seconds
-    count = restarts or int(np.clip(affordable, 2, MOST_RESTARTS))
+    """The best centres that restarts find on the sample, largest cluster first. `lloyd` is for the CPU."""
+    trial = _thinned(sample, trial_size(k), seed)
+    plan = Restarts.plan(matrix, k, len(trial.rows), restarts)
+    engine = matrix.engine if plan.are_long else matrix.engine.host
+    on_trial = replace(lloyd, choose=gpu_steps if engine.gpus else choose_steps)
+    on_sample = on_trial if engine.gpus else lloyd
     with one_blas_thread():
-        restart = partial(_restart, trial, k, replace(lloyd, choose=choose_steps), at_random, seed)
-        found = sorted(
-            matrix.engine.map("seed", restart, range(count), count * seconds), key=lambda each: each[0]
-        )
+        restart = partial(_restart, trial, k, on_trial, at_random, seed)
+        results = engine.map("seed", restart, range(plan.count), plan.count * plan.seconds_each)
+        found = sorted(results, key=lambda each: each[0])
         # Restarts that ended at one optimum have almost the same inertia, and one of them is enough.
         distinct = [each for i, each in enumerate(found) if i == 0 or each[0] > 1.002 * found[i - 1][0]]
-        starts = [centers for _, centers in distinct[: min(POLISHED, -(-count // 4))]]
-        polish = partial(_polish, sample, lloyd)
-        cost = len(starts) * 10 * step_seconds * len(sample.rows)
-        return min(matrix.engine.map("seed", polish, starts, cost), key=lambda each: each[0])[1]
+        starts = [centers for _, centers in distinct[: min(POLISHED, -(-plan.count // 4))]]
+        polish = partial(_polish, sample, on_sample)
+        cost = len(starts) * 10 * _row_seconds(k, matrix.width) * len(sample.rows)
+        return min(engine.map("seed", polish, starts, cost), key=lambda each: each[0])[1]
+
+
+def _row_seconds(k: int, width: int) -> float:
+    return choose_steps(k, width, 0, 1).nanoseconds_per_row(k, width) / 1e9
 
 
 def _thinned(sample: Sample, size: int, seed: int) -> Sample:
@@ -91,7 +124,7 @@ def _thinned(sample: Sample, size: int, seed: int) -> Sample:
         return sample
     mass = float(sample.weights.sum(dtype=float))
     mean_square = float(np.einsum("ij,ij,i->", sample.rows, sample.rows, sample.weights, dtype=float)) / mass
-    return draw_sample(sample.matrix(), size, mass, mean_square, seed + 1, Plain())
+    return draw_sample(Matrix.of(*sample), size, mass, mean_square, seed + 1, Plain())
 
 
 def _restart(
@@ -104,7 +137,8 @@ def _restart(
             len(chances), k, replace=bool(np.count_nonzero(chances) < k), p=chances / chances.sum()
         )
     else:
-        chosen = np.array(_plus_plus(trial, k, rng))
+        with nullcontext(np) if current_gpu.get() is None else current_card() as xp:
+            chosen = np.array(_plus_plus(xp, trial, k, rng))
     return _polish(trial, lloyd, trial.rows[chosen].astype(float))
 
 
@@ -115,22 +149,26 @@ def _polish(sample: Sample, lloyd: Lloyd, centers: Doubles) -> tuple[float, Doub
     return totals.inertia, descent.centers[np.argsort(-totals.weights, kind="stable")]
 
 
-def _plus_plus(sample: Sample, k: int, rng: np.random.Generator) -> list[int]:
-    """Greedy k-means++: of a few rows drawn by squared distance, take the one that helps most."""
-    weights = sample.weights
-    columns = np.ascontiguousarray((sample.rows - sample.rows.mean(0)).T)
-    norms = np.square(columns).sum(0)
+def _plus_plus(xp: Any, sample: Sample, k: int, rng: np.random.Generator) -> list[int]:
+    """Greedy k-means++: of a few rows drawn by squared distance, take the one that helps most.
+
+    `xp` is NumPy or CuPy.
+    """
+    rows = xp.asarray(sample.rows)
+    weights = xp.asarray(sample.weights)
+    columns = xp.ascontiguousarray((rows - rows.mean(0)).T)
+    norms = xp.square(columns).sum(0)
     chosen: list[int] = []
-    closest = np.full(len(weights), np.inf, np.float32)
+    closest = xp.full(len(weights), np.inf, np.float32)
     while len(chosen) < k:
-        chances = np.cumsum(weights * closest if chosen else weights, dtype=float)
-        draws = rng.random(2 + int(np.log(k)) if chosen else 1) * chances[-1]
-        tried = np.minimum(np.searchsorted(chances, draws, side="right"), len(weights) - 1)
+        chances = xp.cumsum(weights * closest if chosen else weights, dtype=float)
+        draws = xp.asarray(rng.random(2 + int(np.log(k)) if chosen else 1)) * chances[-1]
+        tried = xp.minimum(xp.searchsorted(chances, draws, side="right"), len(weights) - 1)
         distances = -2 * columns[:, tried].T @ columns
         distances += norms
         distances += norms[tried, None]
-        np.minimum(distances, closest, out=distances)
-        best = np.argmin(distances @ weights)
+        xp.minimum(distances, closest, out=distances)
+        best = int(xp.argmin(distances @ weights))
         chosen.append(int(tried[best]))
-        closest = np.maximum(distances[best], 0)
+        closest = xp.maximum(distances[best], 0)
     return chosen

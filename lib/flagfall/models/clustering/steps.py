@@ -11,7 +11,7 @@ from flagfall.features.matrix import Block
 from flagfall.kernels import bounds, cells
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
 from flagfall.kernels.coded import coded_totals
-from flagfall.kernels.nearest import NO_LABELS, Totals, lloyd_totals
+from flagfall.kernels.nearest import NO_LABELS, Totals, lloyd_totals, nearest
 from flagfall.kernels.rows import Rows
 from flagfall.kernels.sampling import draw_rows
 
@@ -43,6 +43,15 @@ class Plain:
         rows = block.rows()
         chosen, weights = draw_rows(rows, base, slope, phase)
         return rows.take(chosen), weights
+
+    def far_rows(self, block: Block, centers: Doubles, count: int) -> Floats:
+        """At least the `count` farthest from any centre, each led by its squared distance from the nearest."""
+        rows = block.rows()
+        _, distances = nearest(rows, centers)
+        if len(rows.weights):
+            distances[rows.weights == 0] = 0
+        chosen = np.argsort(-distances, kind="stable")[:count]
+        return np.column_stack([distances[chosen], rows.take(chosen)])
 
 
 class Filtered(Plain):

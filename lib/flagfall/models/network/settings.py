@@ -10,9 +10,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, field
 
-from flagfall.engine.devices import installed_gpus
-from flagfall.engine.options import Device
-from flagfall.engine.passes import Engine, Seat
+from flagfall.engine.devices import NO_GPU, installed_gpus
+from flagfall.engine.passes import Seat
 from flagfall.errors import UserError
 from flagfall.features.matrix import Block, BlockHandle
 from flagfall.features.problem import Problem
@@ -28,7 +27,7 @@ from flagfall.models.contract import (
     Positive,
     Settings,
 )
-from flagfall.models.placement import NO_GPU, choose_engine
+from flagfall.models.placement import GpuLibrary
 from flagfall.store.files import write_whole
 
 WEIGHTS = "weights.safetensors"
@@ -39,6 +38,9 @@ MOST_PARAMETERS = 1e9
 
 
 class NetworkSettings(Settings):
+    gpu: ClassVar[GpuLibrary | None] = GpuLibrary(
+        lambda: torch_gpus(), "Install a build of torch for your CUDA version", 3
+    )
     extra: ClassVar[str] = "torch"
     packages: ClassVar[tuple[str, ...]] = ("torch", "safetensors")
 
@@ -70,9 +72,6 @@ class NetworkSettings(Settings):
             raise UserError(
                 f"model.loss cannot be {self.loss}. It takes cross_entropy, mse or, from Python, a function."
             )
-
-    def place(self, engine: Engine, device: Device) -> Engine:
-        return choose_engine(engine, device, torch_gpus, "torch")
 
     def fit(self, problem: Problem) -> Fitted:
         schema, matrix, engine = problem.schema, problem.matrix, problem.matrix.engine

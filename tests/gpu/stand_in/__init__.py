@@ -1,0 +1,54 @@
+"""A machine with GPUs, for tests that have none: NVIDIA's driver, CuPy, and the kernels run as Python."""
+
+import ctypes
+import pickle
+import sys
+
+from flagfall.engine import devices
+from flagfall.kernels.gpu import compiling
+from tests.gpu.stand_in import cupy
+
+USERS_OF_CUPY = [
+    "flagfall.kernels.gpu.launching",
+    "flagfall.kernels.gpu.lloyd",
+    "flagfall.models.clustering.card_blocks",
+]
+
+
+class Driver:
+    starts = 0
+
+    def cuInit(self, flags):
+        self.starts += 1
+        return 0
+
+    def cuDeviceGetCount(self, count):
+        count._obj.value = len(cupy.cards)
+        return 0
+
+
+def install(monkeypatch, cards):
+    """Returns the driver. Call `forget` once `monkeypatch` is undone."""
+    forget()
+    driver = Driver()
+    load_library = ctypes.CDLL
+    monkeypatch.setattr(
+        ctypes,
+        "CDLL",
+        lambda name, *more, **options: (
+            driver if name == "libcuda.so.1" else load_library(name, *more, **options)
+        ),
+    )
+    monkeypatch.setattr(cupy, "cards", [cupy.Card() for _ in range(cards)])
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(
+        compiling, "machine_code", lambda variant: compiling.MachineCode("", pickle.dumps(variant))
+    )
+    return driver
+
+
+def forget():
+    devices.has_gpu_driver.cache_clear()
+    devices.installed_gpus.cache_clear()
+    for name in USERS_OF_CUPY:
+        sys.modules.pop(name, None)

@@ -1,0 +1,120 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import flagfall
+from flagfall.engine.connect import open_client
+from flagfall.engine.devices import has_gpu_driver
+from flagfall.engine.gpus import share_out
+from flagfall.engine.passes import Seat
+from flagfall.events import PassStarted
+from flagfall.models.clustering.kmeans import KMeansSettings
+from flagfall.models.placement import Estimate
+from tests.gpu.stand_in import cupy as stand_in_cupy
+from tests.trips import make_trips
+
+WITH_A_CARD = {
+    "PYTHONPATH": ":".join([str(Path(__file__).parents[2]), *sys.path]),
+    "DASK_DISTRIBUTED__WORKER__PRELOAD": '["tests.gpu.stand_in.preload"]',
+}
+
+
+@pytest.fixture
+def few_trips():
+    make_trips(300).to_parquet("trips.parquet")
+    return "trips.parquet"
+
+
+@pytest.fixture
+def worth_a_gpu(monkeypatch):
+    monkeypatch.setattr(KMeansSettings, "estimate", lambda *_: Estimate(cpu_seconds=100, gpu_seconds=1))
+
+
+@pytest.mark.skipif(has_gpu_driver(), reason="there is a GPU")
+def test_without_a_gpu_auto_is_silent_and_gpu_is_refused(refusal, few_trips, worth_a_gpu):
+    run = flagfall.run("taxi", few_trips, report=False)
+    assert run.result["device"] == "cpu"
+    assert not any("GPU" in note for note in run.result["notes"])
+    assert "no NVIDIA GPU was found" in refusal("run", "taxi", few_trips, "--device", "gpu")
+    assert "no NVIDIA GPU was found" in refusal(
+        "predict", run.path, few_trips, "--out", "p.csv", "--device", "gpu"
+    )
+    with pytest.raises(ValueError, match="needs a GPU"):
+        flagfall.KMeans(1, device="gpu").fit([[1.0]])
+
+
+def test_a_small_job_on_eight_cards_opens_none_and_says_why(stand_in_cards, few_trips, monkeypatch):
+    driver = stand_in_cards(8)
+    monkeypatch.setattr(
+        "flagfall.engine.local.start_workers", lambda *_: pytest.fail("Workers were started.")
+    )
+    result = flagfall.run("taxi", few_trips, report=False).result
+    assert result["device"] == "cpu"
+    assert "did not use a GPU: it should take under a second on the CPU" in result["notes"][-1]
+    pd.DataFrame({"x": np.arange(20.0), "y": np.arange(20.0) % 7}).to_csv("line.csv", index=False)
+    notes = flagfall.fit("line.csv", target="y", model="linear", report=False).result["notes"]
+    assert "The model kind linear did not use a GPU: it runs only on a CPU." in notes
+    assert "did not use a GPU" in flagfall.KMeans(1).fit([[1.0]]).device_notes_[0]
+    assert driver.starts == 0
+
+
+def test_auto_takes_a_card_where_that_pays(stand_in_cards, few_trips, worth_a_gpu):
+    stand_in_cards(1)
+    assert flagfall.run("taxi", few_trips, report=False).result["device"] == "gpu (Stand-in 0)"
+    assert flagfall.run("taxi", few_trips, report=False, device="cpu").result["device"] == "cpu"
+
+
+def test_cupy_without_cublas_is_found_out_before_the_fit(
+    stand_in_cards, few_trips, worth_a_gpu, refusal, monkeypatch
+):
+    def dot(*_):
+        raise ImportError("libcublas.so.13: cannot open shared object file")
+
+    stand_in_cards(1)
+    monkeypatch.setattr(stand_in_cupy.ndarray, "dot", dot, raising=False)
+    result = flagfall.run("taxi", few_trips, report=False).result
+    assert result["device"] == "cpu"
+    for message in (result["notes"][-1], refusal("run", "taxi", few_trips, "--device", "gpu")):
+        assert "libcublas" in message
+        assert "[cuda13]" in message
+
+
+def test_each_card_of_a_host_gets_one_seat():
+    workers = [Seat("a", "one", 8, 800), Seat("b", "one", 8, 800), Seat("c", "two", 4), Seat("d", "two", 4)]
+    visible = {"a": ("", 3), "b": ("", 3), "c": ("0", 1), "d": ("1", 1)}
+    assert share_out(workers, visible) == [
+        Seat("a", "one", 4, 400, gpu=0),
+        Seat("b", "one", 8, 800, gpu=1),
+        Seat("a", "one", 4, 400, gpu=2),
+        Seat("c", "two", 4, gpu=0),
+        Seat("d", "two", 4, gpu=0),
+    ]
+
+
+@pytest.mark.skipif(has_gpu_driver(), reason="every worker here has a GPU")
+def test_gpu_tasks_stay_off_cpu_workers_and_outlive_a_gpu_worker(processes, few_trips, small_blocks):
+    pytest.importorskip("numba_cuda")
+    scheduler = processes.scheduler()
+    processes.workers(scheduler, ["127.0.0.1"])
+    with_cards = processes.workers(scheduler, ["127.0.0.2", "127.0.0.3"], **WITH_A_CARD)
+
+    def kill_one(event):
+        if isinstance(event, PassStarted) and event.stage == "label":
+            processes.kill(with_cards[0])
+
+    ours = flagfall.run(
+        "taxi", few_trips, report=False, scheduler=scheduler.address, device="gpu", listener=kill_one
+    )
+    assert ours.result["device"] == "gpu (Stand-in 0, Stand-in 0)"
+    expected = flagfall.run("taxi", few_trips, report=False, device="cpu")
+    assert ours.result["model"]["sizes"] == expected.result["model"]["sizes"]
+
+    def bytes_held():
+        cupy = sys.modules.get("cupy")
+        return cupy and cupy.cards[0].used + cupy.cards[0].pooled
+
+    with open_client(scheduler.address) as client:
+        assert set(client.run(bytes_held).values()) == {None, 0}
