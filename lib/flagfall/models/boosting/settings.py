@@ -1,27 +1,23 @@
 """The `xgboost` kind."""
 
-import socket
 from dataclasses import dataclass, replace
 from pathlib import Path
-from threading import Lock
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
-import psutil
 from msgspec import Meta
 
-from flagfall.engine.devices import installed_gpus
-from flagfall.engine.imports import import_without
 from flagfall.engine.options import Device
 from flagfall.engine.passes import Engine, Seat
 from flagfall.engine.rank import Rank
-from flagfall.features.matrix import Block, BlockHandle
+from flagfall.features.matrix import BlockHandle
 from flagfall.features.problem import Problem
 from flagfall.features.schema import Schema
 from flagfall.features.splits import Split
-from flagfall.kernels.arrays import Array
-from flagfall.models.boosting import base_score
+from flagfall.models.boosting.gpus import xgboost_gpus
+from flagfall.models.boosting.library import import_xgboost
+from flagfall.models.boosting.seating import choose_seats, seating_notes
 from flagfall.models.boosting.stopping import MOST_ROUNDS, PATIENCE, best_round, plan_stopping, refit_note
+from flagfall.models.boosting.trees import TREES, Trees
 from flagfall.models.contract import (
     Count,
     Fitted,
@@ -31,10 +27,8 @@ from flagfall.models.contract import (
     Positive,
     Settings,
 )
-from flagfall.models.placement import NO_GPU, choose_engine
-from flagfall.store.files import write_whole
+from flagfall.models.placement import choose_engine
 
-TREES = "xgboost.ubj"
 BIN_ROWS = 200_000
 Share = Annotated[float, Meta(gt=0, le=1)]
 
@@ -63,17 +57,13 @@ class XgboostSettings(Settings):
 
     def fit(self, problem: Problem) -> Fitted:
         boosting, notes = self._plan(problem)
+        offered = problem.matrix.engine.seats()
         trees, summary = self._run(problem, boosting)
         if summary.pop("bins_from_sample"):
             notes.append(
                 f"The edges of XGBoost's bins come from about {BIN_ROWS:,} random rows. The trees learn from all."
             )
-        if self.ranks and summary["ranks"] < self.ranks:
-            notes.append(
-                f"XGBoost ran as {summary['ranks']} of the {self.ranks} ranks asked for. "
-                "A rank needs a block of its own, "
-                "and one machine runs one rank with many threads, because several would listen on every interface."
-            )
+        notes += seating_notes(offered, self.ranks, boosting.most_ranks, summary["ranks"])
         return Fitted(
             Trees(trees, len(problem.schema.classes), summary["rounds"] * self.max_depth), summary, notes
         )
@@ -122,7 +112,7 @@ class XgboostSettings(Settings):
         engine = problem.matrix.engine
 
         def one_seat() -> list[Seat]:
-            return self._seats(engine.seats())[:1]
+            return choose_seats(engine.seats(), asked=1, blocks=1)
 
         return engine.gang("fit", f"{__name__}:cross_validate", trials, one_seat, problem.matrix.listener)
 
@@ -130,25 +120,9 @@ class XgboostSettings(Settings):
         engine = problem.matrix.engine
 
         def seats() -> list[Seat]:
-            # Each rank needs rows of every matrix.
-            most = min(len(blocks) for blocks in (boosting.blocks, boosting.validation) if blocks)
-            return self._seats(engine.seats())[:most]
+            return choose_seats(engine.seats(), self.ranks, boosting.most_ranks)
 
         return engine.gang("fit", f"{__name__}:train", boosting, seats, problem.matrix.listener)
-
-    def _seats(self, offered: list[Seat]) -> list[Seat]:
-        """One for each machine, with the threads and memory of all its workers; or one for each GPU of a cluster."""
-        hosts = {seat.host: [each for each in offered if each.host == seat.host] for seat in offered}
-        merged = [
-            each[0]._replace(
-                threads=sum(seat.threads for seat in each), memory=sum(seat.memory for seat in each)
-            )
-            for each in hosts.values()
-        ]
-        if len(hosts) == 1 and _has_outside_address():
-            return merged
-        usual = offered if offered[0].gpu is not None and len(hosts) > 1 else merged
-        return [usual[rank % len(usual)] for rank in range(self.ranks or len(usual))]
 
 
 @dataclass(frozen=True)
@@ -169,74 +143,21 @@ class Boosting:
     def rows(self) -> int:
         return sum(block.size for block in self.blocks)
 
-
-@dataclass(frozen=True)
-class Trees(Model):
-    raw: bytes
-    classes: int
-    comparisons: int
-    _parsed: ClassVar[dict[bytes, Any]] = {}  # the last booster, which every task of a pass needs
-    _parsing: ClassVar[Lock] = Lock()
-
-    def predict(self, block: Block) -> Array:
-        with self._parsing:
-            if self.raw not in self._parsed:
-                self._parsed.clear()
-                self._parsed[self.raw] = self.native()
-                self._parsed[self.raw].set_param({"nthread": 1, "device": "cpu"})
-            booster = self._parsed[self.raw]
-        outputs = (
-            booster.inplace_predict(block.unencoded(), validate_features=False)
-            .reshape(block.size, -1)
-            .astype(float)
-        )
-        return np.hstack([1 - outputs, outputs]) if self.classes == 2 else outputs
-
-    def native(self) -> Any:
-        xgboost = _xgboost()
-        booster = xgboost.Booster(model_file=bytearray(self.raw))
-        base_score.restore(booster, self.raw, xgboost.__version__)
-        return booster
-
-    def save(self, folder: Path) -> None:
-        write_whole(folder / TREES, self.raw)
-
-    def nanoseconds_per_row(self) -> float:
-        return 50 + self.comparisons * max(self.classes - 1, 1)
+    @property
+    def most_ranks(self) -> int:
+        """Each rank needs rows of every matrix."""
+        return min(len(blocks) for blocks in (self.blocks, self.validation) if blocks)
 
 
 def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
-    _xgboost()
+    import_xgboost()
     from flagfall.models.boosting import training
 
     return training.train(rank, boosting)
 
 
 def cross_validate(rank: Rank, folds: list[Boosting]) -> int:
-    _xgboost()
+    import_xgboost()
     from flagfall.models.boosting import training
 
     return training.cross_validate(rank, folds)
-
-
-def _xgboost() -> Any:
-    """Its scikit-learn wrappers, which are not used here, take five times as long to import as the rest."""
-    return import_without("xgboost", "sklearn")
-
-
-def _has_outside_address() -> bool:
-    addresses = (each for found in psutil.net_if_addrs().values() for each in found)
-    return any(
-        each.family in (socket.AF_INET, socket.AF_INET6) and each.address not in ("127.0.0.1", "::1")
-        for each in addresses
-    )
-
-
-def xgboost_gpus() -> list[str] | str:
-    if not installed_gpus():
-        return NO_GPU
-    return (
-        ["CUDA"] * installed_gpus()
-        if _xgboost().build_info()["USE_CUDA"]
-        else "this build of XGBoost cannot use it"
-    )

@@ -3,16 +3,14 @@
 import json
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.util import find_spec
 from math import ceil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import xgboost
 from xgboost.collective import CommunicatorContext
 from xgboost.tracker import RabitTracker
@@ -20,100 +18,50 @@ from xgboost.tracker import RabitTracker
 from flagfall.engine.rank import Rank
 from flagfall.errors import UserError
 from flagfall.events import Advanced, Measured, PassStarted
-from flagfall.features.matrix import BlockHandle
-from flagfall.features.schema import Schema
 from flagfall.models.boosting import base_score
+from flagfall.models.boosting.gpus import training_on
+from flagfall.models.boosting.matrices import Blocks, feature_types
 from flagfall.models.boosting.settings import BIN_ROWS, Boosting
 from flagfall.models.boosting.stopping import MOST_ROWS_REFITTED, best_round
+from flagfall.models.boosting.storage import Storage, choose_storage
 from flagfall.store.files import make_folder, write_whole
 
-ROW_BYTES, VALUE_BYTES = 56, 2  # what training keeps for each row and output, and for each binned value
-MEMORY_SHARE = 0.6
-PAGE_ROWS = 1 << 20  # of external memory, whose cost is by the page
 TIMEOUT_SECONDS = 300
 CURVE_POINTS, MANY_ROWS = 40, 1_000_000
 SPARSE_INTERVAL = 5  # rounds between measurements on many rows
 FEWEST_VALUES_FOR_THREADS = 50_000
 
 
-class Blocks(xgboost.DataIter):
-    """Hands XGBoost one block at a time. Categories stay codes, which it splits on directly."""
-
-    def __init__(
-        self, blocks: list[BlockHandle], types: list[str], cache: str | None, gpu: int | None
-    ) -> None:
-        step = (
-            max(1, PAGE_ROWS // max(block.size for block in blocks) * 8 // max(len(types), 8)) if cache else 1
-        )
-        self.pages = [blocks[start : start + step] for start in range(0, len(blocks), step)]
-        self.types, self.gpu, self.position = types, gpu, 0
-        super().__init__(cache_prefix=cache)
-
-    def next(self, input_data: Callable[..., None]) -> bool:
-        if self.position == len(self.pages):
-            return False
-        parts = [
-            (block.unencoded(), block.targets())
-            for block in (handle.load() for handle in self.pages[self.position])
-        ]
-        rows, targets = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        if self.gpu is not None and find_spec("cupy"):
-            import cupy
-
-            with cupy.cuda.Device(self.gpu):
-                rows = cupy.asarray(rows)
-        input_data(data=rows, label=np.ascontiguousarray(targets, np.float32), feature_types=self.types)
-        self.position += 1
-        return True
-
-    def reset(self) -> None:
-        self.position = 0
-
-
 def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
-    settings = boosting.settings
-    schema = boosting.schema
     rank = _with_useful_threads(rank, boosting)
+    with training_on(rank.gpu) as cupy, _communicator(rank), _cache_folder(boosting.work) as cache:
+        return _train(rank, boosting, cupy, cache)
+
+
+def _train(rank: Rank, boosting: Boosting, cupy: Any, cache: str) -> tuple[bytes, dict[str, Any]]:
+    """Its matrices are freed when it returns, and XGBoost then removes their files from `cache`."""
     checkpoint = boosting.work / boosting.checkpoint if boosting.work else None
     trees, history = _resume(checkpoint)
-    types = _feature_types(schema)
-    rows = boosting.rows
-    needed = (
-        rows
-        / rank.count
-        * (ROW_BYTES * max(len(schema.classes) - 1, len(schema.targets)) + VALUE_BYTES * len(types))
+    types = feature_types(boosting.schema)
+    storage = choose_storage(rank, boosting, has_cupy=cupy is not None)
+    bins = _bins(rank, boosting, types) if boosting.rows > 2 * BIN_ROWS and rank.gpu is None else None
+    own = slice(rank.index, None, rank.count)
+    rest = Blocks(boosting.blocks[own], types, cupy, storage, f"{cache}/train")
+    parts = {"train": rest.binned(rank.threads, bins)}
+    if boosting.validation:
+        held = Blocks(boosting.validation[own], types, cupy, storage, f"{cache}/validation")
+        parts["validation"] = held.binned(rank.threads, parts["train"])
+    booster = xgboost.Booster(
+        _parameters(rank, boosting), list(parts.values()), bytearray(trees) if trees else None
     )
-    too_large = needed > MEMORY_SHARE * (rank.memory or psutil.virtual_memory().available)
-    external = too_large if settings.external_memory is None else settings.external_memory
-    with _communicator(rank), _cache_folder(boosting.work) as cache:
-
-        def matrix(
-            name: str, blocks: list[BlockHandle], reference: xgboost.DMatrix | None = None
-        ) -> xgboost.DMatrix:
-            feed = Blocks(
-                blocks[rank.index :: rank.count], types, f"{cache}/{name}" if external else None, rank.gpu
-            )
-            kind = xgboost.ExtMemQuantileDMatrix if external else xgboost.QuantileDMatrix
-            return kind(feed, ref=reference, nthread=rank.threads, enable_categorical=True)
-
-        bins = _bins(rank, boosting, types) if rows > 2 * BIN_ROWS and rank.gpu is None else None
-        parts = {"train": matrix("train", boosting.blocks, bins)}
-        if boosting.validation:
-            parts["validation"] = matrix("validation", boosting.validation, parts["train"])
-        booster = xgboost.Booster(
-            _parameters(rank, boosting), list(parts.values()), bytearray(trees) if trees else None
-        )
-        rounds = _boost(rank, boosting, booster, parts, history, checkpoint)
-        if boosting.patience:
-            rounds = max(best_round(history), 1)  # XGBoost cannot cut a model down to no trees
-            booster = booster[:rounds]
-        trees = bytes(booster.save_raw("ubj"))
-        parts.clear()  # so that XGBoost removes its own cache files
-        del booster
-    return trees, {
+    rounds = _boost(rank, boosting, booster, parts, history, checkpoint)
+    if boosting.patience:
+        rounds = max(best_round(history), 1)  # XGBoost cannot cut a model down to no trees
+        booster = booster[:rounds]
+    return bytes(booster.save_raw("ubj")), {
         "rounds": rounds,
         "ranks": rank.count,
-        "external_memory": external,
+        "external_memory": storage.external,
         "bins_from_sample": bins is not None,
         "history": history,
     }
@@ -121,14 +69,18 @@ def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
 
 def cross_validate(rank: Rank, folds: list[Boosting]) -> int:
     """Boost the folds side by side in memory, and return the round with the least loss over all of them."""
+    rank = _with_useful_threads(rank, folds[0])
+    with training_on(rank.gpu) as cupy:
+        return _cross_validate(rank, folds, cupy)
+
+
+def _cross_validate(rank: Rank, folds: list[Boosting], cupy: Any) -> int:
     first = folds[0]
-    rank = _with_useful_threads(rank, first)
-    types = _feature_types(first.schema)
+    types = feature_types(first.schema)
     learners = []
     for fold in folds:
-        options: dict[str, Any] = {"nthread": rank.threads, "enable_categorical": True}
-        rest = xgboost.QuantileDMatrix(Blocks(fold.blocks, types, None, rank.gpu), **options)
-        held = xgboost.QuantileDMatrix(Blocks(fold.validation, types, None, rank.gpu), ref=rest, **options)
+        rest = Blocks(fold.blocks, types, cupy, Storage()).binned(rank.threads)
+        held = Blocks(fold.validation, types, cupy, Storage()).binned(rank.threads, rest)
         learners.append((xgboost.Booster(_parameters(rank, fold), [rest, held]), rest, held))
     sizes = [held.num_row() for _, _, held in learners]
     rows = sum(fold.rows for fold in folds)
@@ -154,14 +106,6 @@ def cross_validate(rank: Rank, folds: list[Boosting]) -> int:
 def _with_useful_threads(rank: Rank, boosting: Boosting) -> Rank:
     values = boosting.rows * len(boosting.schema.stored_names)
     return replace(rank, threads=1) if values < FEWEST_VALUES_FOR_THREADS else rank
-
-
-def _feature_types(schema: Schema) -> list[str]:
-    return [
-        "c" if feature.kind == "categorical" else "q"
-        for feature in schema.inputs
-        for _ in feature.stored_names
-    ]
 
 
 def _bins(rank: Rank, boosting: Boosting, types: list[str]) -> xgboost.DMatrix:
