@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+GPU_EXTRAS ?= all,cuda13
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
+GPU := $(VENV)/gpu
 LOWEST := $(VENV)/lowest
 LOWEST_TESTS := tests/stored tests/test_contract.py tests/test_csv.py tests/test_formats.py tests/test_taxi_job.py \
 	tests/test_any_format.py tests/test_column_types.py tests/test_folders.py tests/test_new_data.py \
@@ -31,10 +33,11 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench  ## make bench ARGS='taxi.month --seeds 3'
 	$(BIN)/python -m benchmarks $(ARGS)
 
-gpu: $(VENV)/.dev  ## on a machine with an NVIDIA card
-	$(INSTALL) '.[cuda13]'
-	$(BIN)/python -m benchmarks.gpu
-	$(BIN)/pytest tests/gpu
+# On a machine with an NVIDIA card. It needs no network once installed, and the timings follow a failed test.
+gpu: $(VENV)/.gpu
+	$(GPU)/bin/python -m compileall -q lib
+	$(GPU)/bin/python -m pytest tests/gpu -m card -n 4; tests=$$?; \
+		$(GPU)/bin/python -m benchmarks gpu --seeds 1 && exit $$tests
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -44,7 +47,15 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(INSTALL) '.[all,$*]'
+	$(INSTALL) '.[all-cpu,$*]'
+	touch $@
+
+# Its own environment, because the builds of torch and XGBoost for CUDA replace those for the CPU.
+$(VENV)/.gpu: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv --clear $(GPU)
+	$(GPU)/bin/pip install --quiet --disable-pip-version-check --editable '.[$(GPU_EXTRAS)]' \
+		greenlet hypothesis pandas pytest pytest-timeout pytest-xdist
+	$(if $(FLAGFALL_DATA),,$(GPU)/bin/flagfall fetch boston california iris mnist mnist:test penguins titanic)
 	touch $@
 
 # Each dependency in pyproject.toml at its floor. The tests' own tools are the newest that fit beside them.

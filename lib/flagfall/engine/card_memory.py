@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from threading import Lock, RLock, Thread
@@ -88,8 +88,8 @@ def _expire(job: str, gpu: int) -> None:
 def _empty_pools(gpu: int) -> None:
     """CuPy and torch hold freed memory for their own later use, where no other process can get it."""
     if cupy := sys.modules.get("cupy"):
-        with cupy.cuda.Device(gpu):
+        with suppress(Exception), cupy.cuda.Device(gpu):  # a CuPy that cannot use the card holds nothing
             cupy.get_default_memory_pool().free_all_blocks()
-        cupy.get_default_pinned_memory_pool().free_all_blocks()
+            cupy.get_default_pinned_memory_pool().free_all_blocks()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.empty_cache()

@@ -54,8 +54,12 @@ class OnGpus(Engine):
         """Every card on which `probe` succeeds."""
         workers = engine.for_gpus()
         found = cls(workers, {}, probe)
-        found._find_cards()
         found._host = engine
+        try:
+            found._find_cards()
+        except NoGpu:
+            found.release()
+            raise
         return found
 
     @classmethod
