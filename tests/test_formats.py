@@ -59,7 +59,10 @@ def test_images_of_mixed_sizes_are_resized_and_a_broken_one_is_named():
     save_images("folder")
     Image.new("RGB", (40, 30), "red").save("images/0/large.JPG")
     described = flagfall.describe("images")
-    assert (described.rows, described.notes) == (31, ["The images are resized to 64 × 64 × 3."])
+    assert described.rows == 31
+    assert described.notes == [
+        "The images are resized to 64 × 64 × 3, because their sizes differ. Set data.image_size for another size."
+    ]
     Path("images/1/broken.png").write_bytes(b"not a picture")
     with pytest.raises(flagfall.UserError, match=r"broken\.png"):
         flagfall.describe("images")

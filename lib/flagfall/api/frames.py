@@ -27,7 +27,7 @@ def _chunk_frame(dataset: Dataset, applier: Applier, chunk: int) -> pd.DataFrame
         "source_file": pd.Categorical.from_codes(files, [file.path for file in manifest.files]),
         "source_row": rows - starts[files],
     }
-    values = dataset.arrays.features.read(chunk)[:, :size] + dataset.offsets[chunk, :, None]
+    values = dataset.arrays.features.read(chunk)[:, :size] + dataset.offsets.of_block(chunk)[:, None]
     for feature, slot in manifest.schema.slots():
         if feature.kind == "categorical":
             codes = np.nan_to_num(values[slot.start], nan=-1).astype(int)

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from flagfall.errors import UserError
+from flagfall.features.offsets import Offsets
 from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.moments import Moments
@@ -55,9 +56,9 @@ class Dataset:
             raise UserError(f"{path} is missing or damaged. Run the job again to rebuild it.") from error
         self.rows = chunked.read_small(path / "rows")
         self.source_rows = chunked.read_small(path / "source_rows")
-        self.offsets = chunked.read_small(path / "offset")
+        self.offsets = Offsets.read(path / "offset", manifest.schema)
         self.moments = Moments(*chunked.read_small(path / "moments"))
-        self.arrays = BlockArrays.at(path, manifest.dtype, self.offsets.shape[1], manifest.capacity)
+        self.arrays = BlockArrays.at(path, manifest.dtype, self.offsets.width, manifest.capacity)
 
     @cached_property
     def size(self) -> int:
@@ -70,7 +71,9 @@ class Dataset:
     def column(self, chunk: int, name: str) -> Doubles:
         """A stored column of one chunk, in its own units."""
         place = self.manifest.schema.stored_names.index(name)
-        return self.arrays.features.read(chunk)[place, : self.rows[chunk]] + self.offsets[chunk, place]
+        return (
+            self.arrays.features.read(chunk)[place, : self.rows[chunk]] + self.offsets.of_block(chunk)[place]
+        )
 
     def present(self, name: str) -> int:
         """The rows that have a value in a stored column, if there is one of that name."""

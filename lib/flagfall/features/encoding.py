@@ -53,18 +53,27 @@ class Encoding:
     @classmethod
     def of(cls, schema: Schema) -> Self:
         slots = list(schema.slots())[: len(schema.inputs)]
-        scaled: list[tuple[str, str, int, float, float, float]] = []
+        names: list[str] = []
+        owners: list[str] = []
+        sources: list[int] = []
+        fill: list[float] = []
+        centre: list[float] = []
+        spread: list[float] = []
         for feature, slot in slots:
             if feature.kind == "categorical":
                 continue
             moments = list(feature.parts.values()) or [(feature.mean or 0.0, feature.std or 0.0)]
-            for place, name in enumerate(feature.stored_names):
-                mean, std = moments[place % len(moments)]
+            names += feature.stored_names
+            owners += [feature.name] * feature.stored_width
+            sources += range(slot.start, slot.stop)
+            alike = feature.stored_width // len(moments)  # all of an image's pixels share one mean
+            for mean, std in moments:
                 scaling = (mean, std or 1.0) if schema.scale == "standard" else (0.0, 1.0)
                 if feature.shape and schema.scale == "standard":
                     scaling = (0.0, feature.brightest)
-                scaled.append((name, feature.name, slot.start + place, mean, *scaling))
-        names, owners, sources, fill, centre, spread = ([each[i] for each in scaled] for i in range(6))
+                fill += [mean] * alike
+                centre += [scaling[0]] * alike
+                spread += [scaling[1]] * alike
         flagged, one_hots = [], []
         for feature, slot in slots:
             if feature.missing and feature.kind != "categorical":
@@ -79,10 +88,10 @@ class Encoding:
                 )
                 names += [f"{feature.name}={level}" for level in levels]
                 owners += [feature.name] * len(levels)
-        indicators = len(names) - len(scaled)
+        indicators = len(names) - len(sources)
         return cls(
-            [str(name) for name in names],
-            [str(owner) for owner in owners],
+            names,
+            owners,
             np.array(centre + [0.0] * indicators),
             np.array(spread + [1.0] * indicators),
             np.array(sources, int),

@@ -3,7 +3,6 @@
 import shutil
 from collections import Counter
 from collections.abc import Callable
-from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from flagfall.errors import UserError
 from flagfall.events import Listener
 from flagfall.features.dataset import BlockArrays, Dataset, Manifest
 from flagfall.features.inference import infer_schema
+from flagfall.features.offsets import Offsets, columns_with_offsets
 from flagfall.features.packing import Packer, Receipt
 from flagfall.features.schema import Schema
 from flagfall.features.screen import Screen
@@ -29,6 +29,7 @@ from flagfall.store.fingerprints import fingerprint as digest
 BLOCK_VALUES = 1 << 20
 MOST_VALUES_PRECISE = 1 << 25
 FEWEST_SLOTS, MOST_SLOTS = 1 << 6, 1 << 18
+FEWEST_WIDE_SLOTS = 8  # for large images. A block has a bit for each row, in whole bytes.
 
 
 def ingest(
@@ -68,14 +69,18 @@ def _store(
     """Tasks write their chunks under `parts`, because their numbers are known only when all have ended."""
     names = list(dict.fromkeys([feature.name for feature in schema.stored] + screen.columns))
     notes, portions = source.require(names), source.portions(names)
-    width = len(schema.stored_names)
+    width = schema.stored_width
     # Exact coefficients need float64. On large input, speed matters more and the rounding averages out.
     small = sum(portion.rows for portion in portions) * width <= MOST_VALUES_PRECISE
     dtype = "float64" if schema.targets and small and not schema.image_shape else "float32"
     packer = Packer(schema, screen, dtype, _capacity(width, portions), parts, source.training_portions)
     if is_local(parts) and not parts.exists():
         _check_room(parts, packer.capacity * width * np.dtype(dtype).itemsize, packer.capacity, portions)
-    receipts = list(read_portions("ingest", packer, portions, engine, listener))
+    receipts = []
+    moments = Moments.empty(width)
+    for receipt in read_portions("ingest", packer, portions, engine, listener):
+        moments = moments.merge(receipt.take_moments())
+        receipts.append(receipt)
     dropped = np.sum([[0] * len(screen.reasons), *(receipt.dropped for receipt in receipts)], axis=0)
     file_rows: Counter[str] = Counter()
     for portion, receipt in zip(portions, receipts, strict=True):
@@ -99,7 +104,7 @@ def _store(
         notes=[*source.notes, *notes],
     )
     require_rows(source, sum(manifest.file_rows), manifest.dropped)
-    _assemble(path, packer, receipts)
+    _assemble(path, packer, receipts, moments)
     chunked.write_group(path, manifest)
     remove(parts)
     return Dataset(path)
@@ -119,11 +124,11 @@ def require_rows(source: Input, read: int, dropped: dict[str, int]) -> None:
 def _capacity(width: int, portions: list[Portion]) -> int:
     """Source rows in a block: a power of two, so that whole batches fill it."""
     wanted = min(max(BLOCK_VALUES // width, min(4096, 4 * BLOCK_VALUES // width)), MOST_SLOTS)
-    full = 1 << wanted.bit_length() - 1
+    full = 1 << max(wanted, FEWEST_WIDE_SLOTS).bit_length() - 1
     # The blocks decide a random split, so they must not follow an estimate that differs by format.
     counts = [portion.exact_rows() for portion in portions]
     largest = max((full if count is None else count for count in counts), default=1)
-    return max(FEWEST_SLOTS, min(full, 1 << (largest - 1).bit_length()))
+    return min(full, max(FEWEST_SLOTS, 1 << (largest - 1).bit_length()))
 
 
 def _check_room(parts: Path, block_bytes: int, capacity: int, portions: list[Portion]) -> None:
@@ -136,7 +141,7 @@ def _check_room(parts: Path, block_bytes: int, capacity: int, portions: list[Por
         )
 
 
-def _assemble(path: Path, packer: Packer, receipts: list[Receipt]) -> None:
+def _assemble(path: Path, packer: Packer, receipts: list[Receipt], moments: Moments) -> None:
     names = packer.schema.stored_names
     blocks = [(portion, block) for portion, each in enumerate(receipts) for block in range(len(each.rows))]
     remove(path)
@@ -153,10 +158,11 @@ def _assemble(path: Path, packer: Packer, receipts: list[Receipt]) -> None:
         raise UserError(
             f"A chunk under {packer.folder} is missing. Run the job again to rebuild it."
         ) from error
-    for name, field in (("rows", "rows"), ("source_rows", "source_rows"), ("offset", "offsets")):
-        values = np.array([value for receipt in receipts for value in getattr(receipt, field)])
-        chunked.write_small(path / name, values, ["block", "feature"][: values.ndim])
-    moments = reduce(Moments.merge, (Moments(*np.array(receipt.moments)) for receipt in receipts))
+    for name in ("rows", "source_rows"):
+        counts = np.array([count for receipt in receipts for count in getattr(receipt, name)])
+        chunked.write_small(path / name, counts, ["block"])
+    offsets = np.array([each for receipt in receipts for each in receipt.offsets])
+    Offsets(len(names), columns_with_offsets(packer.schema), offsets).write(path / "offset")
     chunked.write_small(path / "moments", np.array(moments), ["moment", "feature"])
     chunked.write_names(path / "moment", Moments._fields)
     chunked.write_names(path / "feature", names)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 
 import msgspec
@@ -12,6 +11,7 @@ from flagfall.errors import UserError
 from flagfall.features.dataset import BlockArrays
 from flagfall.features.encoding import Encoding
 from flagfall.features.matrix import Block
+from flagfall.features.offsets import columns_with_offsets
 from flagfall.features.schema import Schema
 from flagfall.features.screen import Screen
 from flagfall.features.unfamiliar import Unfamiliar
@@ -32,9 +32,15 @@ class Receipt(msgspec.Struct):
     dropped: list[int]
     rows: list[int] = []
     source_rows: list[int] = []
-    offsets: list[list[float]] = []
-    moments: list[list[float]] = []
+    offsets: list[list[float]] = []  # of the columns that have one
+    moments: bytes = b""  # as float64
     unfamiliar: Unfamiliar = msgspec.field(default_factory=Unfamiliar)  # in a test input
+
+    def take_moments(self) -> Moments:
+        """They leave the receipt, because those of large images are too many to keep for every portion."""
+        moments = Moments(*np.frombuffer(self.moments).reshape(len(Moments._fields), -1))
+        self.moments = b""
+        return moments
 
 
 class BlockBuffer:
@@ -118,9 +124,7 @@ class Packer:
     training_portions: int
 
     def arrays(self, portion: int) -> BlockArrays:
-        return BlockArrays.at(
-            self.folder / str(portion), self.dtype, len(self.schema.stored_names), self.capacity
-        )
+        return BlockArrays.at(self.folder / str(portion), self.dtype, self.schema.stored_width, self.capacity)
 
     def __call__(self, portion: Portion) -> Receipt:
         arrays, path = self.arrays(portion.index), self.folder / f"{portion.index}.receipt"
@@ -139,17 +143,20 @@ class Packer:
     def _pack(self, portion: Portion, arrays: BlockArrays) -> Receipt:
         buffer = BlockBuffer(self.schema, self.dtype, self.capacity)
         dropped = np.zeros(len(self.screen.reasons), int)
-        receipt, moments = Receipt([], []), [Moments.empty(buffer.width)]
+        receipt = Receipt([], [])
+        moments = Moments.empty(buffer.width)
+        with_offsets = columns_with_offsets(self.schema)
 
         def flush(origin: str) -> None:
-            moments.append(buffer.moments)
+            nonlocal moments
+            moments = moments.merge(buffer.moments)
             buffer.check_range(origin)
             buffer.values[:, buffer.size :] = np.nan
             arrays.features.write(len(receipt.rows), buffer.values)
             arrays.kept.write(len(receipt.rows), np.packbits(buffer.kept, bitorder="little"))
             receipt.rows.append(buffer.size)
             receipt.source_rows.append(buffer.source_rows)
-            receipt.offsets.append(buffer.offsets.tolist())
+            receipt.offsets.append(buffer.offsets[with_offsets].tolist())
             buffer.clear()
 
         for piece in portion.pieces:
@@ -170,5 +177,5 @@ class Packer:
         if buffer.source_rows:
             flush(portion.pieces[-1].table.file.path)
         receipt.dropped = dropped.tolist()
-        receipt.moments = np.array(reduce(Moments.merge, moments)).tolist()
+        receipt.moments = np.array(moments).tobytes()
         return receipt

@@ -55,7 +55,9 @@ class Problem:
         moments = dataset.moments
         if rows.size < dataset.size:
             blocks = rows.matrix(Encoding.plain(np.zeros(1), np.ones(1)), engine, listener)
-            moments = reduce(Moments.merge, blocks.map("split", block_moments, 10 + 2 * len(moments.mean)))
+            # Making a block's moments costs as much as reading some dozens of its rows.
+            cost = 10 + len(moments.mean) * (2 + 100 / dataset.manifest.capacity)
+            moments = reduce(Moments.merge, blocks.map("split", block_moments, cost))
         schema = with_statistics(dataset.manifest.schema, moments, rows.size)
         schema.scale = data.scale
         schema.most_indicators = model.most_indicators(schema)

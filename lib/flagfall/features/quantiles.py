@@ -66,12 +66,12 @@ class Quantiles:
     def _rounding(self, value: float) -> float:
         """How far apart two copies of `value` can be, since each chunk stores it less its own offset."""
         dataset = self.rows.dataset
-        farthest = np.abs(value - dataset.offsets[:, self.column]).max()
+        farthest = np.abs(value - dataset.offsets.of_column(self.column)).max()
         return float(2 * (np.finfo(dataset.manifest.dtype).eps * farthest + np.spacing(abs(value))))
 
     def _histogram(self, low: float, high: float) -> Histogram:
         dataset = self.rows.dataset
-        offsets = dataset.offsets[:, self.column]
+        offsets = dataset.offsets.of_column(self.column)
         of_chunk = partial(_histogram, dataset.arrays.features, self.column, offsets, low, high)
         parts = self.engine.map("split", of_chunk, self.rows.chunks, self.rows.size * 2e-8)
         return reduce(Histogram.merge, parts)

@@ -53,6 +53,11 @@ class Feature(Struct, omit_defaults=True):
             return [f"{self.name}[{pixel}]" for pixel in range(prod(self.shape))]
         return [f"{self.name}.{part}" for part in self.date_parts] if self.kind == "date" else [self.name]
 
+    @property
+    def stored_width(self) -> int:
+        """How many names it has, without making one for each pixel."""
+        return prod(self.shape) if self.shape else len(self.stored_names)
+
     def stored_values(self, batch: Batch) -> Array:
         """A (stored column, row) array. NaN is missing, and a category is its place in `categories`."""
         if self.shape:
@@ -110,12 +115,16 @@ class Schema(Struct, omit_defaults=True):
 
     @property
     def target_columns(self) -> slice:
-        start = sum(len(feature.stored_names) for feature in self.inputs)
+        start = sum(feature.stored_width for feature in self.inputs)
         return slice(start, start + len(self.targets))
 
     @property
     def image_shape(self) -> tuple[int, ...]:
         return next((feature.shape for feature in self.inputs if feature.shape), ())
+
+    @property
+    def has_only_images(self) -> bool:
+        return len(self.inputs) == 1 and bool(self.image_shape)
 
     @property
     def stored(self) -> list[Feature]:
@@ -124,6 +133,10 @@ class Schema(Struct, omit_defaults=True):
     @property
     def stored_names(self) -> list[str]:
         return [name for feature in self.stored for name in feature.stored_names]
+
+    @property
+    def stored_width(self) -> int:
+        return sum(feature.stored_width for feature in self.stored)
 
     def target_scaling(self, wanted: bool = True) -> tuple[Doubles, Doubles]:
         """What to subtract from the targets and divide them by. Classes are left as they are."""
@@ -136,7 +149,7 @@ class Schema(Struct, omit_defaults=True):
         """Each stored feature, with the stored columns that it takes."""
         start = 0
         for feature in self.stored:
-            stop = start + len(feature.stored_names)
+            stop = start + feature.stored_width
             yield feature, slice(start, stop)
             start = stop
 

@@ -13,6 +13,7 @@ from flagfall.sources.table import ReadOptions
 from flagfall.store.files import identity
 
 Kind = Literal["continuous", "categorical", "date", "ignored"]
+Side = Annotated[int, Meta(ge=1)]
 HINT_ROLES: dict[Kind, Role] = {
     "continuous": "numbers",
     "categorical": "codes",
@@ -31,6 +32,7 @@ class DataSettings(Struct, kw_only=True):
     header: bool | None = None
     na_values: list[str | int | float] | None = None
     labels: str | None = None
+    image_size: Side | Annotated[list[Side], Meta(min_length=2, max_length=2)] | None = None
     features: list[str] = []
     hints: dict[str, Kind] = {}
     missing: Literal["impute", "drop"] = "impute"
@@ -50,8 +52,15 @@ class DataSettings(Struct, kw_only=True):
 
     def reading(self) -> Reading:
         na_values = None if self.na_values is None else tuple(map(str, self.na_values))
+        size = [self.image_size] * 2 if isinstance(self.image_size, int) else self.image_size or []
         options = ReadOptions(
-            self.decimal, self.date_format, self.encoding, self.header, na_values, self.labels
+            self.decimal,
+            self.date_format,
+            self.encoding,
+            self.header,
+            na_values,
+            self.labels,
+            image_size=tuple(size),
         )
         roles = [(name, TASK_ROLES[self.task]) for name in listed(self.target) if self.task]
         roles += [(name, HINT_ROLES[kind]) for name, kind in self.hints.items()]
@@ -61,6 +70,10 @@ class DataSettings(Struct, kw_only=True):
         """The input, followed by the test input if there is one."""
         reading = reading or self.reading()
         tables, skipped = find_tables(listed(self.input), reading.options, listener)
+        if self.image_size and not reading.options.is_fitted and not all(each.resizes for each in tables):
+            raise UserError(
+                "data.image_size resizes image files, and this input has other files. Leave it out."
+            )
         if not self.test_input:
             return Input(tables, reading, skipped=skipped)
         shapes = [tuple(type_.shape) for type_ in tables[0].columns.values() if hasattr(type_, "shape")]

@@ -9,11 +9,12 @@ from flagfall.errors import some_of
 from flagfall.features.matrix import Block
 from flagfall.features.schema import Feature, Schema
 from flagfall.kernels.arrays import read_only
-from flagfall.kernels.columns import add_to_sums
+from flagfall.kernels.columns import add_rows_to_sums, add_to_sums
 from flagfall.kernels.moments import Moments, new_sums
 
 OUTLIER_SHARE = 0.2  # of a column's variance, from its one farthest value
 FEWEST_ROWS_FOR_OUTLIERS = 100
+MOST_COLUMNS_ONE_BY_ONE = 4096  # wider blocks have so few rows that a call for each column would dominate
 MERGES_SHOWN = 12  # each feature's `merged` lists all
 
 
@@ -33,9 +34,15 @@ def with_statistics(schema: Schema, moments: Moments, rows: int) -> Schema:
 
 def block_moments(block: Block) -> Moments:
     """Of the stored columns."""
-    sums, everyone = new_sums(len(block.values)), np.ones(block.size, bool)
-    for values, totals in zip(block.values, sums, strict=True):
-        add_to_sums(read_only(values[: block.size].astype(float, copy=False)), everyone, 0.0, totals)
+    width = len(block.values)
+    sums = new_sums(width)
+    if width > MOST_COLUMNS_ONE_BY_ONE:
+        rows = np.ascontiguousarray(block.values[:, : block.size].T)
+        add_rows_to_sums(read_only(rows), np.zeros(width), sums)
+    else:
+        everyone = np.ones(block.size, bool)
+        for values, totals in zip(block.values, sums, strict=True):
+            add_to_sums(read_only(values[: block.size].astype(float, copy=False)), everyone, 0.0, totals)
     sums[:, 3:] += block.offsets[:, None]
     return Moments.from_sums(sums, block.offsets)
 

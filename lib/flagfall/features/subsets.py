@@ -13,7 +13,8 @@ from flagfall.events import Listener, ignore
 from flagfall.features.dataset import Dataset
 from flagfall.features.encoding import Encoding
 from flagfall.features.matrix import Block, Matrix
-from flagfall.kernels.arrays import Array, Doubles
+from flagfall.features.offsets import Offsets
+from flagfall.kernels.arrays import Array
 from flagfall.kernels.dealing import deal, gather
 from flagfall.store.chunked import BlockArray
 from flagfall.store.scratch import DiskScratch, MemoryScratch
@@ -47,7 +48,7 @@ class StoredBlock:
     chosen: Chosen
     start: int
     size: int
-    offsets: Doubles
+    offsets: Offsets  # of its chunk alone
     encoding: Encoding
     complete: bool
     scratch: Path | None
@@ -59,7 +60,8 @@ class StoredBlock:
         else:
             values = values[:, self.start :]
         scratch = DiskScratch(self.scratch, self.index) if self.scratch else MemoryScratch()
-        return Block(self.index, self.size, values, self.offsets, self.encoding, self.complete, scratch)
+        offsets = self.offsets.of_block(0)
+        return Block(self.index, self.size, values, offsets, self.encoding, self.complete, scratch)
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Subset:
         step = encoding.window(dataset.manifest.capacity)
         chunks, index, array = [], 0, dataset.arrays.features
         for chosen in self.chunks:
-            windows, offsets = [], dataset.offsets[chosen.chunk]
+            windows, offsets = [], dataset.offsets.only(chosen.chunk)
             for start in range(0, chosen.size, step):
                 size = min(step, chosen.size - start)
                 windows.append(
@@ -117,7 +119,7 @@ class Subset:
 
     def cut_at(self, column: int, limit: float, engine: Engine) -> tuple[Self, Self]:
         """The rows whose stored `column` is below `limit` or missing, and the rest."""
-        limits = (limit - self.dataset.offsets[:, column]).tolist()
+        limits = (limit - self.dataset.offsets.of_column(column)).tolist()
         steps = [
             (partial(_below, column, each, True), partial(_below, column, each, False)) for each in limits
         ]

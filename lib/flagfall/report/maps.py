@@ -61,7 +61,9 @@ def draw_maps(
     if not position:
         return None
     columns = [schema.stored_names.index(name) for name in position]
-    outline = outline_around(*np.median(dataset.offsets[dataset.rows > 0][:, columns], axis=0))
+    outline = outline_around(
+        *(np.median(dataset.offsets.of_column(each)[dataset.rows > 0]) for each in columns)
+    )
     if (frame := _frame(dataset, columns, outline)) is None:
         return None
     zone_column = tlc.zone_column(position[0])

@@ -78,7 +78,7 @@ def _by_format(path: str, options: ReadOptions) -> Table:
         case "image":
             from flagfall.sources.image_folder import ImageFolder
 
-            return ImageFolder(str(as_path(path).parent), [file], options.image_shape)
+            return ImageFolder(str(as_path(path).parent), [file], options)
         case "parquet":
             from flagfall.sources.parquet import ParquetTable
 

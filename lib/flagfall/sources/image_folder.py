@@ -11,18 +11,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from flagfall.engine.passes import Threads
 from flagfall.errors import UserError, first_line, some_of
 from flagfall.kernels.arrays import Array
 from flagfall.sources import arrays
 from flagfall.sources.array_tables import IMAGE, LABEL
-from flagfall.sources.table import InputFile, Span, Table, batch_rows, even_spans, record_batch
+from flagfall.sources.table import InputFile, ReadOptions, Span, Table, batch_rows, even_spans, record_batch
 from flagfall.store.files import as_path
 
 FILE = "file"
-LONGEST_SIDE, MIXED_SIDE = 128, 64
+MIXED_SIZE = (64, 64)
+LIMIT_SIDE = 1024  # an image of any proportions can have as many pixels as this square
+QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap height and width
 FORMATS = ["PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF", "PPM"]  # none of them starts another program
 PORTION_IMAGES = 2048
 SECONDS_PER_HEADER = 1e-4
@@ -31,16 +33,20 @@ SECONDS_PER_HEADER = 1e-4
 class ImageFolder(Table):
     """Spans count images, in the order of their paths."""
 
-    def __init__(self, folder: str, images: list[InputFile], shape: tuple[int, ...]) -> None:
+    resizes = True
+
+    def __init__(self, folder: str, images: list[InputFile], options: ReadOptions) -> None:
+        if options.image_size:
+            _check_size(options.image_size, "data.image_size asks for")
         digest = int(hashlib.sha256(repr(images).encode()).hexdigest()[:15], 16)
         self.file = InputFile(folder, sum(image.size for image in images), digest)
         self._first, self._names = 0, [image.path.removeprefix(folder).lstrip("/") for image in images]
         self._images = images
         seen, with_frames = _survey(tuple(images))
-        self._shape = shape or _common_shape(seen)
+        self._shape = options.image_shape or _common_shape(seen, options.image_size, folder)
         self.notes = []
         if seen != {self._shape}:
-            self.notes.append(f"The images are resized to {' × '.join(map(str, self._shape))}.")
+            self.notes.append(_resizing_note(seen, self._shape, options))
         if with_frames:
             self.notes.append(f"Only the first frame is read of {some_of(with_frames)}.")
         pixels = pa.fixed_shape_tensor(pa.uint8(), self._shape)
@@ -98,7 +104,11 @@ def _survey(images: tuple[InputFile, ...]) -> tuple[set[tuple[int, ...]], list[s
 def _read_header(file: InputFile) -> tuple[tuple[int, ...], bool]:
     with _open(file.path) as image:
         colours = () if Image.getmodebase(image.mode) == "L" else (3,)
-        return (image.height, image.width, *colours), getattr(image, "is_animated", False)
+        size = (image.height, image.width)
+        # Without that entry, asking a PNG for its EXIF data would decode it.
+        if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in QUARTER_TURNS:
+            size = size[::-1]
+        return (*size, *colours), getattr(image, "is_animated", False)
 
 
 @contextmanager
@@ -112,8 +122,25 @@ def _open(path: str) -> Iterator[Any]:
         ) from error
 
 
-def _common_shape(shapes: set[tuple[int, ...]]) -> tuple[int, ...]:
-    sizes, colours = {shape[:2] for shape in shapes}, [3] * any(len(shape) == 3 for shape in shapes)
-    size = sizes.pop() if len(sizes) == 1 else (MIXED_SIDE, MIXED_SIDE)
-    shrink = min(1, LONGEST_SIDE / max(size))
-    return (*(max(1, round(side * shrink)) for side in size), *colours)
+def _common_shape(shapes: set[tuple[int, ...]], asked: tuple[int, ...], folder: str) -> tuple[int, ...]:
+    sizes = {shape[:2] for shape in shapes}
+    size = asked or (sizes.pop() if len(sizes) == 1 else MIXED_SIZE)
+    _check_size(size, f"The images in {folder} have")
+    has_colour = any(len(shape) == 3 for shape in shapes)
+    return (*size, 3) if has_colour else size
+
+
+def _check_size(size: tuple[int, ...], subject: str) -> None:
+    if prod(size) > LIMIT_SIDE**2:
+        raise UserError(
+            f"{subject} {size[0]} × {size[1]} pixels; the limit is as many as in {LIMIT_SIDE} × {LIMIT_SIDE}. "
+            "Set data.image_size to a smaller size, like 224."
+        )
+
+
+def _resizing_note(shapes: set[tuple[int, ...]], shape: tuple[int, ...], options: ReadOptions) -> str:
+    note = f"The images are resized to {' × '.join(map(str, shape))}"
+    sizes_differ = len({each[:2] for each in shapes}) > 1
+    if sizes_differ and not (options.image_shape or options.image_size):
+        return f"{note}, because their sizes differ. Set data.image_size for another size."
+    return f"{note}."

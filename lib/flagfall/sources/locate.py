@@ -57,7 +57,7 @@ def _open(path: str, images: list[str], options: ReadOptions) -> Table:
         return open_file(path, options)
     from flagfall.sources.image_folder import ImageFolder  # it loads Pillow
 
-    return ImageFolder(path, [InputFile.at(image) for image in images], options.image_shape)
+    return ImageFolder(path, [InputFile.at(image) for image in images], options)
 
 
 def _expand(location: str, listing: Listing, listener: Listener) -> Found:

@@ -73,7 +73,8 @@ class ReadOptions(NamedTuple):
     header: bool | None = None
     na_values: tuple[str, ...] | None = None
     labels: str | None = None
-    image_shape: tuple[int, ...] = ()
+    image_shape: tuple[int, ...] = ()  # with the colours, as a model or a training input has fixed it
+    image_size: tuple[int, ...] = ()  # the height and width that the user asked for
     known_words: tuple[tuple[str, str], ...] = ()  # (column, word like NA) pairs that training had as values
     is_fitted: bool = False  # the input is for a saved model, so hints cannot help
     was_checked: bool = False  # a run has already read these very files
@@ -96,6 +97,7 @@ class Table(ABC):
     file: InputFile
     columns: dict[str, pa.DataType]  # as stored: a CSV file's are all text
     synthetic = False
+    resizes = False  # it gives images of whatever size is asked for
     separator = ""  # of a text file's fields. Files that have one state no types.
     counts_rows = True  # its spans' rows are exact
     not_features: Mapping[str, str] = MappingProxyType({})  # columns left out by default, with reasons

@@ -92,6 +92,28 @@ def read_small(path: Path) -> Array:
         raise UserError(f"{path} is missing or cut short. Run the job again to rebuild it.") from error
 
 
+def write_columns(path: Path, width: int, columns: Array, values: Array, dimensions: Sequence[str]) -> None:
+    """Store a matrix that is zero but for `values` in `columns`. Zarr needs no chunk for the other columns."""
+    if len(columns) == width:
+        write_small(path, values, dimensions)
+        return
+    _declare(path, values.dtype.name, (len(values), width), (len(values), 1), dimensions, 0)
+    for column, each in zip(columns, values.T, strict=True):
+        write_whole(path / f"c.0.{column}", each.tobytes())
+
+
+def read_columns(path: Path, columns: Array) -> Array:
+    """Of a matrix that `write_columns` or `write_small` stored."""
+    try:
+        metadata = json.loads((path / METADATA).read_bytes())
+        if metadata["chunk_grid"]["configuration"]["chunk_shape"] == metadata["shape"]:
+            return read_small(path).take(columns, axis=1)
+        content = b"".join((path / f"c.0.{column}").read_bytes() for column in columns)
+        return np.frombuffer(content, metadata["data_type"]).reshape(len(columns), metadata["shape"][0]).T
+    except (FileNotFoundError, ValueError) as error:
+        raise UserError(f"{path} is missing or cut short. Run the job again to rebuild it.") from error
+
+
 def _declare(
     path: Path,
     dtype: str,
