@@ -1,32 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
 from torch import nn
 
 import flagfall
 from flagfall.engine.passes import Threads
 from flagfall.models.network.batches import Batches
+from tests.networks import fit, weights
 from tests.tables import make_table
-
-
-def fit(table, target="grade", **model):
-    settings = {
-        f"model.{key}": value
-        for key, value in ({"hidden": [8], "epochs": 4, "batch_size": 32} | model).items()
-    }
-    return flagfall.fit(
-        table,
-        target=target,
-        features=["a", "b", "colour"],
-        model="network",
-        set=settings | {"data.test_fraction": 0},
-        report=False,
-    )
-
-
-def weights(run):
-    return load_file(run.path / "model/weights.safetensors")
 
 
 @pytest.fixture
@@ -38,8 +19,11 @@ def in_this_process(monkeypatch):
 @pytest.mark.parametrize(
     ("rows", "ranks", "model"),
     [
-        (65, 2, {}),  # the last batch has one row
-        (65, 2, {"batch_norm": True, "optimizer": "sgd", "learning_rate": 0.05}),
+        (
+            65,
+            2,
+            {"batch_norm": True, "optimizer": "sgd", "learning_rate": 0.05},
+        ),  # the last batch has one row
         (2, 3, {"batch_size": "full", "target": "amount"}),
     ],
 )
@@ -100,8 +84,8 @@ def test_an_epoch_in_bounded_memory_holds_each_row_once_and_mixes_sorted_input(
     monkeypatch.setattr("flagfall.models.network.batches.POOL_VALUES", 20_000)
     seen, real_epoch = [], Batches.epoch
 
-    def epoch(self, key, batch_size, skip=0):
-        for batch in real_epoch(self, key, batch_size, skip):
+    def epoch(self, key, batch_size, *others):
+        for batch in real_epoch(self, key, batch_size, *others):
             seen.extend([batch] * (batch_size == 32))
             assert self.room < 6000
             yield batch

@@ -21,7 +21,9 @@ def plain(thing: Any) -> Any:
         return thing.tolist()
     from flagfall.store.user_code import code_digest
 
-    # A TorchScript module keeps its weights and its code outside Python's objects.
-    state = [thing.state_dict(), getattr(thing, "code", None)] if hasattr(thing, "state_dict") else []
+    state = []
+    if hasattr(thing, "state_dict") and not isinstance(thing, type):
+        # A TorchScript module keeps its weights and its code outside Python's objects.
+        state = [thing.state_dict(), getattr(thing, "code", None)]
     digest = code_digest([thing, *state])[:12]
     return f"python:{getattr(thing, '__name__', type(thing).__name__)}:{digest}"

@@ -1,14 +1,17 @@
 """The `network` kind. Torch is imported only by the ranks and by whoever predicts."""
 
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import dataclass
+from dataclasses import field as dataclass_field
 from importlib import import_module
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import ceil
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
+from uuid import uuid4
 
-from msgspec import Meta, field
+from msgspec import Meta, field, structs
 
 from flagfall.engine.devices import installed_gpus
 from flagfall.engine.options import Device
@@ -36,6 +39,15 @@ WEIGHTS = "weights.safetensors"
 WORK_PER_RANK = 5e7
 DEFAULT_STEPS, MOST_DEFAULT_EPOCHS = 5000, 100
 MOST_PARAMETERS = 1e9
+USUAL_LEARNING_RATE = 0.002
+# The settings that take a function from Python, with the names that they take otherwise.
+FUNCTION_SETTINGS: dict[str, tuple[str | None, ...]] = {
+    "loss": (None, "cross_entropy", "mse"),
+    "optimizer": ("adam", "adamw", "sgd"),
+    "schedule": ("constant", "linear", "cosine"),
+    "callback": (None,),
+}
+Share = Annotated[float, Meta(ge=0, lt=1)]
 
 
 class NetworkSettings(Settings):
@@ -46,13 +58,20 @@ class NetworkSettings(Settings):
     convolutions: list[Count] = field(default_factory=list)
     activation: Literal["relu", "sigmoid", "tanh"] = "relu"
     batch_norm: bool = False
-    dropout: Annotated[float, Meta(ge=0, lt=1)] = 0
+    dropout: Share = 0
     module: Any = None
     loss: Any = None
-    optimizer: Literal["adam", "sgd"] = "adam"
-    learning_rate: Positive = 0.002
-    schedule: Literal["constant", "linear", "cosine"] = "cosine"
+    optimizer: Any = "adam"
+    learning_rate: Positive = USUAL_LEARNING_RATE
+    momentum: Share = 0
+    schedule: Any = "cosine"
+    warmup: Share = 0
     weight_decay: NotNegative = 0
+    max_grad_norm: Positive | None = None
+    precision: Literal["float32", "bfloat16"] = "float32"
+    flip: bool = False
+    crop_padding: Annotated[int, Meta(ge=0)] = 0
+    callback: Any = None
     batch_size: Count | Literal["full"] | None = None
     epochs: Count | None = None
     patience: Count | None = None
@@ -66,9 +85,68 @@ class NetworkSettings(Settings):
             raise UserError(
                 "model.module takes a torch module, so it can be given only from Python. Pass it to flagfall.fit."
             )
-        if not (self.loss in (None, "cross_entropy", "mse") or callable(self.loss)):
+        if isinstance(self.module, type):
             raise UserError(
-                f"model.loss cannot be {self.loss}. It takes cross_entropy, mse or, from Python, a function."
+                f"model.module takes a module, and not its class. Pass {self.module.__name__}(...)."
+            )
+        self._check_functions()
+        self._check_optimisation()
+        self.module = on_cpu(self.module)
+        self.loss = on_cpu(self.loss)
+
+    def _check_functions(self) -> None:
+        for name, choices in FUNCTION_SETTINGS.items():
+            value = getattr(self, name)
+            if value in choices or callable(value):
+                continue
+            named = ", ".join(filter(None, choices))
+            takes = f"{named} or, from Python, a function" if named else "a function, from Python"
+            shown = value if isinstance(value, str | int | float) else f"a {type(value).__name__}"
+            raise UserError(f"model.{name} cannot be {shown}. It takes {takes}.")
+
+    def _check_optimisation(self) -> None:
+        if callable(self.optimizer):
+            for name, usual in {
+                "learning_rate": USUAL_LEARNING_RATE,
+                "momentum": 0,
+                "weight_decay": 0,
+            }.items():
+                if getattr(self, name) != usual:
+                    raise UserError(
+                        f"model.{name} cannot go with your own model.optimizer. "
+                        f"Leave it at {usual}, and set it in your function."
+                    )
+        if self.momentum and self.optimizer != "sgd":
+            raise UserError(
+                f'model.momentum cannot go with {self.optimizer}. Leave it out, or set model.optimizer = "sgd".'
+            )
+        if self.warmup and callable(self.schedule):
+            raise UserError(
+                "model.warmup cannot go with your own model.schedule. Leave it out, and warm up in your scheduler."
+            )
+
+    def _check_schema(self, schema: Schema, width: int) -> None:
+        for name in ("convolutions", "flip", "crop_padding"):
+            if getattr(self, name) and not schema.has_only_images:
+                raise UserError(
+                    f"model.{name} needs images as the only feature. Leave it out, or change the input."
+                )
+        if self.crop_padding and self.crop_padding >= (side := min(image_layout(schema.image_shape)[1:])):
+            raise UserError(
+                f"With model.crop_padding = {self.crop_padding}, a crop could miss the image. "
+                f"Set it below {side}, the images' shorter side."
+            )
+        if self.loss == "cross_entropy" and not schema.classes:
+            raise UserError(
+                f'{schema.targets[0].name} is not a class, so model.loss cannot be cross_entropy. Use "mse".'
+            )
+        if (
+            self.module is None
+            and not self.convolutions
+            and self.work_per_row(schema, width) > MOST_PARAMETERS
+        ):
+            raise UserError(
+                f"The network would have over {MOST_PARAMETERS:,.0f} weights, which is the limit. Narrow model.hidden."
             )
 
     def place(self, engine: Engine, device: Device) -> Engine:
@@ -76,18 +154,7 @@ class NetworkSettings(Settings):
 
     def fit(self, problem: Problem) -> Fitted:
         schema, matrix, engine = problem.schema, problem.matrix, problem.matrix.engine
-        if self.convolutions and (not schema.image_shape or len(schema.inputs) > 1):
-            raise UserError(
-                "model.convolutions needs images as the only feature. Leave it out, or change the input."
-            )
-        if self.loss == "cross_entropy" and not schema.classes:
-            raise UserError(
-                f'{schema.targets[0].name} is not a class, so model.loss cannot be cross_entropy. Use "mse".'
-            )
-        if self.work_per_row(schema, matrix.width) > MOST_PARAMETERS and not self.convolutions:
-            raise UserError(
-                f"The network would have over {MOST_PARAMETERS:,.0f} weights, which is the limit. Narrow model.hidden."
-            )
+        self._check_schema(schema, matrix.width)
         train, held, notes = problem.with_validation(self.validation_fraction, bool(self.patience))
         usual = 64 if train.size < 10_000 else 128 if train.size < 1_000_000 else 1024
         batch = train.size if self.batch_size == "full" else min(self.batch_size or usual, train.size)
@@ -118,11 +185,12 @@ class NetworkSettings(Settings):
         # Predicting needs torch here too, so it loads while the ranks start.
         with ThreadPoolExecutor(1) as idle:
             idle.submit(import_module, "torch")
-            weights, summary = engine.gang(
+            weights, summary, training_notes = engine.gang(
                 "fit", "flagfall.models.network.training:train", training, seats, matrix.listener
             )
         summary |= {"ranks": count, "batch_size": batch}
-        return Fitted(Network(self, schema, matrix.width, weights), summary, notes)
+        network = Network(self._for_prediction(), schema, matrix.width, weights)
+        return Fitted(network, summary, notes + training_notes)
 
     def load(self, folder: Path, schema: Schema) -> Model:
         from safetensors import deserialize
@@ -130,7 +198,11 @@ class NetworkSettings(Settings):
         from flagfall.features.encoding import Encoding
 
         deserialize(weights := (folder / WEIGHTS).read_bytes())  # a damaged file fails here
-        return Network(self, schema, Encoding.of(schema).width, weights)
+        return Network(self._for_prediction(), schema, Encoding.of(schema).width, weights)
+
+    def _for_prediction(self) -> Self:
+        """A model is sent to the workers with its settings, and has no use for the functions that trained it."""
+        return structs.replace(self, module=on_cpu(self.module), **dict.fromkeys(FUNCTION_SETTINGS))
 
     def work_per_row(self, schema: Schema, width: int) -> int:
         if self.module is not None:
@@ -171,11 +243,13 @@ class Network(Model):
     schema: Schema
     width: int
     weights: bytes
+    # Tells this model from others on a GPU. A digest would have to read all the weights.
+    identity: str = dataclass_field(default_factory=lambda: uuid4().hex, compare=False)
 
     def predict(self, block: Block) -> Array:
-        from flagfall.models.network.layers import predict
+        from flagfall.models.network.prediction import predict
 
-        return predict(self.native(), self.settings, self.schema, block)
+        return predict(self, block)
 
     def native(self) -> Any:
         from flagfall.models.network.layers import restore
@@ -192,6 +266,15 @@ class Network(Model):
 
     def nanoseconds_per_row(self) -> float:
         return 50 + self.settings.work_per_row(self.schema, self.width) / 20
+
+
+def on_cpu(module: Any) -> Any:
+    """The user's module, or a copy if it is on a GPU, which a worker may not have."""
+    if not hasattr(module, "parameters"):
+        return module
+    if any(each.is_cuda for each in chain(module.parameters(), module.buffers())):
+        return deepcopy(module).cpu()
+    return module
 
 
 def image_layout(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,246 +1,308 @@
 """What each rank runs."""
 
+import gc
 import time
-from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
-from dataclasses import dataclass, field
-from io import BytesIO
-from math import cos, isfinite, pi
-from typing import Any
+from math import isfinite, nan
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, distributed
-from torch.nn import functional
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from flagfall.engine.rank import Rank
 from flagfall.errors import UserError
 from flagfall.events import Advanced, Measured, PassStarted
-from flagfall.features.matrix import BlockHandle
-from flagfall.models.network import layers
+from flagfall.models.network import checkpoint, layers, torch_state
+from flagfall.models.network.augmentation import Augmentation
+from flagfall.models.network.batch_norm import share_batch_norms
 from flagfall.models.network.batches import Batch, Batches
-from flagfall.models.network.optimiser import Optimiser
-from flagfall.models.network.rendezvous import join_group
+from flagfall.models.network.heartbeat import Heartbeat
+from flagfall.models.network.losses import Tally, Totals, mean_loss
+from flagfall.models.network.optimisation import Optimisation
+from flagfall.models.network.rendezvous import from_rank_0, join_group, sum_over_ranks
 from flagfall.models.network.settings import Training
-from flagfall.store.files import make_folder, write_whole
 
-REPORT_SECONDS = 0.25
 CURVE_POINTS = 40  # at least, so short trainings are also measured within an epoch
 FIRST_POINT_ROWS, MEASURE_ROWS = 8192, 1024
+FIRST_POINT_VALUES, MEASURE_VALUES = 1 << 23, 1 << 22  # wide rows, such as large images, are fewer
 WORK_PER_THREAD = 2e6
-SCHEDULES: dict[str, Callable[[float], float]] = {
-    "constant": lambda done: 1,
-    "linear": lambda done: 1 - done,
-    "cosine": lambda done: (1 + cos(pi * done)) / 2,
-}
 
 
-@dataclass
-class Progress:
-    """With the weights and the optimiser, this is a checkpoint."""
-
-    rows: int = 0  # seen in all epochs, which is the position in the data
-    steps: int = 0
-    history: dict[str, list[float | None]] = field(default_factory=dict)
-    best_loss: float = float("inf")
-    best_epoch: int = 0
-    best_weights: dict[str, Tensor] = field(default_factory=dict)
+class Trained(NamedTuple):
+    weights: bytes
+    summary: dict[str, Any]
+    notes: list[str]
 
 
-def train(rank: Rank, training: Training) -> tuple[bytes, dict[str, Any]]:
-    with layers.RANDOM_STATE, torch.random.fork_rng(devices=[]):
-        threads = torch.get_num_threads()
-        torch.set_num_threads(
-            max(1, min(rank.threads, int(training.work_per_step / rank.count / WORK_PER_THREAD)))
-        )
-        torch.set_flush_denormal(True)  # Adam's averages decay into denormals, which are very slow
-        try:
-            return Trainer(rank, training).run()
-        finally:
-            torch.set_flush_denormal(False)
-            torch.set_num_threads(threads)
+def train(rank: Rank, training: Training) -> tuple[Any, ...]:
+    """A `Trained`, as a plain tuple: a worker passes it on, and need not import torch for that."""
+    threads = max(1, min(rank.threads, int(training.work_per_step / rank.count / WORK_PER_THREAD)))
+    try:
+        with (
+            torch_state.own_random_state(rank.gpu),
+            torch_state.using_threads(threads),
+            torch_state.flushing_denormals(),
+            nullcontext() if rank.gpu is None else torch.cuda.device(rank.gpu),
+        ):
+            return tuple(Trainer(rank, training).run())
+    finally:
+        if rank.gpu is not None:  # the process may be the user's, and live on
+            gc.collect()
+            torch.cuda.empty_cache()
 
 
 class Trainer:
     def __init__(self, rank: Rank, training: Training) -> None:
-        self.rank, self.training, self.settings = rank, training, training.settings
-        self.device = torch.device("cpu" if rank.gpu is None else f"cuda:{rank.gpu}")
-        torch.manual_seed(training.seed)
-        self.module = layers.build(self.settings, training.schema, training.width).to(self.device).train()
-        layers.share_batch_norms(self.module)
-        self.optimiser = Optimiser(self.module, self.settings)
-        self.checkpoint = training.checkpoints / "network.pt" if training.checkpoints else None
-        self.progress = self._resume()
-        self.parallel = self.module
-        if rank.count > 1:
-            join_group(rank)
-            self.parallel = DistributedDataParallel(self.module, gradient_as_bucket_view=True)
-        self.batches = self._batches(training.blocks)
-        self.validation = self._batches(training.validation) if training.validation else None
-        self.sums = torch.zeros(3, dtype=torch.float64, device=self.device)  # loss, right answers and rows
-        self.reported_rows, self.reported, self.saved = self.progress.rows, 0.0, time.monotonic()
+        self.rank = rank
+        self.training = training
+        self.settings = training.settings
+        self.has_classes = bool(training.schema.classes)
+        self.device = torch_state.device_of(rank.gpu)
+        self.in_bfloat16 = self.settings.precision == "bfloat16" and torch_state.has_bfloat16(self.device)
+        self.notes: list[str] = []
 
-    def run(self) -> tuple[bytes, dict[str, Any]]:
-        training, progress, size, start = self.training, self.progress, self.batches.size, time.perf_counter()
-        self._report(
-            PassStarted("fit", training.epochs * size, f"{self.rank.count} rank{'s' * (self.rank.count > 1)}")
-        )
-        self._report(Advanced(progress.rows))
-        resumed = progress.steps
+        self.batches = Batches(training.blocks, training.schema, training.width, rank)
+        self.validation = None
+        if training.validation:
+            self.validation = Batches(training.validation, training.schema, training.width, rank)
+
+        torch_state.seed_generators(training.seed, self.device)
+        self.module = layers.build(self.settings, training.schema, training.width).to(self.device).train()
+        share_batch_norms(self.module, rank.count)
+        self.loss = self.settings.loss
+        if isinstance(self.loss, nn.Module):  # it can hold tensors, such as the classes' weights
+            self.loss = deepcopy(self.loss).to(self.device)
+        self.optimisation = Optimisation(self.module, self.settings, self._count_steps)
+
+        self.checkpoint = training.checkpoints / "network.pt" if training.checkpoints else None
+        self.progress, recent = checkpoint.resume(self.checkpoint, self.module, self.optimisation)
+        # Of this rank's rows since the history's last point. A checkpoint has those of all ranks.
+        self.tally = Tally(self.has_classes, recent if rank.index == 0 else None)
+        self.parallel = self.module if rank.count == 1 else self._distributed_module()
+        self.heartbeat = Heartbeat(rank, self.progress.steps, self.settings.checkpoint_seconds)
+        self.reported_rows = 0
+        self.last_checkpoint = time.monotonic()
+
+    def run(self) -> Trained:
+        progress = self.progress
+        start = time.perf_counter()
+        first_step = progress.steps
+        all_rows = self.training.epochs * self.batches.size
+        ranks = "1 rank" if self.rank.count == 1 else f"{self.rank.count} ranks"
+        self._report(PassStarted("fit", all_rows, ranks))
+        self._report_rows()
         if not progress.history:
-            self._record(self._measure(self.batches, FIRST_POINT_ROWS))
-        while progress.rows < training.epochs * size and not self._is_stale():
-            self._epoch(*divmod(progress.rows, size))
+            rows = min(FIRST_POINT_ROWS, FIRST_POINT_VALUES // self.training.width)
+            self._record(self._measure(self.batches, rows))
+        while progress.rows < all_rows and not self._should_stop():
+            self._epoch(*divmod(progress.rows, self.batches.size))
         if progress.best_weights:
             self.module.load_state_dict(progress.best_weights)
         if not all(each.isfinite().all() for each in self.module.parameters()):
-            self._require_finite(float("nan"))
-        self._report(Advanced(progress.rows - self.reported_rows))
-        summary = {
-            "epochs": progress.rows // size,
-            "steps": progress.steps,
-            "parameters": sum(each.numel() for each in self.module.parameters()),
-            "training_seconds": time.perf_counter() - start,
-            "history": progress.history,
-        }
-        summary |= {"best_epoch": progress.best_epoch} if self.validation else {}
-        return layers.serialise(self.module) if self.rank.index == 0 else b"", summary | (
-            {"resumed_at_step": resumed} if resumed else {}
+            self._require_finite(nan)
+        self._report_rows()
+        summary = self._summary(time.perf_counter() - start, first_step)
+        weights = layers.serialise(self.module) if self.rank.index == 0 else b""
+        return Trained(weights, summary, self.notes + self._closing_notes())
+
+    def _distributed_module(self) -> nn.Module:
+        join_group(self.rank)
+        # The search costs time in each step, and the built-in layers use all their parameters.
+        is_users = self.settings.module is not None
+        return DistributedDataParallel(
+            self.module, find_unused_parameters=is_users, gradient_as_bucket_view=True
+        )
+
+    def _count_steps(self) -> int:
+        training = self.training
+        return sum(
+            self.batches.steps((training.seed, epoch), training.batch_size)
+            for epoch in range(training.epochs)
         )
 
     def _epoch(self, epoch: int, skip: int) -> None:
-        training, progress, size = self.training, self.progress, self.batches.size
+        training = self.training
+        progress = self.progress
+        size = self.batches.size
+        all_rows = training.epochs * size
         points = max(1, min(CURVE_POINTS // training.epochs, size // (10 * training.batch_size)))
         is_full = training.batch_size >= size  # it may still come in pools, whose gradients add up
-        is_random = self.settings.dropout or self.settings.module is not None
-        for batch in self.batches.epoch((training.seed, epoch), training.batch_size, skip):
-            if is_random:  # by position, so that a resumed run draws the same
-                torch.default_generator.manual_seed(
-                    hash((training.seed, progress.rows, self.rank.index)) % 2**63
-                )
-            loss = self._loss(self.parallel, batch, self.sums)
-            # DDP averages over ranks, whose parts of a batch can differ in size.
-            (loss * (self.rank.count / (size if is_full else batch.size))).backward()
-            before, progress.rows = progress.rows, progress.rows + batch.size
-            if is_full and progress.rows % size:
+        for batch in self.batches.epoch(
+            (training.seed, epoch), training.batch_size, skip, self._augmentation()
+        ):
+            step_rows = size if is_full else batch.size
+            loss = self._backward(batch, step_rows)
+            progress.rows += batch.size
+            ends_epoch = progress.rows % size == 0
+            if is_full and not ends_epoch:
                 continue
-            done = (epoch * size if is_full else before) / (training.epochs * size)
-            self.optimiser.step(self.settings.learning_rate * SCHEDULES[self.settings.schedule](done))
+            before = progress.rows - step_rows
+            self.optimisation.step(before / all_rows, progress.rows / all_rows)
             progress.steps += 1
             if progress.rows * points // size > before * points // size:
-                self._record(self.sums)
-            self._keep_in_touch(loss, len(batch.rows))
+                self._add_point(ends_epoch)
+            if progress.steps == self.heartbeat.next_step:
+                self._keep_in_touch(loss if len(batch.rows) else None)
 
-    def _loss(self, module: torch.nn.Module, batch: Batch, sums: Tensor) -> Tensor:
-        """Summed over this rank's rows, of which there may be none."""
-        schema, chosen, targets = self.training.schema, self.settings.loss, batch.targets
-        outputs = layers.forward(module, self.settings, schema, batch.rows)
-        if not len(targets):
-            return outputs.sum()
-        if callable(chosen):
-            loss = chosen(outputs, targets) * len(targets)
-        elif not schema.classes:
-            loss = functional.mse_loss(outputs, targets, reduction="sum") / outputs.shape[1]
-        elif chosen == "mse":
-            loss = functional.mse_loss(
-                outputs.softmax(1), functional.one_hot(targets, outputs.shape[1]).float(), reduction="sum"
-            )
-        else:
-            loss = functional.cross_entropy(outputs, targets, reduction="sum")
-        losses, right, rows = sums.unbind()
-        losses += loss.detach()
-        rows += len(targets)
-        if schema.classes:
-            right += (outputs.detach().argmax(1) == targets).count_nonzero()
+    def _augmentation(self) -> Augmentation | None:
+        if not (self.settings.flip or self.settings.crop_padding):
+            return None
+        return Augmentation(self.training.schema.image_shape, self.settings.flip, self.settings.crop_padding)
+
+    def _backward(self, batch: Batch, step_rows: int) -> Tensor:
+        """Add a batch's gradients to those of a step of `step_rows`, and return its loss."""
+        if self.settings.dropout or self.settings.module is not None:
+            # By position, so that a resumed run draws the same.
+            position = (self.training.seed, self.progress.rows, self.rank.index)
+            torch_state.seed_generators(hash(position) % 2**63, self.device)
+        loss = self._loss(self.parallel, batch, self.tally)
+        # DDP averages over ranks, whose parts of a batch can differ in size.
+        weight = self.rank.count * len(batch.rows) / step_rows
+        (loss if weight == 1 else loss * weight).backward()
         return loss
 
-    def _measure(self, batches: Batches, most_rows: int) -> Tensor:
-        sums, seen = torch.zeros_like(self.sums), 0
+    def _loss(self, module: nn.Module, batch: Batch, tally: Tally) -> Tensor:
+        """The mean over this rank's rows, of which there may be none."""
+        with self._autocast():
+            outputs = layers.forward(module, self.settings, self.training.schema, batch.rows)
+        if self.in_bfloat16:
+            outputs = outputs.float()
+        if not len(batch.rows):
+            return outputs.sum()
+        loss = mean_loss(self.loss, outputs, batch.targets, self.has_classes)
+        tally.add(loss, outputs, batch.targets)
+        return loss
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, torch.bfloat16) if self.in_bfloat16 else nullcontext()
+
+    def _measure(self, batches: Batches, most_rows: int) -> Totals:
+        tally = Tally(self.has_classes)
+        affordable = max(MEASURE_VALUES // self.training.width, self.training.batch_size)
+        seen = 0
         self.module.eval()
         with torch.no_grad():
-            for batch in batches.epoch((self.training.seed, 0), MEASURE_ROWS):
-                self._loss(self.module, batch, sums)
-                if (seen := seen + batch.size) >= most_rows:
+            for batch in batches.epoch((self.training.seed, 0), min(MEASURE_ROWS, affordable)):
+                self._loss(self.module, batch, tally)
+                seen += batch.size
+                if seen >= most_rows:
                     break
         self.module.train()
-        return sums
+        return self._of_all_ranks(tally)
 
-    def _record(self, sums: Tensor) -> None:
+    def _of_all_ranks(self, tally: Tally) -> Totals:
+        totals = Totals(*sum_over_ranks(self.rank, tally.totals()))
+        self._require_finite(totals.loss)
+        return totals
+
+    def _add_point(self, ends_epoch: bool) -> None:
+        recent = self._of_all_ranks(self.tally)
+        self.tally = Tally(self.has_classes)
+        self.progress.epoch_totals = self.progress.epoch_totals.plus(recent)
+        point = self._record(recent)
+        if ends_epoch:
+            self._end_epoch(point)
+
+    def _record(self, recent: Totals) -> dict[str, Any]:
         """A point of the curves: the training rows since the last one, and after an epoch the held-out rows."""
-        progress, (epoch, within) = self.progress, divmod(self.progress.rows, self.batches.size)
-        point: dict[str, float | None] = {
-            "epoch": progress.rows / self.batches.size,
-            **self._means("train", sums),
-        }
-        if self.validation:
-            point |= self._means(
-                "validation", None if within else self._measure(self.validation, self.validation.size)
-            )
-            if (loss := point["validation loss"]) is not None and loss < progress.best_loss:
-                progress.best_loss, progress.best_epoch = loss, epoch
+        progress = self.progress
+        epoch, within = divmod(progress.rows, self.batches.size)
+        point = {"epoch": progress.rows / self.batches.size} | self._means("train", recent)
+        if self.validation and within:
+            point |= dict.fromkeys(self._means("validation", recent))
+        elif self.validation:
+            point |= self._means("validation", self._measure(self.validation, self.validation.size))
+            if point["validation loss"] < progress.best_loss:
+                progress.best_loss = point["validation loss"]
+                progress.best_epoch = epoch
                 progress.best_weights = deepcopy(self.module.state_dict())
         for name, value in point.items():
             progress.history.setdefault(name, []).append(value)
+        return point
 
-    def _means(self, part: str, sums: Tensor | None) -> dict[str, float | None]:
-        names = [f"{part} loss", f"{part} accuracy"][: 1 + bool(self.training.schema.classes)]
-        if sums is None:
-            return dict.fromkeys(names)
-        if self.rank.count > 1:
-            distributed.all_reduce(sums)
-        loss, right, rows = sums.tolist()
-        sums.zero_()
-        self._require_finite(loss)
-        return dict(zip(names, (loss / rows, right / rows), strict=False))
+    def _means(self, part: str, totals: Totals) -> dict[str, Any]:
+        means = {f"{part} loss": totals.loss / totals.rows}
+        if self.has_classes:
+            means[f"{part} accuracy"] = totals.right / totals.rows
+        return means
 
-    def _is_stale(self) -> bool:
+    def _end_epoch(self, last_point: dict[str, Any]) -> None:
+        progress = self.progress
+        figures = last_point | self._means("train", progress.epoch_totals)
+        figures["epoch"] = progress.rows // self.batches.size
+        figures["learning rate"] = self.optimisation.learning_rate
+        progress.epoch_totals = Totals()
+        self.optimisation.end_epoch(figures["validation loss" if self.validation else "train loss"])
+        if self.settings.callback is not None:
+            wants_to_stop = self.rank.index == 0 and bool(self.settings.callback(figures))
+            progress.stopped_by_callback = bool(from_rank_0(self.rank, wants_to_stop))
+
+    def _should_stop(self) -> bool:
         patience = self.settings.patience
-        return bool(
-            patience and self.progress.rows // self.batches.size - self.progress.best_epoch >= patience
-        )
+        epochs_without_gain = self.progress.rows // self.batches.size - self.progress.best_epoch
+        return self.progress.stopped_by_callback or bool(patience and epochs_without_gain >= patience)
 
-    def _keep_in_touch(self, loss: Tensor, rows: int) -> None:
-        now, progress = time.monotonic(), self.progress
+    def _keep_in_touch(self, loss: Tensor | None) -> None:
+        recent = self._of_all_ranks(self.tally)
+        self.heartbeat.beat()
         if self.rank.index:
             return
-        if now > self.reported + REPORT_SECONDS and rows:
-            self._require_finite(mean := float(loss.detach()) / rows)
-            self._report(Measured("loss", progress.steps, mean))
-            self._report(Advanced(progress.rows - self.reported_rows))
-            self.reported, self.reported_rows = now, progress.rows
-        if self.checkpoint and now > self.saved + self.settings.checkpoint_seconds:
-            state = {
-                "module": self.module.state_dict(),
-                "optimiser": self.optimiser.state,
-                "progress": vars(progress),
-            }
-            torch.save(state, content := BytesIO())
-            make_folder(self.checkpoint.parent)
-            write_whole(self.checkpoint, content.getvalue())
-            self.saved = time.monotonic()
-
-    def _resume(self) -> Progress:
-        if not (self.checkpoint and self.checkpoint.exists()):
-            return Progress()
-        try:
-            state = torch.load(BytesIO(self.checkpoint.read_bytes()), self.device, weights_only=True)
-        except Exception:  # a damaged checkpoint costs only the time to train again
-            return Progress()
-        self.module.load_state_dict(state["module"])
-        self.optimiser.state = state["optimiser"]
-        return Progress(**state["progress"])
+        if loss is not None:
+            self._report(Measured("loss", self.progress.steps, loss.item()))
+        self._report_rows()
+        if self.checkpoint and time.monotonic() >= self.last_checkpoint + self.settings.checkpoint_seconds:
+            try:
+                checkpoint.save(self.checkpoint, self.module, self.optimisation, self.progress, recent)
+            except checkpoint.NotPlainData as error:
+                self.checkpoint = None
+                self.notes.append(
+                    f"Training had no checkpoints, because the state of its optimiser or scheduler holds a {error}. "
+                    "Only tensors and plain data are stored."
+                )
+            self.last_checkpoint = time.monotonic()
 
     def _require_finite(self, loss: float) -> None:
-        if not isfinite(loss):
-            raise UserError(
-                f"The loss became NaN or infinite by step {self.progress.steps:,}. Lower model.learning_rate from "
-                f'{self.settings.learning_rate:g}, keep data.scale = "standard", or drop wild rows with a keep rule.'
-            )
-
-    def _batches(self, blocks: list[BlockHandle]) -> Batches:
-        return Batches(
-            blocks, self.training.schema, self.training.width, self.rank.index, self.rank.count, self.device
+        if isfinite(loss):
+            return
+        rate = (
+            "your optimiser's learning rate" if callable(self.settings.optimizer) else "model.learning_rate"
         )
+        raise UserError(
+            f"The loss became NaN or infinite by step {self.progress.steps:,}. Lower {rate} from "
+            f'{self.optimisation.full_rates[0]:g}, set model.max_grad_norm, keep data.scale = "standard", '
+            "or drop wild rows with a keep rule."
+        )
+
+    def _summary(self, seconds: float, first_step: int) -> dict[str, Any]:
+        summary = {
+            "epochs": self.progress.rows // self.batches.size,
+            "steps": self.progress.steps,
+            "parameters": sum(each.numel() for each in self.module.parameters()),
+            "training_seconds": seconds,
+            "history": self.progress.history,
+        }
+        if self.validation:
+            summary["best_epoch"] = self.progress.best_epoch
+        if first_step:
+            summary["resumed_at_step"] = first_step
+        return summary
+
+    def _closing_notes(self) -> list[str]:
+        notes = []
+        if self.settings.precision == "bfloat16" and not self.in_bfloat16:
+            hardware = "CPU" if self.rank.gpu is None else "GPU"
+            notes.append(f"Training used float32, because this {hardware} has no bfloat16 instructions.")
+        if self.progress.stopped_by_callback:
+            notes.append(
+                f"The callback stopped training after epoch {self.progress.rows // self.batches.size:,}."
+            )
+        return notes
+
+    def _report_rows(self) -> None:
+        self._report(Advanced(self.progress.rows - self.reported_rows))
+        self.reported_rows = self.progress.rows
 
     def _report(self, event: Any) -> None:
         if self.rank.index == 0:

@@ -1,0 +1,65 @@
+"""The loss of a batch, and the totals of many batches."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+MOST_PENDING_BATCHES, MOST_PENDING_VALUES = 256, 1 << 20
+
+
+def mean_loss(loss: Any, outputs: Tensor, targets: Tensor, has_classes: bool) -> Tensor:
+    """`loss` is the setting."""
+    if callable(loss):
+        return loss(outputs, targets)
+    if not has_classes:
+        return functional.mse_loss(outputs, targets)
+    if loss == "mse":
+        classes = outputs.shape[1]
+        return classes * functional.mse_loss(outputs.softmax(1), functional.one_hot(targets, classes).float())
+    return functional.cross_entropy(outputs, targets)
+
+
+class Totals(NamedTuple):
+    """Sums over rows."""
+
+    loss: float = 0
+    right: float = 0
+    rows: float = 0
+
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals(self.loss + other.loss, self.right + other.right, self.rows + other.rows)
+
+
+class Tally:
+    """Adds batches up many at a time, so that a step launches nothing for it and never waits for a GPU."""
+
+    def __init__(self, has_classes: bool, start: Totals | None = None) -> None:
+        self._has_classes = has_classes
+        self._totals = start or Totals()
+        self._pending: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._pending_values = 0
+
+    def add(self, loss: Tensor, outputs: Tensor, targets: Tensor) -> None:
+        self._pending.append((loss.detach(), outputs.detach(), targets))
+        self._pending_values += outputs.numel()
+        if len(self._pending) >= MOST_PENDING_BATCHES or self._pending_values >= MOST_PENDING_VALUES:
+            self._settle()
+
+    def totals(self) -> Totals:
+        if self._pending:
+            self._settle()
+        return self._totals
+
+    def _settle(self) -> None:
+        losses, outputs, targets = zip(*self._pending, strict=True)
+        loss, right, rows = self._totals
+        for mean, batch in zip(torch.stack(losses).flatten().tolist(), targets, strict=True):
+            loss += mean * len(batch)
+            rows += len(batch)
+        if self._has_classes:
+            right += int((torch.cat(outputs).argmax(1) == torch.cat(targets)).count_nonzero())
+        self._totals = Totals(loss, right, rows)
+        self._pending = []
+        self._pending_values = 0
