@@ -34,6 +34,15 @@ def fit(target, device, **settings):
     )
 
 
+def tune_depth(device):
+    job = {
+        "data": {"target": "amount", "features": ["a", "b", "colour"]},
+        "model": {"kind": "xgboost", "rounds": 10},
+        "tune": {"grid": {"model.max_depth": [1, 4]}, "folds": 2},
+    }
+    return flagfall.tune(job, table_with_gaps(), device=device, report=False).result["tune"]
+
+
 def boosted_trees(model):
     """Trees that split on a number and on a category, and a block with missing values in both."""
     rng = np.random.default_rng(0)

@@ -1,6 +1,8 @@
 """Networks on a card, against the CPU."""
 
 import pickle
+import subprocess
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,6 +14,7 @@ from torch import nn
 
 import flagfall
 from flagfall.engine import card_memory
+from flagfall.engine.devices import installed_gpus
 from flagfall.features.matrix import Block
 from flagfall.models.network.settings import Network
 from flagfall.pipeline.saved_model import ModelCard
@@ -134,3 +137,44 @@ def test_threads_predict_with_two_models_that_are_each_built_once(monkeypatch):
         np.testing.assert_allclose(probabilities, expected[number % 2], atol=5e-6)
     assert [module[0].weight.is_cuda for module in built] == [True, True]
     assert torch.backends.cudnn.allow_tf32
+
+
+NCCL_RANK = """
+import torch
+from flagfall.engine.rank import Rank
+from flagfall.models.network.rendezvous import join_group
+join_group(Rank(gpu=0))
+module = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).cuda())
+module(torch.ones(3, 2, device="cuda")).sum().backward()
+print(torch.distributed.get_backend(), module.module.weight.grad.tolist())
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_a_rank_joins_an_nccl_group_and_exchanges_gradients():
+    """A group of one, because NCCL refuses two ranks on one card."""
+    process = subprocess.run([sys.executable, "-c", NCCL_RANK], capture_output=True, text=True)
+    assert process.stdout.splitlines()[-1:] == ["nccl [[3.0, 3.0]]"], process.stderr
+
+
+def test_ranks_in_worker_processes_take_a_card_each_and_match_the_cpu():
+    """With two cards, this trains over NCCL."""
+    model = {"optimizer": "sgd", "batch_norm": True}
+    run = fit(TABLE, options=GPU | {"workers": 2}, ranks=2, **model)
+    assert run.result["model"]["ranks"] == min(installed_gpus(), 2)
+    assert any("needs a GPU of its own" in note for note in run.result["notes"]) == (installed_gpus() == 1)
+    torch.testing.assert_close(weights(run), weights(fit(TABLE, options=CPU, **model)), atol=1e-4, rtol=1e-3)
+
+
+def test_a_search_and_predictions_on_the_card_match_the_cpu():
+    job = {
+        "data": {"target": "amount", "features": ["a", "b"]},
+        "model": {"kind": "network", "epochs": 3},
+        "tune": {"grid": {"model.learning_rate": [1e-5, 1e-2]}, "folds": 2},
+    }
+    on_gpu, on_cpu = (flagfall.tune(job, TABLE, report=False, **options) for options in (GPU, CPU))
+    assert on_gpu.result["tune"]["device"].startswith("gpu (")
+    for ours, expected in zip(on_gpu.result["tune"]["trials"], on_cpu.result["tune"]["trials"], strict=True):
+        assert ours["score"] == pytest.approx(expected["score"], rel=1e-2)
+    predicted = on_gpu.predict(TABLE, **GPU).prediction
+    np.testing.assert_allclose(predicted, on_gpu.predict(TABLE, **CPU).prediction, rtol=1e-4, atol=1e-4)

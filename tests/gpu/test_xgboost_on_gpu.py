@@ -13,7 +13,7 @@ import xgboost
 
 from flagfall.engine import card_memory, devices
 from flagfall.models.boosting import gpus
-from tests.gpu.boosted import MODELS, boosted_trees, booster_device, fit, table_with_gaps
+from tests.gpu.boosted import MODELS, boosted_trees, booster_device, fit, table_with_gaps, tune_depth
 
 pytestmark = pytest.mark.card
 
@@ -73,6 +73,13 @@ def test_external_memory(pages, small_blocks, monkeypatch):
         monkeypatch.setattr("flagfall.models.boosting.storage.MEMORY_SHARE", 0)
     result = assert_as_good_as_on_the_cpu("grade", rounds=10, patience=5, external_memory=True)
     assert result["model"]["external_memory"]
+
+
+def test_a_search_on_the_card_scores_as_on_the_cpu():
+    on_gpu, on_cpu = tune_depth("gpu"), tune_depth("cpu")
+    assert on_gpu["device"].startswith("gpu (")
+    for ours, expected in zip(on_gpu["trials"], on_cpu["trials"], strict=True):
+        assert ours["score"] == pytest.approx(expected["score"], rel=0.05)
 
 
 def test_training_gives_back_cupys_memory():

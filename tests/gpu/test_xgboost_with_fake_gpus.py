@@ -17,7 +17,7 @@ from flagfall.engine.passes import Seat
 from flagfall.engine.rank import Rank
 from flagfall.models.boosting import gpus, seating, settings
 from flagfall.models.boosting.storage import Storage, choose_storage
-from tests.gpu.boosted import MODELS, boosted_trees, fit
+from tests.gpu.boosted import MODELS, boosted_trees, fit, table_with_gaps, tune_depth
 
 GB = 10**9
 EIGHT_CARDS = [Seat("worker", "127.0.0.1", threads=2, memory=GB, gpu=gpu) for gpu in range(8)]
@@ -125,6 +125,41 @@ def test_rows_and_labels_go_to_the_ranks_card_and_its_memory_is_given_back(ranks
     assert set(ranks_on_card_3.devices) == {"cuda:3"}
     assert {call.args[0].shape[1] for call in cupy.asarray.call_args_list} == {3, 1}
     cupy.get_default_memory_pool().free_all_blocks.assert_called_once()
+
+
+@pytest.fixture
+def eight_cards(fake_card, monkeypatch):
+    monkeypatch.setattr("flagfall.engine.gpus.installed_gpus", lambda: 8)
+    monkeypatch.setattr(devices, "gpu_names", lambda: [f"card {gpu}" for gpu in range(8)])
+    return fake_card
+
+
+def test_a_job_names_only_the_card_that_trained_and_predicts_there(eight_cards):
+    run = fit("amount", "gpu", rounds=2)
+    assert run.result["device"] == "gpu (card 0)"
+    assert any("on 1 of the 8 GPUs" in note for note in run.result["notes"])
+    eight_cards.devices.clear()
+    on_gpu = run.predict(table_with_gaps(), device="gpu")
+    assert eight_cards.devices == ["cuda:0"]
+    assert on_gpu.prediction.tolist() == run.predict(table_with_gaps(), device="cpu").prediction.tolist()
+
+
+def test_a_search_shares_its_fits_among_the_cards(eight_cards):
+    on_gpus = tune_depth("gpu")
+    assert set(eight_cards.devices) == {f"cuda:{gpu}" for gpu in range(4)}
+    assert on_gpus["device"] == "gpu (card 0, card 1, card 2, card 3)"
+    assert [trial["score"] for trial in on_gpus["trials"]] == [
+        trial["score"] for trial in tune_depth("cpu")["trials"]
+    ]
+
+
+def test_the_advice_for_a_build_without_cuda_names_an_extra_that_has_it(monkeypatch):
+    monkeypatch.setattr("flagfall.engine.gpus.installed_gpus", lambda: 1)
+    monkeypatch.setattr(xgboost, "build_info", lambda: {"USE_CUDA": False})
+    with pytest.raises(
+        flagfall.UserError, match=r"this build of XGBoost.*pip uninstall xgboost-cpu.*\[cuda13]"
+    ):
+        fit("amount", "gpu")
 
 
 def test_the_probe_gives_the_cards_names(fake_card, monkeypatch):

@@ -13,10 +13,9 @@ from uuid import uuid4
 
 from msgspec import Meta, field, structs
 
-from flagfall.engine.devices import NO_GPU, installed_gpus
 from flagfall.engine.passes import Seat
 from flagfall.errors import UserError
-from flagfall.features.matrix import Block, BlockHandle
+from flagfall.features.matrix import Block, BlockHandle, Matrix
 from flagfall.features.problem import Problem
 from flagfall.features.schema import Schema
 from flagfall.features.settings import DataSettings
@@ -30,12 +29,11 @@ from flagfall.models.contract import (
     Positive,
     Settings,
 )
-from flagfall.models.placement import GpuLibrary
+from flagfall.models.network.gpus import TORCH, WORK_PER_CPU_RANK, WORK_PER_GPU_RANK, training_time
+from flagfall.models.placement import Estimate, GpuLibrary
 from flagfall.store.files import write_whole
 
 WEIGHTS = "weights.safetensors"
-# Multiplications in a forward step. With fewer, exchanging gradients costs more than it saves.
-WORK_PER_RANK = 5e7
 DEFAULT_STEPS, MOST_DEFAULT_EPOCHS = 5000, 100
 MOST_PARAMETERS = 1e9
 USUAL_LEARNING_RATE = 0.002
@@ -50,9 +48,7 @@ Share = Annotated[float, Meta(ge=0, lt=1)]
 
 
 class NetworkSettings(Settings):
-    gpu: ClassVar[GpuLibrary | None] = GpuLibrary(
-        lambda: torch_gpus(), "Install a build of torch for your CUDA version", 3
-    )
+    gpu: ClassVar[GpuLibrary | None] = TORCH
     extra: ClassVar[str] = "torch"
     packages: ClassVar[tuple[str, ...]] = ("torch", "safetensors")
 
@@ -151,22 +147,33 @@ class NetworkSettings(Settings):
                 f"The network would have over {MOST_PARAMETERS:,.0f} weights, which is the limit. Narrow model.hidden."
             )
 
+    def estimate(self, schema: Schema, matrix: Matrix) -> Estimate:
+        batch, epochs = self._batch_size_and_epochs(matrix.size)
+        work = batch * self.work_per_row(schema, matrix.width)
+        return training_time(epochs * matrix.size / batch, work, matrix.engine.threads)
+
+    def _batch_size_and_epochs(self, rows: int) -> tuple[int, int]:
+        usual = 64 if rows < 10_000 else 128 if rows < 1_000_000 else 1024
+        batch = rows if self.batch_size == "full" else min(self.batch_size or usual, rows)
+        return batch, self.epochs or min(ceil(DEFAULT_STEPS * batch / rows), MOST_DEFAULT_EPOCHS)
+
     def fit(self, problem: Problem) -> Fitted:
         schema, matrix, engine = problem.schema, problem.matrix, problem.matrix.engine
         self._check_schema(schema, matrix.width)
         train, held, notes = problem.with_validation(self.validation_fraction, bool(self.patience))
-        usual = 64 if train.size < 10_000 else 128 if train.size < 1_000_000 else 1024
-        batch = train.size if self.batch_size == "full" else min(self.batch_size or usual, train.size)
-        epochs = self.epochs or min(ceil(DEFAULT_STEPS * batch / train.size), MOST_DEFAULT_EPOCHS)
+        batch, epochs = self._batch_size_and_epochs(train.size)
         work = batch * self.work_per_row(schema, matrix.width)
-        count = self.ranks or max(1, min(len(engine.seats()), int(work / WORK_PER_RANK)))
+        useful_ranks = int(work / (WORK_PER_GPU_RANK if engine.gpus else WORK_PER_CPU_RANK))
+        count = self.ranks or max(1, min(len(engine.seats()), useful_ranks))
+        if 0 < len(engine.gpus) < count:
+            notes.append(
+                f"Training ran as {len(engine.gpus)} of the {count} ranks asked for: each needs a GPU of its own."
+            )
 
         def seats() -> list[Seat]:
             offered = engine.seats()
-            if engine.gpus and count > len(offered):
-                raise UserError(
-                    f"model.ranks is {count}, but there are {len(offered)} GPUs. Lower it, or use --device cpu."
-                )
+            if engine.gpus:
+                return offered[:count]
             return [offered[rank % len(offered)] for rank in range(count)]
 
         training = Training(
@@ -187,7 +194,7 @@ class NetworkSettings(Settings):
             weights, summary, training_notes = engine.gang(
                 "fit", "flagfall.models.network.training:train", training, seats, matrix.listener
             )
-        summary |= {"ranks": count, "batch_size": batch}
+        summary |= {"batch_size": batch}
         network = Network(self._for_prediction(), schema, matrix.width, weights)
         return Fitted(network, summary, notes + training_notes)
 
@@ -238,6 +245,8 @@ class Training:
 
 @dataclass(frozen=True)
 class Network(Model):
+    gpu: ClassVar[GpuLibrary | None] = TORCH
+
     settings: NetworkSettings
     schema: Schema
     width: int
@@ -266,6 +275,9 @@ class Network(Model):
     def nanoseconds_per_row(self) -> float:
         return 50 + self.settings.work_per_row(self.schema, self.width) / 20
 
+    def gpu_nanoseconds_per_row(self) -> float:
+        return 30 + self.width + self.settings.work_per_row(self.schema, self.width) / 10_000
+
 
 def on_cpu(module: Any) -> Any:
     """The user's module, or a copy if it is on a GPU, which a worker may not have."""
@@ -279,15 +291,3 @@ def on_cpu(module: Any) -> Any:
 def image_layout(shape: tuple[int, ...]) -> tuple[int, ...]:
     """Channels, height and width."""
     return shape if channels_first(shape) else (shape[2] if len(shape) > 2 else 1, *shape[:2])
-
-
-def torch_gpus() -> list[str] | str:
-    if not installed_gpus():
-        return NO_GPU
-    import torch
-
-    names = [
-        torch.cuda.get_device_name(each)
-        for each in range(torch.cuda.device_count() * torch.cuda.is_available())
-    ]
-    return names or "this build of torch cannot use it"

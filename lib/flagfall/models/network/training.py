@@ -18,6 +18,7 @@ from flagfall.models.network import checkpoint, layers, torch_state
 from flagfall.models.network.augmentation import Augmentation
 from flagfall.models.network.batch_norm import share_batch_norms
 from flagfall.models.network.batches import Batch, Batches
+from flagfall.models.network.gpus import WORK_PER_THREAD
 from flagfall.models.network.heartbeat import Heartbeat
 from flagfall.models.network.losses import Tally, Totals, mean_loss
 from flagfall.models.network.optimisation import Optimisation
@@ -27,7 +28,6 @@ from flagfall.models.network.settings import Training
 CURVE_POINTS = 40  # at least, so short trainings are also measured within an epoch
 FIRST_POINT_ROWS, MEASURE_ROWS = 8192, 1024
 FIRST_POINT_VALUES, MEASURE_VALUES = 1 << 23, 1 << 22  # wide rows, such as large images, are fewer
-WORK_PER_THREAD = 2e6
 
 
 class Trained(NamedTuple):
@@ -279,6 +279,7 @@ class Trainer:
         summary = {
             "epochs": self.progress.rows // self.batches.size,
             "steps": self.progress.steps,
+            "ranks": self.rank.count,
             "parameters": sum(each.numel() for each in self.module.parameters()),
             "training_seconds": seconds,
             "history": self.progress.history,
