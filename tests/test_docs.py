@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_examples_and_links(page, cli):
     text, names = page.read_text(), {"__name__": "example"}
     for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
-        if language == "python":
+        if language == "python" and "transformers" not in code:  # test_fine_tuning.py runs that one
             exec(code, names)
         elif language == "toml":
             Path("example.toml").write_text(code)
