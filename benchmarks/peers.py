@@ -183,6 +183,53 @@ def _stock_rank(rank, arrays, layers, batch_size, ranks, most_steps, folder):
         Path(folder, "rate").write_text(str(seen / (time.perf_counter() - start)))
 
 
+def stock_cnn(folder, seed, epochs, stop_at=None):
+    """The layers of `mnist-cnn` in an ordinary loop. Returns the epochs run and the test accuracy.
+
+    With `stop_at` it tests after every epoch, and stops at that accuracy.
+    """
+    import gzip
+
+    import numpy as np
+    import torch
+    from torch import nn
+    from torch.utils.data import DataLoader, TensorDataset
+
+    def read(name, offset):
+        content = gzip.decompress(Path(folder, f"{name}-ubyte.gz").read_bytes())
+        return torch.tensor(np.frombuffer(content, np.uint8, offset=offset))
+
+    def dataset(part):
+        images = read(f"{part}-images-idx3", 16).view(-1, 1, 28, 28) / 255
+        return TensorDataset(images, read(f"{part}-labels-idx1", 8).long())
+
+    def accuracy():
+        network.eval()
+        with torch.no_grad():
+            right = sum(int((network(x).argmax(1) == y).sum()) for x, y in DataLoader(test, 1000))
+        network.train()
+        return right / len(test)
+
+    torch.manual_seed(seed)
+    network = nn.Sequential(
+        *(nn.Conv2d(1, 16, 3, padding=1), nn.MaxPool2d(2), nn.BatchNorm2d(16), nn.ReLU()),
+        *(nn.Conv2d(16, 32, 3, padding=1), nn.MaxPool2d(2), nn.BatchNorm2d(32), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(32 * 7 * 7, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Dropout(0.2)),
+        nn.Linear(128, 10),
+    )
+    loader = DataLoader(dataset("train"), 128, shuffle=True)
+    test = dataset("t10k")
+    optimizer = torch.optim.Adam(network.parameters())
+    for epoch in range(1, epochs + 1):
+        for images, labels in loader:
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(network(images), labels).backward()
+            optimizer.step()
+        if stop_at and (reached := accuracy()) >= stop_at:
+            return epoch, reached
+    return epochs, accuracy()
+
+
 def general(path, kind, features, target, test_rows):
     """Polars and the usual library for the kind. Returns the inertia a row, or the error on the test rows."""
     import numpy as np

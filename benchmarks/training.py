@@ -10,6 +10,7 @@ from benchmarks.measure import Timing, fresh_run, peer
 from benchmarks.peers import FEATURES, polars_matrix
 
 FARE_FEATURES = [*FEATURES[:2], "dropoff_longitude", "dropoff_latitude", "trip_distance", "passenger_count"]
+MOST_STOCK_EPOCHS = 15
 
 
 def rate(timing):
@@ -41,7 +42,7 @@ def mnist(board):
         )
         np.save(folder / "y.npy", np.frombuffer(labels, np.uint8, offset=8).astype(np.int64))
 
-    for job, least in (("mnist", 0.98), ("mnist-basic", 0.91), ("mnist-cnn", 0.99)):
+    for job, least in (("mnist", 0.98), ("mnist-basic", 0.91)):
         runs = [fresh_run("run", job, f"--set=seed={seed}", report=True) for seed in board.seeds]
         row = board.row(
             job, "Flagfall", runs, median(each.answer["metrics"]["test"]["accuracy"] for each in runs)
@@ -54,6 +55,24 @@ def mnist(board):
     stock = [peer("stock_torch", made("mnist", save), [784, 32, 10], 128, 1, 6 * 469) for _ in board.seeds]
     ours, theirs = rates(board, "MNIST 784-32-10, batch 128", runs, stock, "PyTorch, DataLoader")
     board.at_least("MNIST epochs: speed-up on stock PyTorch", ours / theirs, 2)
+
+
+def cnn(board):
+    """Whole processes, until 0.99 on the test rows. An untimed run finds each seed's fewest stock epochs."""
+    folder = real("mnist/train-images-idx3-ubyte.gz").parent
+    runs, stock = [], []
+    for seed in board.seeds:
+        epochs, _ = peer("stock_cnn", folder, seed, MOST_STOCK_EPOCHS, 0.99).answer
+        stock.append(peer("stock_cnn", folder, seed, epochs))
+        runs.append(fresh_run("run", "mnist-cnn", f"--set=seed={seed}", report=True))
+    lowest = min(each.answer["metrics"]["test"]["accuracy"] for each in runs)
+    stock_epochs, stock_accuracies = zip(*(each.answer for each in stock), strict=True)
+    case = "mnist-cnn to 0.99, lowest accuracy"
+    ours = board.row(case, "Flagfall", runs, lowest)
+    tool = f"PyTorch, DataLoader, {min(stock_epochs)}–{max(stock_epochs)} epochs"
+    theirs = board.row(case, tool, stock, min(stock_accuracies))
+    board.at_least("mnist-cnn: lowest test accuracy", lowest, 0.99)
+    board.at_least("mnist-cnn: speed-up on stock PyTorch", theirs.seconds / ours.seconds, 2)
 
 
 def duration(board):
@@ -111,4 +130,4 @@ def year(board):
     board.at_most("an epoch of the year: peak MB of the one rank and all else", timing.megabytes, 1500)
 
 
-CASES = [mnist, duration, ranks, boosting, year]
+CASES = [mnist, cnn, duration, ranks, boosting, year]

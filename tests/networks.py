@@ -61,7 +61,7 @@ def interrupt_and_resume(train, step, options=None, **model):
     return train(options=(options or {}) | {"out": "run"}, checkpoint_seconds=0, **model)
 
 
-def plain_training(run, table, optimizer, scheduler=None, epochs=4, max_grad_norm=None, autocast=False):
+def plain_training(run, table, optimizer, scheduler=None, max_grad_norm=None, autocast=False, smoothing=0):
     """The weights that an ordinary loop gives for `fit(table, batch_size="full")`."""
     rows = torch.tensor(run.schema.to_dask_array(table).compute())
     truth = torch.tensor(np.unique(table.grade, return_inverse=True)[1])
@@ -69,10 +69,10 @@ def plain_training(run, table, optimizer, scheduler=None, epochs=4, max_grad_nor
     network = nn.Sequential(nn.Linear(5, 8), nn.ReLU(), nn.Linear(8, 3))
     optimizer = optimizer(network.parameters())
     scheduler = scheduler and scheduler(optimizer)
-    for _ in range(epochs):
+    for _ in range(4):
         optimizer.zero_grad()
         with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
-            loss = nn.functional.cross_entropy(network(rows), truth)
+            loss = nn.functional.cross_entropy(network(rows), truth, label_smoothing=smoothing)
         loss.backward()
         if max_grad_norm:
             nn.utils.clip_grad_norm_(network.parameters(), max_grad_norm)

@@ -37,8 +37,8 @@ def one_cycle(optimizer, steps):
     ("model", "plain"),
     [
         (
-            {"optimizer": "adamw", "learning_rate": 0.1, "weight_decay": 0.3},
-            {"optimizer": partial(optim.AdamW, lr=0.1, weight_decay=0.3)},
+            {"optimizer": "adamw", "learning_rate": 0.1, "weight_decay": 0.3, "label_smoothing": 0.2},
+            {"optimizer": partial(optim.AdamW, lr=0.1, weight_decay=0.3), "smoothing": 0.2},
         ),
         (
             {"optimizer": "sgd", "learning_rate": 0.5, "momentum": 0.9, "max_grad_norm": 0.1},
@@ -179,6 +179,7 @@ def test_functions_decide_whether_a_run_is_the_same_but_are_not_needed_to_open_i
         ({"optimizer": optim.LBFGS}, "needs a closure"),
         ({"optimizer": lambda _: optim.SGD(nn.Linear(1, 1).parameters())}, "the parameters that it is given"),
         ({"schedule": lambda optimizer: 0.1}, "Make it return a scheduler"),
+        ({"label_smoothing": 0.1, "loss": "mse"}, "needs classes and the cross_entropy loss"),
         ({"flip": True}, "model.flip needs images"),
         ({"module": nn.Linear}, "not its class"),
         ({"module": nn.Linear(5, 3).requires_grad_(False)}, "no parameter to train"),

@@ -1,24 +1,35 @@
 """The loss of a batch, and the totals of many batches."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from flagfall.models.network.settings import NetworkSettings
+
 MOST_PENDING_BATCHES, MOST_PENDING_VALUES = 256, 1 << 20
+Loss = Callable[[Tensor, Tensor], Tensor]  # from a batch's outputs and targets to its mean
 
 
-def mean_loss(loss: Any, outputs: Tensor, targets: Tensor, has_classes: bool) -> Tensor:
-    """`loss` is the setting."""
-    if callable(loss):
-        return loss(outputs, targets)
+def loss_function(settings: NetworkSettings, has_classes: bool, device: torch.device) -> Loss:
+    if isinstance(settings.loss, nn.Module):  # it can hold tensors, such as the classes' weights
+        return deepcopy(settings.loss).to(device)
+    if callable(settings.loss):
+        return settings.loss
     if not has_classes:
-        return functional.mse_loss(outputs, targets)
-    if loss == "mse":
-        classes = outputs.shape[1]
-        return classes * functional.mse_loss(outputs.softmax(1), functional.one_hot(targets, classes).float())
-    return functional.cross_entropy(outputs, targets)
+        return functional.mse_loss
+    if settings.loss == "mse":
+        return _brier_score
+    return partial(functional.cross_entropy, label_smoothing=settings.label_smoothing)
+
+
+def _brier_score(outputs: Tensor, targets: Tensor) -> Tensor:
+    classes = outputs.shape[1]
+    return classes * functional.mse_loss(outputs.softmax(1), functional.one_hot(targets, classes).float())
 
 
 class Totals(NamedTuple):

@@ -61,6 +61,7 @@ class NetworkSettings(Settings):
     dropout: Share = 0
     module: Any = None
     loss: Any = None
+    label_smoothing: Share = 0
     optimizer: Any = "adam"
     learning_rate: Positive = USUAL_LEARNING_RATE
     momentum: Share = 0
@@ -136,6 +137,8 @@ class NetworkSettings(Settings):
                 f"With model.crop_padding = {self.crop_padding}, a crop could miss the image. "
                 f"Set it below {side}, the images' shorter side."
             )
+        if self.label_smoothing and not (schema.classes and self.loss in (None, "cross_entropy")):
+            raise UserError("model.label_smoothing needs classes and the cross_entropy loss. Leave it out.")
         if self.loss == "cross_entropy" and not schema.classes:
             raise UserError(
                 f'{schema.targets[0].name} is not a class, so model.loss cannot be cross_entropy. Use "mse".'

@@ -19,7 +19,7 @@ from flagfall.models.network.augmentation import Augmentation
 from flagfall.models.network.batch_norm import share_batch_norms
 from flagfall.models.network.batches import Batch, Batches
 from flagfall.models.network.heartbeat import Heartbeat
-from flagfall.models.network.losses import Tally, Totals, mean_loss
+from flagfall.models.network.losses import Tally, Totals, loss_function
 from flagfall.models.network.optimisation import Optimisation
 from flagfall.models.network.rendezvous import from_rank_0, join_group, sum_over_ranks
 from flagfall.models.network.settings import Training
@@ -71,9 +71,7 @@ class Trainer:
         torch_state.seed_generators(training.seed, self.device)
         self.module = layers.build(self.settings, training.schema, training.width).to(self.device).train()
         share_batch_norms(self.module, rank.count)
-        self.loss = self.settings.loss
-        if isinstance(self.loss, nn.Module):  # it can hold tensors, such as the classes' weights
-            self.loss = deepcopy(self.loss).to(self.device)
+        self.loss = loss_function(self.settings, self.has_classes, self.device)
         self.optimisation = Optimisation(self.module, self.settings, self._count_steps)
 
         self.checkpoint = training.checkpoints / "network.pt" if training.checkpoints else None
@@ -171,7 +169,7 @@ class Trainer:
             outputs = outputs.float()
         if not len(batch.rows):
             return outputs.sum()
-        loss = mean_loss(self.loss, outputs, batch.targets, self.has_classes)
+        loss = self.loss(outputs, batch.targets)
         tally.add(loss, outputs, batch.targets)
         return loss
 
