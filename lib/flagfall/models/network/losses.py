@@ -9,13 +9,38 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from flagfall.features.schema import Schema
+from flagfall.models.network import layers, torch_state
+from flagfall.models.network.batches import Batch
 from flagfall.models.network.settings import NetworkSettings
 
 MOST_PENDING_BATCHES, MOST_PENDING_VALUES = 256, 1 << 20
 Loss = Callable[[Tensor, Tensor], Tensor]  # from a batch's outputs and targets to its mean
 
 
-def loss_function(settings: NetworkSettings, has_classes: bool, device: torch.device) -> Loss:
+class Objective:
+    def __init__(self, settings: NetworkSettings, schema: Schema, device: torch.device) -> None:
+        self.settings = settings
+        self.schema = schema
+        self.device = device
+        self.function = _loss_function(settings, bool(schema.classes), device)
+        self.in_bfloat16 = settings.precision == "bfloat16" and torch_state.has_bfloat16(device)
+
+    def loss(self, module: nn.Module, batch: Batch, tally: "Tally") -> Tensor:
+        """The mean over this rank's rows, of which there may be none. It is also added to `tally`."""
+        if self.in_bfloat16:
+            with torch.autocast(self.device.type, torch.bfloat16):
+                outputs = layers.forward(module, self.settings, self.schema, batch.rows).float()
+        else:
+            outputs = layers.forward(module, self.settings, self.schema, batch.rows)
+        if not len(batch.rows):
+            return outputs.sum()
+        loss = self.function(outputs, batch.targets)
+        tally.add(loss, outputs, batch.targets)
+        return loss
+
+
+def _loss_function(settings: NetworkSettings, has_classes: bool, device: torch.device) -> Loss:
     if isinstance(settings.loss, nn.Module):  # it can hold tensors, such as the classes' weights
         return deepcopy(settings.loss).to(device)
     if callable(settings.loss):

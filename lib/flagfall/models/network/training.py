@@ -2,9 +2,8 @@
 
 import gc
 import time
-from contextlib import AbstractContextManager, nullcontext
-from copy import deepcopy
-from math import isfinite, nan
+import warnings
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -18,15 +17,13 @@ from flagfall.models.network import checkpoint, layers, torch_state
 from flagfall.models.network.augmentation import Augmentation
 from flagfall.models.network.batch_norm import share_batch_norms
 from flagfall.models.network.batches import Batch, Batches
+from flagfall.models.network.curves import Curves, Diverged
 from flagfall.models.network.heartbeat import Heartbeat
-from flagfall.models.network.losses import Tally, Totals, loss_function
+from flagfall.models.network.losses import Objective
 from flagfall.models.network.optimisation import Optimisation
-from flagfall.models.network.rendezvous import from_rank_0, join_group, sum_over_ranks
+from flagfall.models.network.rendezvous import from_rank_0, join_group
 from flagfall.models.network.settings import Training
 
-CURVE_POINTS = 40  # at least, so short trainings are also measured within an epoch
-FIRST_POINT_ROWS, MEASURE_ROWS = 8192, 1024
-FIRST_POINT_VALUES, MEASURE_VALUES = 1 << 23, 1 << 22  # wide rows, such as large images, are fewer
 WORK_PER_THREAD = 2e6
 
 
@@ -58,56 +55,56 @@ class Trainer:
         self.rank = rank
         self.training = training
         self.settings = training.settings
-        self.has_classes = bool(training.schema.classes)
         self.device = torch_state.device_of(rank.gpu)
-        self.in_bfloat16 = self.settings.precision == "bfloat16" and torch_state.has_bfloat16(self.device)
         self.notes: list[str] = []
 
         self.batches = Batches(training.blocks, training.schema, training.width, rank)
-        self.validation = None
-        if training.validation:
-            self.validation = Batches(training.validation, training.schema, training.width, rank)
 
         torch_state.seed_generators(training.seed, self.device)
         self.module = layers.build(self.settings, training.schema, training.width).to(self.device).train()
         share_batch_norms(self.module, rank.count)
-        self.loss = loss_function(self.settings, self.has_classes, self.device)
+        self.objective = Objective(self.settings, training.schema, self.device)
         self.optimisation = Optimisation(self.module, self.settings, self._count_steps)
 
         self.checkpoint = training.checkpoints / "network.pt" if training.checkpoints else None
         self.progress, recent = checkpoint.resume(self.checkpoint, self.module, self.optimisation)
-        # Of this rank's rows since the history's last point. A checkpoint has those of all ranks.
-        self.tally = Tally(self.has_classes, recent if rank.index == 0 else None)
+        self.curves = Curves(rank, training, self.module, self.objective, self.progress, recent)
         self.parallel = self.module if rank.count == 1 else self._distributed_module()
         self.heartbeat = Heartbeat(rank, self.progress.steps, self.settings.checkpoint_seconds)
         self.reported_rows = 0
         self.last_checkpoint = time.monotonic()
 
     def run(self) -> Trained:
-        progress = self.progress
         start = time.perf_counter()
-        first_step = progress.steps
+        first_step = self.progress.steps
+        try:
+            self._train()
+        except Diverged:
+            raise UserError(self._advice_on_divergence()) from None
+        summary = self._summary(time.perf_counter() - start, first_step)
+        weights = layers.serialise(self.module) if self.rank.index == 0 else b""
+        return Trained(weights, summary, self.notes + self._closing_notes())
+
+    def _train(self) -> None:
+        progress = self.progress
         all_rows = self.training.epochs * self.batches.size
         ranks = "1 rank" if self.rank.count == 1 else f"{self.rank.count} ranks"
         self._report(PassStarted("fit", all_rows, ranks))
         self._report_rows()
         if not progress.history:
-            rows = min(FIRST_POINT_ROWS, FIRST_POINT_VALUES // self.training.width)
-            self._record(self._measure(self.batches, rows))
+            self.curves.add_first_point(self.batches)
         while progress.rows < all_rows and not self._should_stop():
             self._epoch(*divmod(progress.rows, self.batches.size))
         if progress.best_weights:
             self.module.load_state_dict(progress.best_weights)
         if not all(each.isfinite().all() for each in self.module.parameters()):
-            self._require_finite(nan)
+            raise Diverged
         self._report_rows()
-        summary = self._summary(time.perf_counter() - start, first_step)
-        weights = layers.serialise(self.module) if self.rank.index == 0 else b""
-        return Trained(weights, summary, self.notes + self._closing_notes())
 
     def _distributed_module(self) -> nn.Module:
         join_group(self.rank)
-        # The search costs time in each step, and the built-in layers use all their parameters.
+        warnings.filterwarnings("ignore", ".*find_unused_parameters=True was specified")
+        # Searching for unused parameters costs time in each step, and the built-in layers use all their parameters.
         is_users = self.settings.module is not None
         return DistributedDataParallel(
             self.module, find_unused_parameters=is_users, gradient_as_bucket_view=True
@@ -125,7 +122,6 @@ class Trainer:
         progress = self.progress
         size = self.batches.size
         all_rows = training.epochs * size
-        points = max(1, min(CURVE_POINTS // training.epochs, size // (10 * training.batch_size)))
         is_full = training.batch_size >= size  # it may still come in pools, whose gradients add up
         for batch in self.batches.epoch(
             (training.seed, epoch), training.batch_size, skip, self._augmentation()
@@ -139,8 +135,9 @@ class Trainer:
             before = progress.rows - step_rows
             self.optimisation.step(before / all_rows, progress.rows / all_rows)
             progress.steps += 1
-            if progress.rows * points // size > before * points // size:
-                self._add_point(ends_epoch)
+            self.curves.after_step(step_rows)
+            if ends_epoch:
+                self._end_epoch()
             if progress.steps == self.heartbeat.next_step:
                 self._keep_in_touch(loss if len(batch.rows) else None)
 
@@ -155,87 +152,18 @@ class Trainer:
             # By position, so that a resumed run draws the same.
             position = (self.training.seed, self.progress.rows, self.rank.index)
             torch_state.seed_generators(hash(position) % 2**63, self.device)
-        loss = self._loss(self.parallel, batch, self.tally)
+        loss = self.objective.loss(self.parallel, batch, self.curves.tally)
         # DDP averages over ranks, whose parts of a batch can differ in size.
         weight = self.rank.count * len(batch.rows) / step_rows
         (loss if weight == 1 else loss * weight).backward()
         return loss
 
-    def _loss(self, module: nn.Module, batch: Batch, tally: Tally) -> Tensor:
-        """The mean over this rank's rows, of which there may be none."""
-        with self._autocast():
-            outputs = layers.forward(module, self.settings, self.training.schema, batch.rows)
-        if self.in_bfloat16:
-            outputs = outputs.float()
-        if not len(batch.rows):
-            return outputs.sum()
-        loss = self.loss(outputs, batch.targets)
-        tally.add(loss, outputs, batch.targets)
-        return loss
-
-    def _autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16) if self.in_bfloat16 else nullcontext()
-
-    def _measure(self, batches: Batches, most_rows: int) -> Totals:
-        tally = Tally(self.has_classes)
-        affordable = max(MEASURE_VALUES // self.training.width, self.training.batch_size)
-        seen = 0
-        self.module.eval()
-        with torch.no_grad():
-            for batch in batches.epoch((self.training.seed, 0), min(MEASURE_ROWS, affordable)):
-                self._loss(self.module, batch, tally)
-                seen += batch.size
-                if seen >= most_rows:
-                    break
-        self.module.train()
-        return self._of_all_ranks(tally)
-
-    def _of_all_ranks(self, tally: Tally) -> Totals:
-        totals = Totals(*sum_over_ranks(self.rank, tally.totals()))
-        self._require_finite(totals.loss)
-        return totals
-
-    def _add_point(self, ends_epoch: bool) -> None:
-        recent = self._of_all_ranks(self.tally)
-        self.tally = Tally(self.has_classes)
-        self.progress.epoch_totals = self.progress.epoch_totals.plus(recent)
-        point = self._record(recent)
-        if ends_epoch:
-            self._end_epoch(point)
-
-    def _record(self, recent: Totals) -> dict[str, Any]:
-        """A point of the curves: the training rows since the last one, and after an epoch the held-out rows."""
-        progress = self.progress
-        epoch, within = divmod(progress.rows, self.batches.size)
-        point = {"epoch": progress.rows / self.batches.size} | self._means("train", recent)
-        if self.validation and within:
-            point |= dict.fromkeys(self._means("validation", recent))
-        elif self.validation:
-            point |= self._means("validation", self._measure(self.validation, self.validation.size))
-            if point["validation loss"] < progress.best_loss:
-                progress.best_loss = point["validation loss"]
-                progress.best_epoch = epoch
-                progress.best_weights = deepcopy(self.module.state_dict())
-        for name, value in point.items():
-            progress.history.setdefault(name, []).append(value)
-        return point
-
-    def _means(self, part: str, totals: Totals) -> dict[str, Any]:
-        means = {f"{part} loss": totals.loss / totals.rows}
-        if self.has_classes:
-            means[f"{part} accuracy"] = totals.right / totals.rows
-        return means
-
-    def _end_epoch(self, last_point: dict[str, Any]) -> None:
-        progress = self.progress
-        figures = last_point | self._means("train", progress.epoch_totals)
-        figures["epoch"] = progress.rows // self.batches.size
-        figures["learning rate"] = self.optimisation.learning_rate
-        progress.epoch_totals = Totals()
-        self.optimisation.end_epoch(figures["validation loss" if self.validation else "train loss"])
+    def _end_epoch(self) -> None:
+        figures = self.curves.end_epoch() | {"learning rate": self.optimisation.learning_rate}
+        self.optimisation.end_epoch(figures.get("validation loss", figures["train loss"]))
         if self.settings.callback is not None:
             wants_to_stop = self.rank.index == 0 and bool(self.settings.callback(figures))
-            progress.stopped_by_callback = bool(from_rank_0(self.rank, wants_to_stop))
+            self.progress.stopped_by_callback = bool(from_rank_0(self.rank, wants_to_stop))
 
     def _should_stop(self) -> bool:
         patience = self.settings.patience
@@ -243,7 +171,7 @@ class Trainer:
         return self.progress.stopped_by_callback or bool(patience and epochs_without_gain >= patience)
 
     def _keep_in_touch(self, loss: Tensor | None) -> None:
-        recent = self._of_all_ranks(self.tally)
+        recent = self.curves.recent()
         self.heartbeat.beat()
         if self.rank.index:
             return
@@ -261,13 +189,11 @@ class Trainer:
                 )
             self.last_checkpoint = time.monotonic()
 
-    def _require_finite(self, loss: float) -> None:
-        if isfinite(loss):
-            return
+    def _advice_on_divergence(self) -> str:
         rate = (
             "your optimiser's learning rate" if callable(self.settings.optimizer) else "model.learning_rate"
         )
-        raise UserError(
+        return (
             f"The loss became NaN or infinite by step {self.progress.steps:,}. Lower {rate} from "
             f'{self.optimisation.full_rates[0]:g}, set model.max_grad_norm, keep data.scale = "standard", '
             "or drop wild rows with a keep rule."
@@ -281,7 +207,7 @@ class Trainer:
             "training_seconds": seconds,
             "history": self.progress.history,
         }
-        if self.validation:
+        if self.training.validation:
             summary["best_epoch"] = self.progress.best_epoch
         if first_step:
             summary["resumed_at_step"] = first_step
@@ -289,7 +215,7 @@ class Trainer:
 
     def _closing_notes(self) -> list[str]:
         notes = []
-        if self.settings.precision == "bfloat16" and not self.in_bfloat16:
+        if self.settings.precision == "bfloat16" and not self.objective.in_bfloat16:
             hardware = "CPU" if self.rank.gpu is None else "GPU"
             notes.append(f"Training used float32, because this {hardware} has no bfloat16 instructions.")
         if self.progress.stopped_by_callback:
