@@ -206,7 +206,9 @@ def stock_cnn(folder, seed, epochs, stop_at=None):
     def accuracy():
         network.eval()
         with torch.no_grad():
-            right = sum(int((network(x).argmax(1) == y).sum()) for x, y in DataLoader(test, 1000))
+            # Not by a DataLoader, which draws a random number: testing would then change the training.
+            parts = zip(*(each.split(1000) for each in test.tensors), strict=True)
+            right = sum(int((network(x).argmax(1) == y).sum()) for x, y in parts)
         network.train()
         return right / len(test)
 

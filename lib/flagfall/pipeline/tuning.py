@@ -14,7 +14,7 @@ from flagfall.features import splits
 from flagfall.features.dataset import Dataset
 from flagfall.features.subsets import Subset
 from flagfall.kernels.arrays import Doubles
-from flagfall.models.placement import Placement, device_name
+from flagfall.models.placement import GpuLibrary, Placement, device_name
 from flagfall.pipeline.fold_fits import FoldFit, estimate_fits, fit_fold
 from flagfall.pipeline.job import Job, load_job
 from flagfall.pipeline.stages import Stages
@@ -109,11 +109,14 @@ def tune(stages: Stages, report: bool) -> None:
 
 
 def _by_library(trials: list[Trial]) -> list[list[Trial]]:
-    """Trials whose models use a GPU in the same way, or not at all, run together."""
-    groups = defaultdict(list)
+    """Trials whose models use a GPU in the same way run together.
+
+    Those that cannot use one come first, so that `--device gpu` is refused before any fit.
+    """
+    groups: dict[GpuLibrary | None, list[Trial]] = defaultdict(list, {None: []})
     for trial in trials:
         groups[trial.fits[0].job.model.gpu].append(trial)
-    return list(groups.values())
+    return [group for group in groups.values() if group]
 
 
 def _run_trials(stages: Stages, trials: list[Trial]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dataclasses import field as dataclass_field
 from importlib import import_module
 from itertools import chain, pairwise
-from math import ceil
+from math import ceil, prod
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 from uuid import uuid4
@@ -36,6 +36,7 @@ from flagfall.store.files import write_whole
 WEIGHTS = "weights.safetensors"
 DEFAULT_STEPS, MOST_DEFAULT_EPOCHS = 5000, 100
 MOST_PARAMETERS = 1e9
+PIXELS_PER_USE = 256  # ResNets and vision transformers apply a weight about once for each 16 × 16 pixels
 USUAL_LEARNING_RATE = 0.002
 # The settings that take a function from Python, with the names that they take otherwise.
 FUNCTION_SETTINGS: dict[str, tuple[str | None, ...]] = {
@@ -214,10 +215,13 @@ class NetworkSettings(Settings):
         return structs.replace(self, module=on_cpu(self.module), **dict.fromkeys(FUNCTION_SETTINGS))
 
     def work_per_row(self, schema: Schema, width: int) -> int:
+        """Multiplications in a forward pass, roughly."""
+        if isinstance(self.module, str):
+            return 0
         if self.module is not None:
-            return (
-                0 if isinstance(self.module, str) else sum(each.numel() for each in self.module.parameters())
-            )
+            pixels = prod(image_layout(schema.image_shape)[1:]) if schema.has_only_images else 0
+            uses = max(1, pixels // PIXELS_PER_USE)
+            return uses * sum(each.numel() for each in self.module.parameters())
         work = 0
         if self.convolutions:
             channels, height, across = image_layout(schema.image_shape)
