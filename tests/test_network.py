@@ -195,4 +195,6 @@ def test_titanic(data, in_this_process):
 
 
 def test_mnist(data):
-    assert flagfall.run("mnist", report=False).result["metrics"]["test"]["accuracy"] >= 0.98
+    """Two of its ten epochs. The benchmarks hold the whole job to 0.98."""
+    run = flagfall.run("mnist", set={"model.epochs": 2}, report=False)
+    assert run.result["metrics"]["test"]["accuracy"] >= 0.96

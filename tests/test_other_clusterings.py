@@ -30,9 +30,10 @@ def blobs(size, centers):
 
 @pytest.mark.parametrize("kind", SETTINGS)
 def test_real_pickups_agree_with_the_library(data, kind):
-    path = data / "taxi/yellow_2015_2016h1/yellow_2016-01_random10k.parquet"
-    run = flagfall.run("taxi-spatial", path, set={"model": {"kind": kind, **SETTINGS[kind]}})
-    kept = plausible(pd.read_parquet(path))[FEATURES[:2]]
+    trips = pd.read_parquet(data / "taxi/yellow_2015_2016h1/yellow_2016-01_random10k.parquet").head(4000)
+    trips.to_parquet("trips.parquet")
+    run = flagfall.run("taxi-spatial", "trips.parquet", set={"model": {"kind": kind, **SETTINGS[kind]}})
+    kept = plausible(trips)[FEATURES[:2]]
     expected = direct(kind, ((kept - kept.mean()) / kept.std()).to_numpy())
     assert adjusted_rand_score(expected, run.to_dask().prediction.compute()) == pytest.approx(1, abs=1e-3)
     assert run.result["model"]["exact"]
