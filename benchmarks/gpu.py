@@ -16,8 +16,6 @@ from benchmarks.measure import Timing, fresh_run
 from benchmarks.measure import flagfall as command
 from flagfall.events import PassStarted
 
-DEVICES = ("cpu", "auto", "gpu")
-NOISE = 1.1  # two runs of one command can differ by this much
 WIDE_STEPS = 20
 
 
@@ -167,33 +165,39 @@ def quality(result):
     return result["model"].get("inertia") or metrics.get("accuracy") or metrics.get("r2")
 
 
-def on_each_device(board, case, run, devices=DEVICES):
-    """`run(device)` gives a timing whose answer is the device used and the quality."""
-    runs = {device: [] for device in devices}
-    for _ in board.seeds:
-        for device in devices:
-            runs[device].append(run(device))
-    seconds = {}
-    for device, timings in runs.items():
+def on_each_device(board, case, run, always_on_gpu=True):
+    """With "auto", and then on the device that it did not choose.
+
+    `run(device)` gives a timing whose answer is the device used and the quality.
+    """
+
+    def timed(device):
+        timings = [run(device) for _ in board.seeds]
         used, score = timings[0].answer
-        tool = f"auto: {used}" if device == "auto" else device
-        seconds[device] = board.row(case, tool, timings, score).seconds
-    board.at_most(f"{case}: auto over cpu", seconds["auto"] / seconds["cpu"], NOISE)
+        return used, board.row(case, f"auto: {used}" if device == "auto" else device, timings, score).seconds
+
+    chosen, seconds = timed("auto")
+    if chosen == "gpu":
+        _, cpu_seconds = timed("cpu")
+        board.at_most(f"{case}: auto over cpu", seconds / cpu_seconds, 1)
+    elif always_on_gpu:
+        timed("gpu")
 
 
-def job_on_each_device(board, case, *arguments, devices=DEVICES):
+def job_on_each_device(board, case, *arguments, always_on_gpu=True):
     def run(device):
         timing = fresh_run(*arguments, "--device", device)
         timing.answer = timing.answer["device"][:3], quality(timing.answer)
         return timing
 
-    on_each_device(board, case, run, devices)
+    on_each_device(board, case, run, always_on_gpu)
 
 
 def built_in_jobs(board):
+    """Where "auto" stays on the CPU it opens no card, and is the same run as "cpu"."""
     for job in sorted(path.stem for path in (Path(__file__).parents[1] / "jobs").glob("*.toml")):
         with board.going_on(job):
-            job_on_each_device(board, job, "run", job, devices=("cpu", "auto"))
+            job_on_each_device(board, job, "run", job, always_on_gpu=False)
 
 
 def large_kmeans(board):
