@@ -81,7 +81,9 @@ def test_several_cards_share_the_blocks_and_give_their_memory_back(stand_in_card
     ours = fit(frame, "gpu", **keep)
     assert ours.result["device"] == "gpu (Stand-in 0, Stand-in 1, Stand-in 2)"
     assert_same_clusters(ours, fit(frame, "cpu", **keep))
-    assert [(card.launches > 1, card.used, card.pooled) for card in stand_in_cupy.cards] == [(True, 0, 0)] * 3
+    assert [(card.launches >= 2, card.used, card.pooled) for card in stand_in_cupy.cards] == [
+        (True, 0, 0)
+    ] * 3
 
 
 def test_only_the_cards_that_got_rows_are_named(stand_in_cards):
@@ -95,7 +97,7 @@ def test_rows_are_sent_once_and_a_step_is_one_launch_for_all_blocks(stand_in_car
     settings = {"model.init": rows[:3].tolist(), "model.max_iter": 5, "model.tol": 0}
     assert fit(table(rows), "gpu", **settings).result["model"]["iterations"] == 5
     [card] = stand_in_cupy.cards
-    assert card.launches == 1 + 5 + 1  # the probe, the steps and the labels
+    assert card.launches == 2 + 5 + 1  # the probes, the steps and the labels
     assert rows.nbytes <= card.bytes_received < 1.1 * rows.nbytes
 
 
@@ -164,7 +166,7 @@ def test_predict_and_evaluate_use_the_card(on_card, width):
     assert predicted.prediction.tolist() == labels_of(run)
     inertia = run.evaluate("table.parquet", device="gpu")["metrics"]["inertia"]
     np.testing.assert_allclose(inertia, run.result["model"]["inertia"], rtol=1e-4)
-    assert on_card or stand_in_cupy.cards[0].launches == 4  # a probe and a block for each
+    assert on_card or stand_in_cupy.cards[0].launches == 6  # two probes and a block for each
 
 
 @pytest.mark.card

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from flagfall.models.placement import Estimate
 from tests.gpu.stand_in import cupy as stand_in_cupy
 from tests.trips import make_trips
 
+ROOT = Path(__file__).parents[2]
 WITH_A_CARD = {
-    "PYTHONPATH": ":".join([str(Path(__file__).parents[2]), *sys.path]),
+    "PYTHONPATH": ":".join([str(ROOT), *sys.path]),
     "DASK_DISTRIBUTED__WORKER__PRELOAD": '["tests.gpu.stand_in.preload"]',
 }
 
@@ -80,6 +82,25 @@ def test_cupy_without_cublas_is_found_out_before_the_fit(
     for message in (result["notes"][-1], refusal("run", "taxi", few_trips, "--device", "gpu")):
         assert "libcublas" in message
         assert "[cuda13]" in message
+
+
+def test_a_card_that_gives_a_wrong_answer_is_not_used(stand_in_cards, few_trips, worth_a_gpu, monkeypatch):
+    stand_in_cards(1)
+    monkeypatch.setattr(stand_in_cupy.Module, "_launch", lambda *_: None)
+    result = flagfall.run("taxi", few_trips, report=False).result
+    assert result["device"] == "cpu"
+    assert "wrong answer" in result["notes"][-1]
+
+
+def test_make_gpu_times_the_jobs_after_a_failed_test_and_then_fails(tmp_path):
+    python = tmp_path / "bin/python"
+    python.parent.mkdir()
+    python.write_text('#!/bin/sh\necho "ran $2"\n[ "$2" != pytest ]\n')
+    python.chmod(0o755)
+    command = ["make", "--silent", "--no-print-directory", "--old-file=.venv/.gpu", "gpu", f"GPU={tmp_path}"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout.split("\n") == ["ran compileall", "ran pytest", "ran benchmarks", ""]
+    assert done.returncode != 0
 
 
 def test_each_card_of_a_host_gets_one_seat():

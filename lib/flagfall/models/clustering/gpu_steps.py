@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from flagfall.models.clustering.card_blocks import CardBlocks
 
 COPY_NANOSECONDS_PER_VALUE = 0.8  # from a mapped file to the card
+PROBE_WIDTHS = (1, 17)  # one for each kernel
 
 
 class OnGpu(Plain):
@@ -118,20 +119,29 @@ def _on_card(block: "Block | CardBlocks") -> Iterator["CardBlocks"]:
 
 
 def working_gpus() -> list[str] | str:
-    """Tries each part that can be missing: CuPy's compiler, cuBLAS, and Numba's compiler if it is needed."""
+    """Makes a step with each kernel, which needs every part that can be missing: two compilers and cuBLAS."""
     if not find_spec("cupy"):
         return "CuPy is not installed"
     try:
         with current_card() as cupy:
-            ones = cupy.ones((2, 2), np.float32)
-            ones.dot(ones).get()
-            OnGpu().totals(Block.of(np.zeros((1, 1))), np.zeros((1, 1)))
+            if not all(map(_step_is_right, PROBE_WIDTHS)):
+                return "a trial step on it gave a wrong answer"
             runtime = cupy.cuda.runtime
-            return [
-                runtime.getDeviceProperties(gpu)["name"].decode() for gpu in range(runtime.getDeviceCount())
-            ]
+            cards = range(runtime.getDeviceCount())
+            return [runtime.getDeviceProperties(gpu)["name"].decode() for gpu in cards]
     except Exception as error:  # a broken CUDA installation can fail in any way
         return f"CuPy cannot use it ({first_line(error)})"
+
+
+def _step_is_right(width: int) -> bool:
+    """Rows of all 1, 3 and 10, against centres of all 9 and 0."""
+    rows = np.outer([1, 3, 10], np.ones(width))
+    totals = OnGpu().totals(Block.of(rows), np.outer([9, 0], np.ones(width)))
+    return bool(
+        totals.weights.tolist() == [1, 2]
+        and (totals.sums == [[10], [1 + 3]]).all()
+        and totals.inertia == (1**2 + 3**2 + 1**2) * width
+    )
 
 
 CUPY = GpuLibrary(working_gpus, "Install Flagfall with its [cuda13] or [cuda12] extra", start_seconds=2)
