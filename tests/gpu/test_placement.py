@@ -11,7 +11,7 @@ from flagfall.engine.connect import open_client
 from flagfall.engine.devices import has_gpu_driver
 from flagfall.engine.gpus import share_out
 from flagfall.engine.passes import Seat
-from flagfall.events import PassStarted
+from flagfall.events import Notice, PassStarted
 from flagfall.models.clustering.kmeans import KMeansSettings
 from flagfall.models.placement import Estimate
 from tests.gpu.stand_in import cupy as stand_in_cupy
@@ -39,7 +39,7 @@ def worth_a_gpu(monkeypatch):
 def test_without_a_gpu_auto_is_silent_and_gpu_is_refused(refusal, few_trips, worth_a_gpu):
     run = flagfall.run("taxi", few_trips, report=False)
     assert run.result["device"] == "cpu"
-    assert not any("GPU" in note for note in run.result["notes"])
+    assert "device_note" not in run.result
     assert "no NVIDIA GPU was found" in refusal("run", "taxi", few_trips, "--device", "gpu")
     assert "no NVIDIA GPU was found" in refusal(
         "predict", run.path, few_trips, "--out", "p.csv", "--device", "gpu"
@@ -55,11 +55,14 @@ def test_a_small_job_on_eight_cards_opens_none_and_says_why(stand_in_cards, few_
     )
     result = flagfall.run("taxi", few_trips, report=False).result
     assert result["device"] == "cpu"
-    assert "did not use a GPU: it should take under a second on the CPU" in result["notes"][-1]
+    assert "did not use a GPU: it should take under a second on the CPU" in result["device_note"]
     pd.DataFrame({"x": np.arange(20.0), "y": np.arange(20.0) % 7}).to_csv("line.csv", index=False)
-    notes = flagfall.fit("line.csv", target="y", model="linear", report=False).result["notes"]
-    assert "The model kind linear did not use a GPU: it runs only on a CPU." in notes
-    assert "did not use a GPU" in flagfall.KMeans(1).fit([[1.0]]).device_notes_[0]
+    events = []
+    run = flagfall.fit("line.csv", target="y", model="linear", listener=events.append)
+    note = "The model kind linear did not use a GPU: it runs only on a CPU."
+    assert Notice(note) in events
+    assert note in run.report.read_text()
+    assert "did not use a GPU" in flagfall.KMeans(1).fit([[1.0]]).device_note_
     assert driver.starts == 0
 
 
@@ -79,7 +82,7 @@ def test_cupy_without_cublas_is_found_out_before_the_fit(
     monkeypatch.setattr(stand_in_cupy.ndarray, "dot", dot, raising=False)
     result = flagfall.run("taxi", few_trips, report=False).result
     assert result["device"] == "cpu"
-    for message in (result["notes"][-1], refusal("run", "taxi", few_trips, "--device", "gpu")):
+    for message in (result["device_note"], refusal("run", "taxi", few_trips, "--device", "gpu")):
         assert "libcublas" in message
         assert "[cuda13]" in message
 
@@ -89,7 +92,7 @@ def test_a_card_that_gives_a_wrong_answer_is_not_used(stand_in_cards, few_trips,
     monkeypatch.setattr(stand_in_cupy.Module, "_launch", lambda *_: None)
     result = flagfall.run("taxi", few_trips, report=False).result
     assert result["device"] == "cpu"
-    assert "wrong answer" in result["notes"][-1]
+    assert "wrong answer" in result["device_note"]
 
 
 def test_make_gpu_times_the_jobs_after_a_failed_test_and_then_fails(tmp_path):

@@ -31,7 +31,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     `n_init` restarts run on a weighted sample, and exact Lloyd steps on all rows follow from the best.
     Distances are computed in float32 and summed in float64. `device` is "auto", "cpu" or "gpu".
-    After fitting, `device_` names the one used, and `device_notes_` says why "auto" left a GPU idle.
+    After fitting, `device_` names the one used, and `device_note_` says why "auto" left a GPU idle.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -79,7 +79,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             shards = in_shards(matrix)
             self.n_iter_ = len(descent.inertias)
             self.device_ = device_name(matrix.engine, len(shards.blocks))
-            self.device_notes_ = placement.notes()
+            self.device_note_ = placement.note()
             self._n_features_out = self.n_clusters
             if is_lazy(X):
                 self.labels_, self.inertia_ = self._lazy_labels(X), sweep(shards, [descent], "")[0].inertia

@@ -81,11 +81,11 @@ class Placement:
             self._why_not = str(cause) if str(cause) == NO_GPU else f"{cause}. {self._library.remedy}"
         return self._gpus or self._engine
 
-    def notes(self) -> list[str]:
+    def note(self) -> str:
         """Why "auto" kept to the CPU. Those who have no GPU are not told."""
         if not self._why_not or not any(self._engine.on_each_worker(has_gpu_driver).values()):
-            return []
-        return [f"{self._subject} did not use a GPU: {self._why_not}."]
+            return ""
+        return f"{self._subject} did not use a GPU: {self._why_not}."
 
 
 def device_name(engine: Engine, cards_used: int | None = None) -> str:

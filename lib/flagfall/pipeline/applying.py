@@ -212,7 +212,7 @@ class Applier:
         chosen = placement.choose(self.model.estimate(rows, threads))
         if chosen.gpus:
             listener(Notice(f"Predicting on {device_name(chosen, len(portions))}."))
-        for note in placement.notes():
+        if note := placement.note():
             listener(Notice(note))
         return chosen
 

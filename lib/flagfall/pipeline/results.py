@@ -37,6 +37,7 @@ def start_result(
         "description": job.description,
         "input": source.about,
         "device": card.device,
+        **({"device_note": card.device_note} if card.device_note else {}),
         "rows": {"read": sum(manifest.file_rows), "kept": dataset.size, "dropped": manifest.dropped},
         "features": msgspec.to_builtins(schema.features),
         **(targets if schema.targets else {}),

@@ -26,6 +26,7 @@ class ModelCard(msgspec.Struct):
     summary: dict[str, Any]
     notes: list[str]
     device: str
+    device_note: str = ""  # why "auto" left a GPU idle
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -63,7 +63,7 @@ class Stages:
                 card, model = earlier
             else:
                 problem = problem.on(placement.choose(job.model.estimate(problem.schema, problem.matrix)))
-                card, model = self._fit(problem, placement.notes())
+                card, model = self._fit(problem, placement.note())
         result = start_result(job, self.source, dataset, card, self.folder.fingerprint) | (extra or {})
         result |= {"seconds": self.seconds, "reused": self.reused}
         findings = None
@@ -133,7 +133,9 @@ class Stages:
                     return card, model
         return None
 
-    def _fit(self, problem: Problem, device_notes: list[str]) -> tuple[ModelCard, Model]:
+    def _fit(self, problem: Problem, device_note: str) -> tuple[ModelCard, Model]:
+        if device_note:
+            self.listener(Notice(device_note))
         job = self.job
         key = self._fit_key
         model, summary, notes = job.model.fit(replace(problem, work=self.folder.work_for("checkpoints", key)))
@@ -148,8 +150,9 @@ class Stages:
             problem.schema,
             problem.rows.dataset.manifest.dtype,
             builtins(summary),
-            notes + device_notes,
+            notes,
             device_name(problem.matrix.engine, summary.get("ranks") or summary.get("gpus")),
+            device_note,
         )
         card.write(path)
         return card, model

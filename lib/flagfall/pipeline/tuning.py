@@ -126,7 +126,7 @@ def _run_trials(stages: Stages, trials: list[Trial]) -> str:
     model = fits[0].job.model
     with Placement(stages.engine, stages.device, model.gpu, f"Tuning {model.kind}") as placement:
         engine = placement.choose(estimate_fits([trial.fits for trial in trials], stages.engine.threads))
-        for note in placement.notes():
+        if note := placement.note():
             stages.listener(Notice(note))
         outcomes = engine.map("tune", fit_fold, fits, seconds=len(fits))
         for (trial, _), (outcome, seconds) in zip(work, outcomes, strict=True):
