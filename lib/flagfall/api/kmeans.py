@@ -1,6 +1,5 @@
 """k-means as a scikit-learn estimator."""
 
-from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -66,7 +65,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             array_matrix(X, _weights(X, sample_weight)) as on_cpu,
             Placement(on_cpu.engine, self.device, CUPY, "KMeans") as placement,
         ):
-            matrix = replace(on_cpu, engine=placement.choose(settings.estimate(None, on_cpu)))
+            matrix = on_cpu.on(placement.choose(settings.estimate(None, on_cpu)))
             if matrix.size < self.n_clusters:
                 raise ValueError(f"n_samples={matrix.size} should be >= n_clusters={self.n_clusters}.")
             seed = (
@@ -162,7 +161,7 @@ def _nearest(centers: Doubles, X: Array, device: Device = "cpu") -> Array:
         clustering = Clustering.of(on_cpu.encoding.to_scaled(centers))
         engine = placement.choose(clustering.estimate(len(X), on_cpu.engine.threads))
         steps = OnGpu() if engine.gpus else clustering.steps
-        matrix = in_shards(replace(on_cpu, engine=engine))
+        matrix = in_shards(on_cpu.on(engine))
         labels, inertia = _label(matrix, Descent(clustering.prototypes, steps=steps))
     require_finite(inertia)
     return labels

@@ -149,6 +149,9 @@ class Matrix:
     def width(self) -> int:
         return self.encoding.width
 
+    def on(self, engine: Engine) -> Self:
+        return replace(self, engine=engine)
+
     def map(
         self, stage: str, function: Callable[[Block], Result], nanoseconds_per_row: float, detail: str = ""
     ) -> Iterator[Result]:

@@ -67,7 +67,7 @@ class Problem:
         return cls(rows, rows.matrix(encoding, engine, listener, scratch), schema, moments, data, seed)
 
     def on(self, engine: Engine) -> Self:
-        return replace(self, matrix=replace(self.matrix, engine=engine))
+        return replace(self, matrix=self.matrix.on(engine))
 
     def matrix_of(self, rows: Subset) -> Matrix:
         return rows.matrix(self.matrix.encoding, self.matrix.engine, self.matrix.listener)

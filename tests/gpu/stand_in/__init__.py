@@ -26,6 +26,14 @@ class Driver:
         count._obj.value = len(cupy.cards)
         return 0
 
+    def cuDeviceGet(self, device, index):
+        device._obj.value = index
+        return 0
+
+    def cuDeviceGetName(self, name, length, device):
+        name.value = f"Stand-in {device.value}".encode()
+        return 0
+
 
 def install(monkeypatch, cards):
     """Returns the driver. Call `forget` once `monkeypatch` is undone."""

@@ -176,9 +176,5 @@ cuda = SimpleNamespace(
     Module=Module,
     Stream=SimpleNamespace(null=nullcontext()),
     memory=SimpleNamespace(OutOfMemoryError=MemoryError),
-    runtime=SimpleNamespace(
-        runtimeGetVersion=lambda: 13000,
-        getDeviceCount=lambda: len(cards),
-        getDeviceProperties=lambda gpu: {"name": f"Stand-in {gpu}".encode()},
-    ),
+    runtime=SimpleNamespace(runtimeGetVersion=lambda: 13000),
 )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from flagfall.engine import card_memory
-from flagfall.engine.devices import current_gpu
+from flagfall.engine.devices import current_gpu, gpu_names
 from flagfall.errors import first_line
 from flagfall.features.matrix import Block, BlockHandle, Matrix
 from flagfall.features.subsets import StoredBlock
@@ -123,12 +123,9 @@ def working_gpus() -> list[str] | str:
     if not find_spec("cupy"):
         return "CuPy is not installed"
     try:
-        with current_card() as cupy:
-            if not all(map(_step_is_right, PROBE_WIDTHS)):
-                return "a trial step on it gave a wrong answer"
-            runtime = cupy.cuda.runtime
-            cards = range(runtime.getDeviceCount())
-            return [runtime.getDeviceProperties(gpu)["name"].decode() for gpu in cards]
+        if not all(map(_step_is_right, PROBE_WIDTHS)):
+            return "a trial step on it gave a wrong answer"
+        return gpu_names()
     except Exception as error:  # a broken CUDA installation can fail in any way
         return f"CuPy cannot use it ({first_line(error)})"
 

@@ -1,7 +1,6 @@
 """k-means: good seeds from a sample, then exact Lloyd steps on all rows."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from math import ceil
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
@@ -64,7 +63,7 @@ def single_step(matrix: Matrix, k: int) -> Plain:
 
 def draw_on_cpu(matrix: Matrix, size: int, spread: Spread, seed: int) -> seeding.Sample:
     """Drawing is one light pass, and the CPU's sample gives the same seeds wherever the steps run."""
-    on_cpu = replace(matrix, engine=matrix.engine.host)
+    on_cpu = matrix.on(matrix.engine.host)
     return seeding.draw_sample(on_cpu, size, *spread, seed, single_step(on_cpu, 1))
 
 
@@ -126,7 +125,7 @@ class KMeansSettings(ClusteringSettings):
         """One descent for each k. Only seeding asks for the `spread`, which can take a pass."""
         ks = self.ks
         require_rows(ks[-1], matrix.size)
-        lloyd = Lloyd(self.max_iter, self.tol, choose=chooser(replace(matrix, engine=matrix.engine.host)))
+        lloyd = Lloyd(self.max_iter, self.tol, choose=chooser(matrix.on(matrix.engine.host)))
         if isinstance(self.init, str):
             sample = draw_on_cpu(matrix, seeding.sample_size(ks[-1], matrix.width), spread(), seed)
             at_random = self.init == "random"
