@@ -6,9 +6,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 GPU := $(VENV)/gpu
 LOWEST := $(VENV)/lowest
-LOWEST_TESTS := tests/stored tests/test_contract.py tests/test_csv.py tests/test_formats.py tests/test_taxi_job.py \
-	tests/test_any_format.py tests/test_column_types.py tests/test_folders.py tests/test_new_data.py \
-	tests/test_web_input.py tests/cluster/test_tokens.py
+LOWEST_TESTS := tests/stored tests/models/test_contract.py tests/io/formats/test_csv.py tests/io/formats/test_formats.py tests/taxi/test_taxi_job.py \
+	tests/inputs/test_any_format.py tests/inputs/test_column_types.py tests/io/test_folders.py tests/pipeline/test_new_data.py \
+	tests/io/test_web_input.py tests/engine/test_tokens.py
 
 .PHONY: run test test-lowest lint bench gpu
 
@@ -22,7 +22,7 @@ test: $(VENV)/.dev
 # Without torch, whose lowest release takes several GB, and so without the networks. One random table is enough.
 test-lowest: $(VENV)/.lowest
 	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/pytest -n 2 --dist worksteal $(LOWEST_TESTS) \
-		-k 'not network and not (stored and images) and not standing and not same_schema_and_predictions[1-'
+		-k 'not network and not (stored and images) and not persistent and not same_schema_and_predictions[1-'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -36,7 +36,7 @@ bench: $(VENV)/.bench  ## make bench ARGS='taxi.month --seeds 3'
 # On a machine with an NVIDIA card. It needs no network once installed, and the timings follow a failed test.
 gpu: $(VENV)/.gpu
 	$(GPU)/bin/python -m compileall -q lib
-	$(GPU)/bin/python -m pytest tests/gpu -m card -n 4; tests=$$?; \
+	$(GPU)/bin/python -m pytest -m card -n 4; tests=$$?; \
 		$(GPU)/bin/python -m benchmarks gpu --seeds 1 && exit $$tests
 
 $(BIN)/python:

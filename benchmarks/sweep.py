@@ -86,7 +86,7 @@ def trips(name):
 
 
 @contextmanager
-def standing_cluster():
+def persistent_cluster():
     command = [
         sys.executable,
         "-m",
@@ -164,7 +164,7 @@ def columns(width):
 
 
 def kinds(board):
-    with standing_cluster() as on_cluster:
+    with persistent_cluster() as on_cluster:
         for kind, large in KINDS.items():
             for rows in (SMALL, large):
                 epochs = {"model.epochs": 2 if rows == LARGE else 50} if kind == "network" else {}
@@ -172,7 +172,7 @@ def kinds(board):
 
 
 def inputs(board):
-    with standing_cluster() as on_cluster:
+    with persistent_cluster() as on_cluster:
         for name in ("zstd", "gzip", "sorted", "outliers", "duplicates"):
             fit(
                 board,
@@ -198,7 +198,7 @@ def inputs(board):
 
 def commands(board):
     saved, out = FOLDER / "saved", FOLDER / "out.parquet"
-    with standing_cluster() as on_cluster:
+    with persistent_cluster() as on_cluster:
         for rows in (SMALL, LARGE, HUGE):
             path = table(rows)
             run = flagfall.fit(
@@ -224,7 +224,7 @@ def searches(board):
     )
     words = ["tune", job, "--out", RUN, "--no-report"]
     call = partial(flagfall.tune, job, out=RUN, report=False)
-    with standing_cluster() as on_cluster:
+    with persistent_cluster() as on_cluster:
         race(
             board,
             on_cluster,

@@ -10,7 +10,7 @@ from benchmarks.measure import Timing, fresh_run, peer
 from benchmarks.peers import FEATURES, polars_matrix
 
 FARE_FEATURES = [*FEATURES[:2], "dropoff_longitude", "dropoff_latitude", "trip_distance", "passenger_count"]
-MOST_STOCK_EPOCHS = 15
+MAX_STOCK_EPOCHS = 15
 
 
 def rate(timing):
@@ -62,7 +62,7 @@ def cnn(board):
     folder = real("mnist/train-images-idx3-ubyte.gz").parent
     runs, stock = [], []
     for seed in board.seeds:
-        epochs, _ = peer("stock_cnn", folder, seed, MOST_STOCK_EPOCHS, 0.99).answer
+        epochs, _ = peer("stock_cnn", folder, seed, MAX_STOCK_EPOCHS, 0.99).answer
         stock.append(peer("stock_cnn", folder, seed, epochs))
         runs.append(fresh_run("run", "mnist-cnn", f"--set=seed={seed}", report=True))
     lowest = min(each.answer["metrics"]["test"]["accuracy"] for each in runs)

@@ -7,9 +7,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from flagfall.cli.main import main
-from flagfall.engine.devices import installed_gpus
-from tests.cluster.processes import Processes
-from tests.trips import make_trips
+from flagfall.engine.gpu.devices import installed_gpus
+from tests.support.processes import Processes
+from tests.support.trips import make_trips
+
+pytest_plugins = ["tests.support.gpu_fixtures"]
 
 os.environ.setdefault(
     "OMP_WAIT_POLICY", "passive"
@@ -56,7 +58,7 @@ def no_default_scheduler():
 @pytest.fixture(autouse=True)
 def every_pass_on_the_cluster(monkeypatch):
     """Or small tests would never send their work to a worker. Commands in their own process keep the short cut."""
-    monkeypatch.setattr("flagfall.engine.cluster.ROUND_TRIP_SECONDS", 0)
+    monkeypatch.setattr("flagfall.engine.cluster.dask_engine.ROUND_TRIP_SECONDS", 0)
 
 
 @pytest.fixture
@@ -67,9 +69,9 @@ def trips(tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    """Make a small input span many portions and blocks."""
-    monkeypatch.setattr("flagfall.sources.table.PORTION_ROWS", 1000)
-    monkeypatch.setattr("flagfall.features.ingest.MOST_SLOTS", 256)
+    """Make a small input span many partitions and blocks."""
+    monkeypatch.setattr("flagfall.io.table.PARTITION_ROWS", 1000)
+    monkeypatch.setattr("flagfall.ingest.stage.MAX_SLOTS", 256)
 
 
 @pytest.fixture

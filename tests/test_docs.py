@@ -8,7 +8,7 @@ import pytest
 
 import flagfall
 from flagfall.models.kinds import KINDS, settings_type
-from flagfall.pipeline.job_files import built_in_jobs
+from flagfall.pipeline.config.job_files import built_in_jobs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

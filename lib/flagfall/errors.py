@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
-MOST_CHOICES_LISTED = 25
+MAX_CHOICES_LISTED = 25
 
 
 class UserError(ValueError):
@@ -19,8 +19,8 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     if near := get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[near[0]]!r}?"
     listed = list(by_folded.values())
-    more = ", ..." if len(listed) > MOST_CHOICES_LISTED else "."
-    return f"Choose from: {', '.join(listed[:MOST_CHOICES_LISTED])}{more}"
+    more = ", ..." if len(listed) > MAX_CHOICES_LISTED else "."
+    return f"Choose from: {', '.join(listed[:MAX_CHOICES_LISTED])}{more}"
 
 
 def some_of(items: Sequence[str], most: int = 8) -> str:

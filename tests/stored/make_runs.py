@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import flagfall
-from tests.trips import make_trips
+from tests.support.trips import make_trips
 
 ROOT = Path("/tmp/flagfall-stored")  # runs record their inputs' paths
 FEW = ["area", "town", "lift"]

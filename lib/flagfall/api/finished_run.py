@@ -11,13 +11,13 @@ import msgspec
 from flagfall.api.inputs import column_name, flattened, index_of, locations, output_path, scratch_folder
 from flagfall.engine.options import ClusterOptions, Device, light_engine
 from flagfall.events import Listener, ignore
-from flagfall.sources.locate import absolute
+from flagfall.pipeline.opening.locate import absolute
 from flagfall.store.run_folder import DATA, MODEL, REPORT, read_result
 
 if TYPE_CHECKING:
     from flagfall.api.schemas import TableSchema
-    from flagfall.pipeline.applying import Applier
-    from flagfall.pipeline.table_output import Written
+    from flagfall.pipeline.applying.predictor import Predictor
+    from flagfall.pipeline.applying.table_output import Written
 
 Overrides = Mapping[str, Any] | None
 
@@ -48,7 +48,7 @@ class Run:
     @property
     def model(self) -> Any:
         """The fitted torch module or XGBoost booster, for kinds that have one."""
-        return self._applier().model.native()
+        return self._predictor_for().model.native()
 
     def predict(
         self,
@@ -65,7 +65,7 @@ class Run:
         That frame has the index of the frames given. Notes on the input are in its `attrs`, and are warned of.
         """
         options = ClusterOptions(**cluster)
-        applier = self._applier(set or {}, options.device)
+        predictor = self._predictor_for(set or {}, options.device)
         copied = [column_name(label) for label in columns]
 
         def write(path: Path) -> "Written":
@@ -73,11 +73,11 @@ class Run:
                 locations(inputs, path) as names,
                 light_engine(options, listener) as engine,
             ):
-                return applier.predict(names, copied, path, engine, listener)
+                return predictor.predict(names, copied, path, engine, listener)
 
         if out is not None:
             given = [absolute(str(each)) for each in flattened(inputs) if isinstance(each, str | PathLike)]
-            return write(self._checked(out, overwrite, [*given, *applier.card.data.locations]))
+            return write(self._checked(out, overwrite, [*given, *predictor.card.data.locations]))
         import pandas as pd
 
         with scratch_folder() as folder:
@@ -95,9 +95,9 @@ class Run:
     ) -> dict[str, Any]:
         """`metrics` on new rows, those of the `baseline`, and the `rows` read and dropped."""
         options = ClusterOptions(**cluster)
-        applier = self._applier(set or {}, options.device)
+        predictor = self._predictor_for(set or {}, options.device)
         with locations(inputs) as names, light_engine(options, listener) as engine:
-            return applier.evaluate(names, engine, listener)
+            return predictor.evaluate(names, engine, listener)
 
     def export(
         self,
@@ -109,37 +109,37 @@ class Run:
         **cluster: Any,
     ) -> "Written":
         """Write the run's own kept rows with their source file, row number and prediction."""
-        from flagfall.features.dataset import Dataset
+        from flagfall.dataset.stored import Dataset
 
         options = ClusterOptions(**cluster)
-        applier = self._applier(device=options.device)
-        path = self._checked(out, overwrite, applier.card.data.locations)
+        predictor = self._predictor_for(device=options.device)
+        path = self._checked(out, overwrite, predictor.card.data.locations)
         with light_engine(options, listener) as engine:
-            return applier.export(Dataset(self.path / DATA), columns, path, engine, listener)
+            return predictor.export(Dataset(self.path / DATA), columns, path, engine, listener)
 
     def to_dask(self) -> Any:
         """The kept rows as a Dask frame: source file and row, stored columns in their own units, prediction."""
         from flagfall.api.frames import run_frame
-        from flagfall.features.dataset import Dataset
+        from flagfall.dataset.stored import Dataset
 
-        return run_frame(Dataset(self.path / DATA), self._applier())
+        return run_frame(Dataset(self.path / DATA), self._predictor_for())
 
     def _checked(self, out: str | Path, overwrite: bool, inputs: list[str]) -> Path:
-        from flagfall.pipeline.table_output import check_output
+        from flagfall.pipeline.applying.table_output import check_output
 
         check_output(path := output_path(out), overwrite, inputs)
         return path
 
-    def _applier(self, reading: Overrides = None, device: Device = "cpu") -> "Applier":
+    def _predictor_for(self, reading: Overrides = None, device: Device = "cpu") -> "Predictor":
         """`reading` is given for new input, which has its own labels and may spell its values another way."""
-        from flagfall.pipeline.applying import Applier
+        from flagfall.pipeline.applying.predictor import Predictor
+        from flagfall.pipeline.config.validation import with_reading
         from flagfall.pipeline.saved_model import ModelCard
-        from flagfall.pipeline.sections import with_reading
 
         card = ModelCard.read(self.path / MODEL)
         if reading is not None:
             card = msgspec.structs.replace(card, data=with_reading(card.data, reading))
-        return Applier(card, card.load_model(self.path / MODEL, self._module), device)
+        return Predictor(card, card.load_model(self.path / MODEL, self._module), device)
 
     def __repr__(self) -> str:
         return f"<Run {self.result['job']!r}: {self.result['rows']['kept']:,} rows, in {self.path}>"

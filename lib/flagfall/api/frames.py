@@ -7,18 +7,18 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from flagfall.features.dataset import Dataset
+from flagfall.dataset.stored import Dataset
 from flagfall.models.clustering.prototypes import Clustering
-from flagfall.pipeline.applying import SPLITS, Applier, prediction_columns
+from flagfall.pipeline.applying.predictor import SPLITS, Predictor, prediction_columns
 
 
-def run_frame(dataset: Dataset, applier: Applier) -> Any:
-    read = partial(_chunk_frame, dataset, applier)
+def run_frame(dataset: Dataset, predictor: Predictor) -> Any:
+    read = partial(_chunk_frame, dataset, predictor)
     return dd.from_map(read, range(len(dataset.rows)), meta=read(0).iloc[:0], label="flagfall-rows")
 
 
-def _chunk_frame(dataset: Dataset, applier: Applier, chunk: int) -> pd.DataFrame:
-    model, schema = applier.model, applier.card.schema
+def _chunk_frame(dataset: Dataset, predictor: Predictor, chunk: int) -> pd.DataFrame:
+    model, schema = predictor.model, predictor.card.schema
     manifest, size = dataset.manifest, dataset.rows[chunk]
     rows = dataset.source_rows[:chunk].sum() + np.flatnonzero(dataset.kept(chunk))
     starts = np.cumsum([0, *manifest.file_rows])
@@ -38,7 +38,7 @@ def _chunk_frame(dataset: Dataset, applier: Applier, chunk: int) -> pd.DataFrame
         return pd.DataFrame(
             columns | {"prediction": dataset.labels(model.count).read(chunk)[:size].astype(np.int32)}
         )
-    outputs = [applier.no_outputs, *applier.stored_outputs(dataset, [chunk])]
+    outputs = [predictor.no_outputs, *predictor.stored_outputs(dataset, [chunk])]
     predicted = prediction_columns(schema, np.concatenate(outputs), np.ones(size, bool))
     columns |= {name: column.to_pandas() for name, column in predicted.items()}
     return pd.DataFrame(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from flagfall.errors import UserError, first_line, writing_to
-from flagfall.sources.table import FRAME_FOLDER, PORTION_ROWS
+from flagfall.io.table import FRAME_FOLDER, PARTITION_ROWS
 from flagfall.store.files import as_path, make_folder, remove
 from flagfall.store.outputs import discard
 
@@ -94,4 +94,4 @@ def _write_part(frame: Any, folder: str, number: int) -> None:
     from flagfall.api.pandas_input import storable  # it loads pandas
 
     path = as_path(folder) / f"{number:06}.parquet"
-    storable(frame).to_parquet(str(path), index=False, compression=None, row_group_size=PORTION_ROWS)
+    storable(frame).to_parquet(str(path), index=False, compression=None, row_group_size=PARTITION_ROWS)

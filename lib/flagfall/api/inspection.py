@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 from flagfall.api.inputs import locations, output_path
 from flagfall.engine.options import ClusterOptions, light_engine
 from flagfall.events import Listener, ignore
+from flagfall.pipeline.config.validation import data_settings
 from flagfall.pipeline.description import describe_input
-from flagfall.pipeline.sections import data_settings
+from flagfall.pipeline.opening.job_input import open_input
 from flagfall.report.description import Description
 
 if TYPE_CHECKING:
     from flagfall.api.schemas import TableSchema
-    from flagfall.pipeline.table_output import Written
+    from flagfall.pipeline.applying.table_output import Written
 
 
 def describe(
@@ -27,7 +28,7 @@ def describe(
     """Each column's statistics and kind, over every row. `out` names an HTML page with histograms."""
     with locations(inputs) as names:
         data = data_settings(names, set or {})
-        source = data.open(listener)
+        source = open_input(data, listener)
         if out:
             from flagfall.report.html import check_page, write_page
 
@@ -49,13 +50,13 @@ def prepare(
     **cluster: Any,
 ) -> "Written":
     """Write the cleaned table to a .csv, .parquet or .zarr file."""
+    from flagfall.pipeline.applying.table_output import check_output
     from flagfall.pipeline.preparation import prepare_table
-    from flagfall.pipeline.table_output import check_output
 
     path = output_path(out)
     with locations(inputs, path) as names:
         data = data_settings(names, {"data.features": list(features), **(set or {})})
-        source = data.open(listener)
+        source = open_input(data, listener)
         check_output(path, overwrite, [*data.locations, *source.paths])
         with light_engine(ClusterOptions(**cluster), listener) as engine:
             return prepare_table(source, data, path, engine, listener)
@@ -73,6 +74,6 @@ def infer_schema(*inputs: Any, listener: Listener = ignore, **data: Any) -> "Tab
 
 def fetch(*names: str, listener: Listener = ignore) -> list[Path]:
     """The files of catalogue data sets, downloaded unless they are already here."""
-    from flagfall.sources import catalogue
+    from flagfall.io import catalogue
 
     return [path for name in names for path in catalogue.fetch(name, listener)]

@@ -8,21 +8,22 @@ import numpy as np
 from msgspec.structs import replace
 
 from flagfall.api.inputs import column_name, locations
+from flagfall.dataset.encoding import Encoding
+from flagfall.dataset.statistics import block_moments, with_statistics
 from flagfall.engine.passes import Engine, Threads
 from flagfall.errors import UserError, suggest
 from flagfall.events import Listener
-from flagfall.features.encoding import Encoding
-from flagfall.features.inference import infer_schema
-from flagfall.features.ingest import require_rows
-from flagfall.features.packing import batch_blocks
-from flagfall.features.schema import Feature, Schema
-from flagfall.features.screen import Screen
-from flagfall.features.settings import DataSettings
-from flagfall.features.statistics import block_moments, with_statistics
+from flagfall.ingest.packing import batch_blocks
+from flagfall.ingest.stage import require_rows
+from flagfall.inputs.config import DataSettings
+from flagfall.inputs.partitions import Partition, read_partitions
+from flagfall.inputs.row_filter import RowFilter
 from flagfall.kernels.arrays import Floats
-from flagfall.kernels.moments import Moments
-from flagfall.pipeline.new_input import open_for
-from flagfall.sources.portions import Portion, read_portions
+from flagfall.kernels.columns.moments import Moments
+from flagfall.pipeline.opening.job_input import open_input
+from flagfall.pipeline.opening.new_input import open_for
+from flagfall.schema.features import Feature, Schema
+from flagfall.schema.inference import infer_schema
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,15 +35,19 @@ class TableSchema:
 
     @classmethod
     def infer(cls, data: DataSettings, engine: Engine, listener: Listener) -> Self:
-        source = data.open(listener)
+        source = open_input(data, listener)
 
         def measure() -> tuple[Schema, list[tuple[int, int, Moments]]]:
-            screen = Screen.of(data, source)
-            schema = infer_schema(source, data, screen, [], engine, listener)
-            screen = screen.for_schema(schema, data)
-            portions = source.portions([*(feature.name for feature in schema.stored), *screen.columns])
+            row_filter = RowFilter.of(data, source)
+            schema = infer_schema(source, data, row_filter, [], engine, listener)
+            row_filter = row_filter.for_features(schema.input_names, data)
+            partitions = source.partitions(
+                [*(feature.name for feature in schema.stored), *row_filter.columns]
+            )
             return schema, list(
-                read_portions("measure", partial(_measure, schema, screen), portions, engine, listener)
+                read_partitions(
+                    "measure", partial(_measure, schema, row_filter), partitions, engine, listener
+                )
             )
 
         schema, found = source.with_settled_types(measure, engine, listener)
@@ -91,8 +96,10 @@ class TableSchema:
         with locations(inputs) as names:
             source = open_for(schema, self._data, names)
             with Threads() as engine:
-                portions = source.settled_portions([feature.name for feature in schema.inputs], engine)
-            parts = [dask.delayed(partial(_encode, schema, portion), pure=False)() for portion in portions]
+                partitions = source.settled_partitions([feature.name for feature in schema.inputs], engine)
+            parts = [
+                dask.delayed(partial(_encode, schema, partition), pure=False)() for partition in partitions
+            ]
             if not all(isinstance(each, str) or hasattr(each, "__fspath__") for each in inputs):
                 # A frame's files are about to go.
                 return da.concatenate([da.from_array(part, part.shape) for part in dask.compute(*parts)])
@@ -102,20 +109,20 @@ class TableSchema:
         return f"<TableSchema {', '.join(f'{each.name}: {each.kind}' for each in self.features[:30])}>"
 
 
-def _measure(schema: Schema, screen: Screen, portion: Portion) -> tuple[int, int, Moments]:
+def _measure(schema: Schema, row_filter: RowFilter, partition: Partition) -> tuple[int, int, Moments]:
     read, kept, moments = 0, 0, Moments.empty(len(schema.stored_names))
-    for batch in portion.batches():
+    for batch in partition.batches():
         read += batch.size
-        for block in batch_blocks(schema, Encoding.of(schema), batch, screen.apply(batch)[0], "float64"):
+        for block in batch_blocks(schema, Encoding.of(schema), batch, row_filter.apply(batch)[0], "float64"):
             kept, moments = kept + block.size, moments.merge(block_moments(block))
     return read, kept, moments
 
 
-def _encode(schema: Schema, portion: Portion) -> Floats:
+def _encode(schema: Schema, partition: Partition) -> Floats:
     encoding = Encoding.of(schema)
     blocks = (
         block
-        for batch in portion.batches()
+        for batch in partition.batches()
         for block in batch_blocks(schema, encoding, batch, np.ones(batch.size, bool), "float32")
     )
     return np.concatenate([np.empty((0, encoding.width), np.float32), *(block.dense() for block in blocks)])

@@ -11,9 +11,9 @@ from flagfall.engine.options import ClusterOptions
 from flagfall.engine.passes import Threads
 from flagfall.errors import UserError
 from flagfall.events import Listener, ignore
-from flagfall.pipeline.job import load_job
-from flagfall.pipeline.runner import run_job
+from flagfall.pipeline.config.job import load_job
 from flagfall.pipeline.saved_model import ModelCard
+from flagfall.pipeline.training.runner import run_job
 from flagfall.store.run_folder import MODEL
 
 if TYPE_CHECKING:

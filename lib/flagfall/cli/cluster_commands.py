@@ -1,4 +1,4 @@
-"""The commands for a standing cluster and the jobs on it."""
+"""The commands for a persistent cluster and the jobs on it."""
 
 import shlex
 from argparse import Namespace
@@ -13,18 +13,18 @@ from flagfall.cli.terminal import show_json, show_tables
 from flagfall.engine.options import ClusterOptions
 from flagfall.errors import UserError
 from flagfall.events import Notice
-from flagfall.report.board import status_table
+from flagfall.report.job_status import status_table
 
 
 def cluster(options: Namespace) -> None:
-    from flagfall.engine.standing import make_keys, standing_cluster, usual_folder
+    from flagfall.engine.cluster.persistent import make_keys, persistent_cluster, usual_folder
     from flagfall.engine.tokens import PRELOAD
 
     folder = Path(options.folder).absolute() if options.folder else usual_folder()
     if options.action == "keys":
         print(make_keys(folder))
         return
-    with standing_cluster(
+    with persistent_cluster(
         ClusterOptions(**cluster_settings(options)), folder, options.host, options.port, options.dashboard
     ) as up:
         file, settings = shlex.quote(str(up["file"])), shlex.quote(str(up["settings"]))

@@ -10,7 +10,7 @@ from flagfall.cli.options import cluster_settings, reading_settings, run_setting
 from flagfall.cli.progress import progress_display
 from flagfall.cli.terminal import printable, show_images, show_json, show_run, show_table, show_tables
 from flagfall.report.result_tables import dropped_table, metric_table
-from flagfall.report.tables import Table
+from flagfall.report.tables import TextTable
 
 
 def run(options: Namespace, search: bool = False) -> None:
@@ -110,14 +110,14 @@ def compare(options: Namespace) -> None:
 
 
 def jobs(options: Namespace) -> None:
-    from flagfall.pipeline.job_files import built_in_jobs, find_job_file, read_job_file
+    from flagfall.pipeline.config.job_files import built_in_jobs, find_job_file, read_job_file
 
     if options.name:
         read_job_file(options.name)
         print(find_job_file(options.name).read_text("utf-8-sig"), end="")
     else:
         rows = [[name, read_job_file(name)["description"]] for name in built_in_jobs()]
-        show_table(Table("", ["Job", "What it does"], rows, text_columns=2))
+        show_table(TextTable("", ["Job", "What it does"], rows, text_columns=2))
 
 
 def _show_written(written: Any, title: str) -> None:

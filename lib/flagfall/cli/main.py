@@ -12,7 +12,6 @@ from typing import NoReturn
 
 from flagfall.cli.parser import build_parser
 from flagfall.cli.terminal import printable
-from flagfall.engine import imports
 from flagfall.errors import UserError
 
 USER_FAULT, INTERRUPTED = 2, 130
@@ -44,7 +43,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def entry() -> NoReturn:
     gc.set_threshold(COLLECT_EVERY)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", IDLE_BLAS_SPIN)
-    imports.process_is_ours = True
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from flagfall.report.result_tables import headline, result_tables
-from flagfall.report.tables import Table, ignored_columns, split_notes
+from flagfall.report.tables import TextTable, ignored_columns, split_notes
 
 if TYPE_CHECKING:
     from flagfall.api.finished_run import Run
@@ -22,7 +22,7 @@ def printable(text: str) -> str:
     return CONTROL.sub(" ", text)
 
 
-def show_table(table: Table) -> None:
+def show_table(table: TextTable) -> None:
     import rich.box
     import rich.console
     import rich.table
@@ -43,7 +43,7 @@ def show_table(table: Table) -> None:
         console.print(printable(table.footnote), style="dim")
 
 
-def show_tables(tables: list[Table], notes: list[str], heading: Sequence[str] = ()) -> None:
+def show_tables(tables: list[TextTable], notes: list[str], heading: Sequence[str] = ()) -> None:
     """Any warning, the lines of the heading, the tables, and then the other notes."""
     warnings, notes = split_notes(notes)
     for warning in warnings:

@@ -7,8 +7,8 @@ from uuid import uuid4
 import dask
 import psutil
 
-from flagfall.engine.cluster import Cluster
-from flagfall.engine.connect import current_client
+from flagfall.engine.cluster.connect import current_client
+from flagfall.engine.cluster.dask_engine import Cluster
 from flagfall.engine.passes import Engine, Item, Result, Threads, usable_cores
 
 MEMORY_SHARE = 0.25

@@ -55,7 +55,7 @@ def light_engine(options: ClusterOptions, listener: Listener) -> Iterator[Engine
         or options.memory_limit
         or (in_use and _has_cluster(options))
     ):
-        from flagfall.engine.connect import connect
+        from flagfall.engine.cluster.connect import connect
 
         with connect(options, listener) as cluster:
             yield cluster
@@ -65,6 +65,6 @@ def light_engine(options: ClusterOptions, listener: Listener) -> Iterator[Engine
 
 
 def _has_cluster(options: ClusterOptions) -> bool:
-    from flagfall.engine.connect import configured_address, current_client
+    from flagfall.engine.cluster.connect import configured_address, current_client
 
     return not options.threads and bool(current_client() or configured_address())

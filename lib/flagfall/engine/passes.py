@@ -12,7 +12,7 @@ from math import ceil
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, Self, TypeVar
 
-from flagfall.engine.rank import Message, Rank
+from flagfall.engine.gang.rank import Message, Rank
 from flagfall.events import Listener
 
 Item = TypeVar("Item")
@@ -23,7 +23,7 @@ SHORTEST_TASK_SECONDS = 0.001  # below this, sharing out the work costs more tha
 TASKS_AHEAD_PER_THREAD = 4  # bounds the finished results that wait for an earlier one
 
 
-class Seat(NamedTuple):
+class WorkerSlot(NamedTuple):
     """Where a rank or a GPU's task can run."""
 
     worker: str
@@ -54,17 +54,22 @@ class Engine(ABC):
         return self
 
     def on_each_worker(self, function: Callable[[], Result]) -> dict[str, Result]:
-        """Call a quick function in each process that runs tasks. The keys are the seats' `worker`."""
+        """Call a quick function in each process that runs tasks. The keys are the worker_slots' `worker`."""
         return {"": function()}
 
-    def seats(self) -> list[Seat]:
+    def worker_slots(self) -> list[WorkerSlot]:
         """One for each worker."""
-        return [Seat("", "127.0.0.1", self.threads)]
+        return [WorkerSlot("", "127.0.0.1", self.threads)]
 
     def gang(
-        self, stage: str, entry: str, payload: Any, seats: Callable[[], list[Seat]], listener: Listener
+        self,
+        stage: str,
+        entry: str,
+        payload: Any,
+        worker_slots: Callable[[], list[WorkerSlot]],
+        listener: Listener,
     ) -> Any:
-        """Run `entry(rank, payload)` on each of `seats()` at once, and return rank 0's result.
+        """Run `entry(rank, payload)` on each of `worker_slots()` at once, and return rank 0's result.
 
         Without a cluster there is one rank, in this thread.
         """
@@ -73,7 +78,7 @@ class Engine(ABC):
             if message[0] == "event":
                 listener(message[1])
 
-        return resolve_name(entry)(Rank(threads=self.threads, gpu=seats()[0].gpu, send=send), payload)
+        return resolve_name(entry)(Rank(threads=self.threads, gpu=worker_slots()[0].gpu, send=send), payload)
 
     def check(self, extra: str, packages: Sequence[str], checks: Sequence[Callable[[], str]]) -> None:  # noqa: B027
         """Refuse workers that lack a package, or on which one of `checks` returns a fault."""

@@ -9,6 +9,7 @@ Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 
+LONG_NUMBER = 1e15  # from here on, a float may lose a whole number's last digits
 EXACT_IN_A_FLOAT = 2**53  # whole numbers up to this size
 
 

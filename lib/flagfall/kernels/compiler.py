@@ -52,4 +52,4 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
 @cache
 def _source_checksum() -> int:
-    return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+    return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))

@@ -10,14 +10,14 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import numpy as np
 from msgspec import Meta, Struct
 
+from flagfall.dataset.matrix import Block, Matrix
+from flagfall.dataset.problem import Problem
 from flagfall.engine.passes import one_blas_thread
 from flagfall.errors import UserError
-from flagfall.features.matrix import Block, Matrix
-from flagfall.features.problem import Problem
-from flagfall.features.schema import MOST_INDICATORS, Schema
-from flagfall.features.settings import DataSettings
+from flagfall.inputs.config import DataSettings
 from flagfall.kernels.arrays import Array
 from flagfall.models.placement import Estimate, GpuLibrary
+from flagfall.schema.features import MAX_INDICATORS, Schema
 from flagfall.store.files import write_whole
 
 Count = Annotated[int, Meta(ge=1)]
@@ -78,8 +78,12 @@ class Settings(Struct, kw_only=True):
     gpu: ClassVar[GpuLibrary | None] = None
     kind: str = ""
 
+    def data_for(self, data: DataSettings) -> DataSettings:
+        """The job's `[data]` table with what these settings imply, such as a formula's columns."""
+        return data
+
     def check(self, data: DataSettings) -> None:
-        """Refuse settings that cannot work, before any row is read. A formula also fills in `data`."""
+        """Refuse settings that cannot work. This reads no input and changes nothing."""
         if self.supervised != bool(data.target):
             cause, remedy = (
                 ("needs", "Name one with --target or data.target")
@@ -91,7 +95,7 @@ class Settings(Struct, kw_only=True):
 
     def most_indicators(self, schema: Schema) -> int:
         """How many of a column's levels get an indicator each. The rarer ones share one more."""
-        return MOST_INDICATORS
+        return MAX_INDICATORS
 
     def estimate(self, schema: Schema, matrix: Matrix) -> Estimate:
         """How long `fit` should take. Only a kind that has a `gpu` needs to know."""

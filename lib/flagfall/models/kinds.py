@@ -4,9 +4,8 @@ from importlib.util import find_spec
 from pkgutil import resolve_name
 
 from flagfall.errors import UserError, suggest
-from flagfall.features.settings import DataSettings
+from flagfall.inputs.config import DataSettings
 from flagfall.models.contract import Settings
-from flagfall.sources import arrays
 
 KINDS = {
     "kmeans": "clustering.kmeans:KMeansSettings",
@@ -21,9 +20,9 @@ KINDS = {
     "tree": "classical.trees:TreeSettings",
     "forest": "classical.trees:ForestSettings",
     "knn": "classical.neighbours:KnnSettings",
-    "svm": "classical.vectors:SvmSettings",
-    "xgboost": "boosting.settings:XgboostSettings",
-    "network": "network.settings:NetworkSettings",
+    "svm": "classical.svm:SvmSettings",
+    "xgboost": "boosting.estimator:XgboostSettings",
+    "network": "network.estimator:NetworkSettings",
 }
 
 
@@ -33,10 +32,10 @@ def settings_type(kind: str) -> type[Settings]:
     return resolve_name(f"flagfall.models.{KINDS[kind]}")
 
 
-def default_kind(data: DataSettings) -> str:
+def default_kind(data: DataSettings, has_images: bool) -> str:
     """The strongest general model that is installed."""
     if not data.target:
         return "kmeans"
-    if find_spec("torch") and any(arrays.is_image(type_) for type_ in data.open().tables[0].columns.values()):
+    if find_spec("torch") and has_images:
         return "network"
     return "xgboost" if find_spec("xgboost") else "forest"

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple, Self
 
-from flagfall.engine.devices import NO_GPU, Probe, has_gpu_driver
-from flagfall.engine.gpus import NoGpu, OnGpus
+from flagfall.engine.gpu.devices import NO_GPU, Probe, has_gpu_driver
+from flagfall.engine.gpu.on_gpus import NoGpu, OnGpus
 from flagfall.engine.options import Device
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 
 # Estimates are rough, and a needless GPU is worse than a missed one: another job could have had it.
-LEAST_SPEED_UP = 1.3
+MIN_SPEED_UP = 1.3
 
 
 class GpuLibrary(NamedTuple):
@@ -69,7 +69,7 @@ class Placement:
             self._why_not = "it runs only on a CPU"
             return self._engine
         gpu_seconds = self._library.start_seconds + estimate.gpu_seconds
-        if estimate.cpu_seconds < LEAST_SPEED_UP * gpu_seconds:
+        if estimate.cpu_seconds < MIN_SPEED_UP * gpu_seconds:
             self._why_not = (
                 f"it should take {_about(estimate.cpu_seconds)} on the CPU, and {_about(gpu_seconds)} "
                 "on a GPU with its start. Use --device gpu to insist"

@@ -8,18 +8,18 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from flagfall.dataset.stored import DROPPED, Dataset
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
-from flagfall.features.dataset import DROPPED, Dataset
 from flagfall.kernels.arrays import Array
 from flagfall.report import comparison
 from flagfall.report.comparison import Comparison
+from flagfall.report.config import ReportSettings
 from flagfall.report.maps import draw_maps
-from flagfall.report.settings import ReportSettings
 from flagfall.store.run_folder import DATA, JOB, read_result
 
 STEP_ROWS = 1 << 20
-MOST_CROSSED = 1000
+MAX_CROSSED = 1000
 
 
 def compare_runs(paths: list[Path], with_maps: bool, engine: Engine, listener: Listener) -> Comparison:
@@ -38,14 +38,14 @@ def compare_runs(paths: list[Path], with_maps: bool, engine: Engine, listener: L
             compared.notes.append(
                 f"{name} and {other_name} read different files, so their rows cannot be matched."
             )
-        elif max(ks) > MOST_CROSSED:
+        elif max(ks) > MAX_CROSSED:
             compared.notes.append(
-                f"{name} and {other_name} are not crossed: the limit is {MOST_CROSSED:,} clusters."
+                f"{name} and {other_name} are not crossed: the limit is {MAX_CROSSED:,} clusters."
             )
         else:
-            portions = range(len(dataset.manifest.portion_blocks))
+            partitions = range(len(dataset.manifest.partition_blocks))
             counts = sum(
-                engine.map("compare", partial(_cross, dataset, other, ks), portions, dataset.size * 2e-8)
+                engine.map("compare", partial(_cross, dataset, other, ks), partitions, dataset.size * 2e-8)
             )
             compared.tables.append(comparison.cross_table(name, other_name, np.asarray(counts)))
     for name, path, result, dataset in clusterings if with_maps else []:
@@ -60,12 +60,12 @@ def compare_runs(paths: list[Path], with_maps: bool, engine: Engine, listener: L
     return compared
 
 
-def _cross(one: Dataset, other: Dataset, ks: tuple[int, int], portion: int) -> Array:
+def _cross(one: Dataset, other: Dataset, ks: tuple[int, int], partition: int) -> Array:
     """Source rows by their label in each run. Places 0 and 1 count dropped rows and noise."""
     shape = (ks[0] - DROPPED, ks[1] - DROPPED)
     counts = np.zeros(shape, int)
     left, right = (
-        each.source_labels(each.labels(k), portion) for each, k in zip((one, other), ks, strict=True)
+        each.source_labels(each.labels(k), partition) for each, k in zip((one, other), ks, strict=True)
     )
     while len(labels := left.take(STEP_ROWS)):
         pairs = (labels - DROPPED) * shape[1] + (right.take(STEP_ROWS) - DROPPED)

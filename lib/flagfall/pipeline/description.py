@@ -6,19 +6,19 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from flagfall.dataset.statistics import merge_notes
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener
-from flagfall.features.inference import Guesser
-from flagfall.features.profile import Profile, profile_columns
-from flagfall.features.schema import Feature
-from flagfall.features.settings import DataSettings
-from flagfall.features.statistics import merge_notes
-from flagfall.pipeline.reach import check_reach
+from flagfall.inputs.config import DataSettings
+from flagfall.inputs.source import Input
+from flagfall.io.formats.array import LABEL
+from flagfall.pipeline.preflight import run_preflight
 from flagfall.report.description import Description, Example
 from flagfall.report.tables import counted
-from flagfall.sources.array_tables import LABEL
-from flagfall.sources.plan import Input
+from flagfall.schema.features import Feature
+from flagfall.schema.inference import Guesser
+from flagfall.schema.profile import ColumnProfile, profile_columns
 
 BINS = 32
 EXAMPLES = 8
@@ -28,7 +28,7 @@ def describe_input(source: Input, data: DataSettings, engine: Engine, listener: 
     names = data.features or source.names
     lacking = source.require(names)
     source.require(list(data.hints), in_every_file=False)
-    check_reach(engine, source, None)
+    run_preflight(engine, source, None)
     measure = partial(profile_columns, source, names, None, engine, listener, shows_unreadable=True)
     profiles = source.with_settled_types(measure, engine, listener)
     guesser = Guesser(source, data)
@@ -40,7 +40,7 @@ def describe_input(source: Input, data: DataSettings, engine: Engine, listener: 
     return Description(source.about, rows, columns, notes, _examples(source, images[0]) if images else [])
 
 
-def _feature(guesser: Guesser, name: str, profile: Profile) -> Feature:
+def _feature(guesser: Guesser, name: str, profile: ColumnProfile) -> Feature:
     settled = guesser.settled(name)
     if settled and settled.reason != "label":
         return settled
@@ -50,7 +50,7 @@ def _feature(guesser: Guesser, name: str, profile: Profile) -> Feature:
         return Feature(name, "ignored", reason="cannot be categories")
 
 
-def _unreadable_notes(source: Input, profiles: dict[str, Profile]) -> list[str]:
+def _unreadable_notes(source: Input, profiles: dict[str, ColumnProfile]) -> list[str]:
     return [
         f"{name} has {counted(found.rows, 'value')} that cannot be read as {source.holds(name)}: {found.text}. "
         "The figures leave them out, and a model would stop at them. Correct them, or list them in data.na_values."
@@ -59,21 +59,21 @@ def _unreadable_notes(source: Input, profiles: dict[str, Profile]) -> list[str]:
     ]
 
 
-def _column(feature: Feature, profile: Profile) -> dict[str, Any]:
+def _column(feature: Feature, profile: ColumnProfile) -> dict[str, Any]:
     column = msgspec.to_builtins(feature) | {
         "count": profile.present,
         "missing": profile.rows - profile.present - profile.unreadable.rows,
     }
     if profile.unreadable.rows:
         column["unreadable"] = msgspec.to_builtins(profile.unreadable)
-    moments, tally = profile.moments, profile.tally
+    moments, sketch = profile.moments, profile.sketch
     if feature.kind == "categorical":
         return column | {"counts": [count for _, count in profile.categories().counts]}
     if profile.holds not in ({"numbers"}, {"times"}, {"images"}) or not moments.present[0]:
         return column
     numbers = {"mean": moments.mean[0], "min": moments.low[0], "max": moments.high[0]}
-    if tally:
-        low, numbers["median"], high = tally.quantiles([0.005, 0.5, 0.995])
+    if sketch:
+        low, numbers["median"], high = sketch.quantiles([0.005, 0.5, 0.995])
         low, high = (low, high) if high > low and profile.present > 2000 else (numbers["min"], numbers["max"])
         edges = (
             np.arange(low - 0.5, high + 1)
@@ -81,10 +81,10 @@ def _column(feature: Feature, profile: Profile) -> dict[str, Any]:
             else np.linspace(low, high, BINS + 1)
         )
         counts = np.bincount(
-            np.searchsorted(edges[1:-1], tally.values, "right"), tally.counts, len(edges) - 1
+            np.searchsorted(edges[1:-1], sketch.values, "right"), sketch.counts, len(edges) - 1
         )
         column |= {
-            "approximate": not tally.exact,
+            "approximate": not sketch.exact,
             "histogram": {"from": float(low), "to": float(high), "counts": counts.round().tolist()},
         }
     if profile.holds == {"times"}:
@@ -106,12 +106,12 @@ def _date(seconds: float) -> str:
 
 
 def _examples(source: Input, name: str) -> list[Example]:
-    """From the first batch of a few portions, because folders are sorted by class."""
-    portions, examples = source.portions([name, LABEL]), []
-    portions = portions[:: -(-len(portions) // EXAMPLES)]
-    for portion in portions:
-        batch = next(portion.batches())
+    """From the first batch of a few partitions, because folders are sorted by class."""
+    partitions, examples = source.partitions([name, LABEL]), []
+    partitions = partitions[:: -(-len(partitions) // EXAMPLES)]
+    for partition in partitions:
+        batch = next(partition.batches())
         places, levels = batch.levels(LABEL)
-        for row in np.unique(np.linspace(0, batch.size - 1, -(-EXAMPLES // len(portions))).astype(int)):
+        for row in np.unique(np.linspace(0, batch.size - 1, -(-EXAMPLES // len(partitions))).astype(int)):
             examples.append(Example(batch.pixels(name)[row].copy(), levels[places[row]] or ""))
     return examples[:EXAMPLES]

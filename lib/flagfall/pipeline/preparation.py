@@ -9,16 +9,16 @@ import pyarrow as pa
 
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
-from flagfall.features.guessing import INDEX_NAME, is_row_index
-from flagfall.features.ingest import require_rows
-from flagfall.features.profile import profile_columns
-from flagfall.features.screen import Screen
-from flagfall.features.settings import DataSettings
-from flagfall.pipeline.reach import check_reach
-from flagfall.pipeline.table_output import Rows, Transform, Written, write_rows
-from flagfall.sources.batch import Batch
-from flagfall.sources.plan import Input
-from flagfall.sources.portions import Portion
+from flagfall.ingest.stage import require_rows
+from flagfall.inputs.config import DataSettings
+from flagfall.inputs.partitions import Partition
+from flagfall.inputs.row_filter import RowFilter
+from flagfall.inputs.source import Input
+from flagfall.io.batch import Batch
+from flagfall.pipeline.applying.table_output import OutputRows, Transform, Written, write_rows
+from flagfall.pipeline.preflight import run_preflight
+from flagfall.schema.guessing import INDEX_NAME, is_row_index
+from flagfall.schema.profile import profile_columns
 
 
 def prepare_table(
@@ -26,10 +26,10 @@ def prepare_table(
 ) -> Written:
     ignored = {source.find(name) for name, kind in data.hints.items() if kind == "ignored"}
     names = [name for name in data.features or source.names if source.find(name) not in ignored]
-    screen = Screen.of(data, source)
-    lacking = source.require([*names, *screen.columns])
+    row_filter = RowFilter.of(data, source)
+    lacking = source.require([*names, *row_filter.columns])
     source.require(list(data.hints), in_every_file=False)
-    check_reach(engine, source, None)
+    run_preflight(engine, source, None)
 
     def check(read: int, counts: Counter[str]) -> None:
         require_rows(source, read, dict(counts))
@@ -43,14 +43,14 @@ def prepare_table(
             if name not in data.features and is_row_index(name, profile)
         ]
         types = source.output_types([name for name in names if name not in indexes], "clean")
-        rules = screen
+        rules = row_filter
         if data.missing == "drop":
-            rules = screen.requiring([name for name in types if profiles[name].present])
-        portions = source.portions(rules.columns, list(types), "clean")
+            rules = row_filter.requiring([name for name in types if profiles[name].present])
+        partitions = source.partitions(rules.columns, list(types), "clean")
         written = write_rows(
             "prepare",
             source,
-            portions,
+            partitions,
             _Cleaner(rules, types),
             out,
             engine,
@@ -66,15 +66,17 @@ def prepare_table(
 
 @dataclass(frozen=True)
 class _Cleaner:
-    screen: Screen
+    row_filter: RowFilter
     types: dict[str, pa.DataType]
 
-    def __call__(self, portion: Portion) -> Transform:
+    def __call__(self, partition: Partition) -> Transform:
         return self._clean
 
-    def _clean(self, batch: Batch) -> Rows:
-        kept, dropped = self.screen.apply(batch)
+    def _clean(self, batch: Batch) -> OutputRows:
+        kept, dropped = self.row_filter.apply(batch)
         rows = np.flatnonzero(kept)
-        return Rows(
-            rows, batch.copy(rows, self.types), dict(zip(self.screen.reasons, dropped.tolist(), strict=True))
+        return OutputRows(
+            rows,
+            batch.copy(rows, self.types),
+            dict(zip(self.row_filter.reasons, dropped.tolist(), strict=True)),
         )

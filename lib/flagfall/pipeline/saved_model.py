@@ -6,10 +6,10 @@ from typing import Any, Self
 import msgspec
 
 from flagfall.errors import UserError, first_line
-from flagfall.features.schema import Schema
-from flagfall.features.settings import DataSettings
+from flagfall.inputs.config import DataSettings
 from flagfall.models.contract import Model
 from flagfall.models.kinds import settings_type
+from flagfall.schema.features import Schema
 from flagfall.store.files import write_json
 
 CARD = "model.json"

@@ -14,7 +14,7 @@ from flagfall.report.colours import PALETTE
 WIDTH, HEIGHT = 520, 280
 LEFT, RIGHT, TOP, BOTTOM = 78, 16, 12, 42
 INKS = (PALETTE[1], *PALETTE[2:], PALETTE[0])
-MOST_DOTS = 30
+MAX_DOTS = 30
 
 
 class Axis(NamedTuple):
@@ -103,7 +103,7 @@ def line_chart(
     )
     for place, (name, ys) in enumerate(series.items()):
         chart.draw(xs, ys, INKS[place % len(INKS)], name=name if len(series) > 1 else "")
-        if len(xs) <= MOST_DOTS:
+        if len(xs) <= MAX_DOTS:
             chart.draw(xs, ys, INKS[place % len(INKS)], "dots")
     return chart
 

@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flagfall.dataset.stored import Dataset
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
-from flagfall.features.dataset import Dataset
 from flagfall.report.charts import INKS, Axis, Chart, line_chart
 from flagfall.report.colours import GREY
+from flagfall.report.config import ReportSettings
 from flagfall.report.maps import draw_maps
 from flagfall.report.result_tables import cluster_table, telling_columns
-from flagfall.report.settings import ReportSettings
 from flagfall.report.tables import Result
 
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from flagfall.kernels.arrays import Array
 from flagfall.report.maps import Maps
-from flagfall.report.result_tables import MOST_ROWS
-from flagfall.report.tables import Result, Table, input_name, number
+from flagfall.report.result_tables import MAX_ROWS
+from flagfall.report.tables import Result, TextTable, input_name, number
 
 
 @dataclass
 class Comparison:
-    tables: list[Table]
+    tables: list[TextTable]
     maps: list[tuple[str, Maps]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -22,14 +22,14 @@ class Comparison:
         return render("notebook.html", headline="Runs compared", contents=self.tables, notes=self.notes)
 
 
-def metric_table(names: list[str], results: list[Result]) -> Table:
+def metric_table(names: list[str], results: list[Result]) -> TextTable:
     facts = [_facts(result) for result in results]
     rows = [
         [key, *(each.get(key, "") for each in facts)]
         for key in dict.fromkeys(key for each in facts for key in each)
     ]
     columns = {tuple(result["model"]["columns"]) for result in results if "inertia" in result["model"]}
-    return Table(
+    return TextTable(
         "Runs", ["", *names], rows, 1, "Inertias over different columns do not compare." * (len(columns) > 1)
     )
 
@@ -58,9 +58,9 @@ def _facts(result: Result) -> dict[str, str]:
     return facts | {name: number(value) for name, value in scores}
 
 
-def cross_table(name: str, other: str, counts: Array) -> Table:
+def cross_table(name: str, other: str, counts: Array) -> TextTable:
     def shown(totals: Array) -> list[int]:
-        return [*range(2, min(len(totals), MOST_ROWS + 2)), *(place for place in (1, 0) if totals[place])]
+        return [*range(2, min(len(totals), MAX_ROWS + 2)), *(place for place in (1, 0) if totals[place])]
 
     def label(place: int) -> str:
         return ("dropped", "noise")[place] if place < 2 else str(place - 2)
@@ -70,8 +70,8 @@ def cross_table(name: str, other: str, counts: Array) -> Table:
     footnote = (
         f"Adjusted Rand index {adjusted_rand(counts[1:, 1:]):.3f} on rows that both kept; 1 is the same."
     )
-    footnote += f" The first {MOST_ROWS} clusters are shown." * (max(counts.shape) > MOST_ROWS + 2)
-    return Table(
+    footnote += f" The first {MAX_ROWS} clusters are shown." * (max(counts.shape) > MAX_ROWS + 2)
+    return TextTable(
         f"Clusters of {name} (down) and {other} (across)", ["", *map(label, columns)], rows, 1, footnote
     )
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from flagfall.kernels.arrays import Array
-from flagfall.report.tables import Table, counted, input_name, kind_text, number
+from flagfall.report.tables import TextTable, counted, input_name, kind_text, number
 
 TOP_CATEGORIES = 3
 
@@ -32,7 +32,7 @@ class Description:
     def headline(self) -> str:
         return f"{input_name(self.as_json())}: {counted(self.rows, 'row')}, {counted(len(self.columns), 'column')}"
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TextTable]:
         measured = [column for column in self.columns if "median" in column and column["kind"] != "ignored"]
         numbers = [
             [column["name"], *_counts(column), *(figure(column, key) for key in FIGURES)]
@@ -55,13 +55,13 @@ class Description:
                 footnote=near * any(cell.startswith("~") for row in table.rows for cell in row[3:])
             )
             for table in (
-                Table(
+                TextTable(
                     "Continuous",
                     ["Column", "Count", "Missing", "Mean", "Std. dev.", "Min", "Median", "Max"],
                     numbers,
                 ),
-                Table("Dates", ["Column", "Count", "Missing", "Min", "Median", "Max"], dates),
-                Table("Other columns", ["Column", "Kind", "Commonest", "Count", "Missing"], others, 3),
+                TextTable("Dates", ["Column", "Count", "Missing", "Min", "Median", "Max"], dates),
+                TextTable("Other columns", ["Column", "Kind", "Commonest", "Count", "Missing"], others, 3),
             )
             if table.rows
         ]

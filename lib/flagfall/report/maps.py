@@ -6,22 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flagfall.dataset.stored import Dataset
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
-from flagfall.features.dataset import Dataset
+from flagfall.io.outlines import Outline, outline_around
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.report.colours import GREY, PALETTE, heat, png_uri, rgb
+from flagfall.report.config import ReportSettings
 from flagfall.report.raster import Frame, Rasteriser
-from flagfall.report.settings import ReportSettings
 from flagfall.report.tables import Result, quantity
 from flagfall.report.zone_maps import Shade, cluster_shades, count_zones, mean_shades
-from flagfall.sources import tlc, zones
-from flagfall.sources.outlines import Outline, outline_around
+from flagfall.taxi import layout as tlc
+from flagfall.taxi import zones
 
 NARROWEST, WIDEST = 240, 960
 SMALL_MAP_WIDTH = 240
 MARGIN = 0.02
-MOST_CLUSTERS_BY_ZONE = 1000
+MAX_CLUSTERS_BY_ZONE = 1000
 DETAIL = 700  # steps across the frame; a shape's points are merged down to this
 
 
@@ -67,7 +68,7 @@ def draw_maps(
     if (frame := _frame(dataset, columns, outline)) is None:
         return None
     zone_column = tlc.zone_column(position[0])
-    zone = zone_column if dataset.present(zone_column) and clusters <= MOST_CLUSTERS_BY_ZONE else None
+    zone = zone_column if dataset.present(zone_column) and clusters <= MAX_CLUSTERS_BY_ZONE else None
     counts, sums, outside = Rasteriser(dataset, clusters, frame, position, settings.mean, zone).run(
         engine, listener
     )

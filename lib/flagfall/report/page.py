@@ -1,12 +1,12 @@
 """A run's report: one HTML file that needs no other."""
 
+from flagfall.dataset.stored import Dataset
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
-from flagfall.features.dataset import Dataset
 from flagfall.report.charts import Bars
 from flagfall.report.clusters import cluster_sections
+from flagfall.report.config import ReportSettings
 from flagfall.report.html import render
-from flagfall.report.settings import ReportSettings
 from flagfall.report.supervised import Findings, supervised_sections
 from flagfall.report.tables import Result
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flagfall.dataset.stored import Dataset
 from flagfall.engine.passes import Engine
 from flagfall.events import Advanced, Listener, PassStarted
-from flagfall.features.dataset import Dataset
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.kernels.raster import add_to_raster
+from flagfall.kernels.columns.raster import add_to_raster
 from flagfall.report.colours import PALETTE
 
-MOST_CHUNKS_PER_TASK = 64  # a raster is larger than a chunk, so each takes many
+MAX_CHUNKS_PER_TASK = 64  # a raster is larger than a chunk, so each takes many
 NOISE_LAYER = len(PALETTE)
 
 
@@ -60,7 +60,7 @@ class Rasteriser:
     def run(self, engine: Engine, listener: Listener) -> Raster:
         chunks = np.arange(len(self.dataset.rows))
         groups = np.array_split(
-            chunks, min(len(chunks), max(engine.threads, len(chunks) // MOST_CHUNKS_PER_TASK))
+            chunks, min(len(chunks), max(engine.threads, len(chunks) // MAX_CHUNKS_PER_TASK))
         )
         listener(PassStarted("report", self.dataset.size))
         total: Raster | None = None

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from flagfall.report.tables import Result, Table, counted, input_name, number, quantity
+from flagfall.report.tables import Result, TextTable, counted, input_name, number, quantity
 
-MOST_ROWS, MOST_COLUMNS, MOST_COEFFICIENTS = 24, 7, 60
+MAX_ROWS, MAX_COLUMNS, MAX_COEFFICIENTS = 24, 7, 60
 METRIC_NAMES = {
     "accuracy": "accuracy",
     "log_loss": "log loss",
@@ -21,7 +21,7 @@ def headline(result: Result) -> str:
     return f"{result['job']}: {kept}; {result['model']['kind']} on {result['device']}"
 
 
-def result_tables(result: Result) -> list[Table]:
+def result_tables(result: Result) -> list[TextTable]:
     """What is shown when a run ends."""
     dropped = [dropped_table(result)] if result["rows"]["kept"] < result["rows"]["read"] else []
     if "task" in result:
@@ -31,17 +31,17 @@ def result_tables(result: Result) -> list[Table]:
     return [*dropped, *choices, cluster_table(result)]
 
 
-def candidate_table(candidates: list[dict[str, float]]) -> Table:
+def candidate_table(candidates: list[dict[str, float]]) -> TextTable:
     rows = [[str(each["k"]), number(each["inertia"], 6), f"{each['silhouette']:.3f}"] for each in candidates]
-    return Table("Choosing k", ["k", "Inertia", "Silhouette"], rows)
+    return TextTable("Choosing k", ["k", "Inertia", "Silhouette"], rows)
 
 
-def dropped_table(result: Result) -> Table:
+def dropped_table(result: Result) -> TextTable:
     read = result["rows"]["read"]
     rows = [
         [reason, f"{count:,}", f"{count / read:.2%}"] for reason, count in result["rows"]["dropped"].items()
     ]
-    return Table("Rows dropped", ["First rule failed", "Rows", "Share"], rows)
+    return TextTable("Rows dropped", ["First rule failed", "Rows", "Share"], rows)
 
 
 def telling_columns(result: Result) -> list[int]:
@@ -55,10 +55,10 @@ def telling_columns(result: Result) -> list[int]:
         spreads.append(
             sum(size * (value - mean) ** 2 for size, value in zip(model["sizes"], column, strict=True))
         )
-    return sorted(sorted(range(len(spreads)), key=lambda column: -spreads[column])[:MOST_COLUMNS])
+    return sorted(sorted(range(len(spreads)), key=lambda column: -spreads[column])[:MAX_COLUMNS])
 
 
-def cluster_table(result: Result) -> Table:
+def cluster_table(result: Result) -> TextTable:
     model, kept, shown = result["model"], result["rows"]["kept"], telling_columns(result)
     units = {feature["name"]: feature.get("unit", "") for feature in result["features"]}
     names = model["columns"]
@@ -70,7 +70,7 @@ def cluster_table(result: Result) -> Table:
             *(quantity(center[column], names[column], units.get(names[column], "")) for column in shown),
         ]
         for cluster, (size, center) in enumerate(
-            zip(model["sizes"][:MOST_ROWS], model["centers"], strict=False)
+            zip(model["sizes"][:MAX_ROWS], model["centers"], strict=False)
         )
     ]
     footnote = f"Inertia {number(model['inertia'], 6)}"
@@ -81,15 +81,15 @@ def cluster_table(result: Result) -> Table:
         footnote += f" {counted(noise, 'row')} ({noise / kept:.1%}) lie in no cluster, and have the label -1."
     if len(rows) < len(model["sizes"]) or len(shown) < len(names):
         footnote += f" result.json has all {len(model['sizes']):,} clusters and {len(names):,} columns."
-    return Table(
+    return TextTable(
         "Clusters", ["Cluster", "Rows", "Share", *(names[column] for column in shown)], rows, 1, footnote
     )
 
 
-def metric_table(columns: dict[str, dict[str, float | None]], footnote: str) -> Table:
+def metric_table(columns: dict[str, dict[str, float | None]], footnote: str) -> TextTable:
     names = next(iter(columns.values()))
     rows = [[name, *(_metric(name, each[name]) for each in columns.values())] for name in names]
-    return Table("Metrics", ["", *columns], rows, 1, footnote)
+    return TextTable("Metrics", ["", *columns], rows, 1, footnote)
 
 
 def _metric(name: str, value: float | None) -> str:
@@ -97,7 +97,7 @@ def _metric(name: str, value: float | None) -> str:
     return f"{round(value, 5) + 0:.5f}" if value is not None and name == "r2" else number(value, 5)
 
 
-def run_metrics(result: Result) -> Table:
+def run_metrics(result: Result) -> TextTable:
     metrics, rows = result["metrics"], result["rows"]
     guess = "commonest class" if result["task"] == "classification" else "mean"
     footnote = f"{rows['train']:,} training and {rows['test']:,} test rows. The baseline always predicts the {guess}."
@@ -106,7 +106,7 @@ def run_metrics(result: Result) -> Table:
     )
 
 
-def coefficient_tables(model: dict[str, Any]) -> list[Table]:
+def coefficient_tables(model: dict[str, Any]) -> list[TextTable]:
     if estimates := model.get("estimates"):
         keys = ("estimate", "std_error", "t", "p", "low", "high")
         rows = [
@@ -123,22 +123,22 @@ def coefficient_tables(model: dict[str, Any]) -> list[Table]:
         rows = [
             [
                 name,
-                *(number(value, 5) for value in (each if isinstance(each, list) else [each])[:MOST_COLUMNS]),
+                *(number(value, 5) for value in (each if isinstance(each, list) else [each])[:MAX_COLUMNS]),
             ]
             for name, each in values.items()
         ]
-        headers, footnote = ["", *outputs[:MOST_COLUMNS]], "In the columns' own units."
+        headers, footnote = ["", *outputs[:MAX_COLUMNS]], "In the columns' own units."
         footnote += f" The penalty is alpha = {number(model['alpha'])}." if "alpha" in model else ""
     else:
         return []
-    footnote += f" result.json has all {len(rows):,}." * (len(rows) > MOST_COEFFICIENTS)
-    return [Table("Coefficients", headers, rows[:MOST_COEFFICIENTS], 1, footnote)]
+    footnote += f" result.json has all {len(rows):,}." * (len(rows) > MAX_COEFFICIENTS)
+    return [TextTable("Coefficients", headers, rows[:MAX_COEFFICIENTS], 1, footnote)]
 
 
-def leaderboard(tune: dict[str, Any]) -> Table:
+def leaderboard(tune: dict[str, Any]) -> TextTable:
     rows, failed = [], [trial for trial in tune["trials"] if "error" in trial]
     for place, trial in enumerate(
-        tune["trials"][: len(tune["trials"]) - len(failed)][:MOST_COEFFICIENTS] + failed[:MOST_ROWS], 1
+        tune["trials"][: len(tune["trials"]) - len(failed)][:MAX_COEFFICIENTS] + failed[:MAX_ROWS], 1
     ):
         settings = ", ".join(
             f"{key.removeprefix('model.')} = {json.dumps(value)}" for key, value in trial["settings"].items()
@@ -160,4 +160,6 @@ def leaderboard(tune: dict[str, Any]) -> Table:
         footnote += " Each fold was predicted from the rows before it."
     footnote += " The best was refitted."
     footnote += f" result.json has all {len(tune['trials']):,} trials." * (len(rows) < len(tune["trials"]))
-    return Table("Leaderboard", ["Rank", "Settings", tune["metric"], "Spread", "Seconds"], rows, 2, footnote)
+    return TextTable(
+        "Leaderboard", ["Rank", "Settings", tune["metric"], "Spread", "Seconds"], rows, 2, footnote
+    )

@@ -1,6 +1,6 @@
 """The parts of a supervised run's report."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -8,19 +8,9 @@ from flagfall.kernels.arrays import Array
 from flagfall.report.charts import INKS, Axis, Bars, Chart, line_chart
 from flagfall.report.colours import GREY, colour, png_uri, rgb
 from flagfall.report.tables import Result, number
+from flagfall.tasks.evaluation import Findings
 
-MOST_CLASSES, MOST_BARS, MOST_PATHS = 16, 15, 8
-
-
-class Findings(NamedTuple):
-    """What the evaluate stage saw of the `part` ("test" or "train") that the report shows."""
-
-    part: str
-    sums: dict[str, Any]
-    worst: list[tuple[float, int, int, Array]]
-    span: tuple[float, float]
-    importance: dict[str, float]
-    importance_rows: int
+MAX_CLASSES, MAX_BARS, MAX_PATHS = 16, 15, 8
 
 
 def supervised_sections(result: Result, findings: Findings) -> dict[str, Any]:
@@ -39,8 +29,8 @@ def supervised_sections(result: Result, findings: Findings) -> dict[str, Any]:
     if result["task"] == "regression":
         return sections | {"views": [_against_actual(target["name"], findings, rows)]}
     confusion, counts = findings.sums["confusion"], target["counts"]
-    shown = sorted(np.argsort(counts, kind="stable")[::-1][:MOST_CLASSES].tolist())
-    cut = f"The {MOST_CLASSES} commonest of {len(counts):,} classes." * (len(shown) < len(counts))
+    shown = sorted(np.argsort(counts, kind="stable")[::-1][:MAX_CLASSES].tolist())
+    cut = f"The {MAX_CLASSES} commonest of {len(counts):,} classes." * (len(shown) < len(counts))
     balance = [(names[each], counts[each], f"{counts[each]:,}") for each in shown]
     sections["bars"].append(Bars("Class balance of the training rows", balance, cut))
     lines = [
@@ -54,7 +44,7 @@ def supervised_sections(result: Result, findings: Findings) -> dict[str, Any]:
 
 
 def _importance(result: Result, findings: Findings, rows: str) -> list[Bars]:
-    ranked = sorted(findings.importance.items(), key=lambda each: -each[1])[:MOST_BARS]
+    ranked = sorted(findings.importance.items(), key=lambda each: -each[1])[:MAX_BARS]
     metric = "log loss" if result["task"] == "classification" else "RMSE"
     caption = f"The rise in {metric} when a column is shuffled, on {findings.importance_rows:,} {rows}."
     return [
@@ -78,7 +68,7 @@ def _curves(model: dict[str, Any]) -> list[Chart]:
                 )
     if path := model.get("path"):
         xs, label = np.log10(path["alphas"]).tolist(), "Penalty (log10 of alpha)"
-        largest = sorted(path["coefficients"].items(), key=lambda each: -np.abs(each[1]).max())[:MOST_PATHS]
+        largest = sorted(path["coefficients"].items(), key=lambda each: -np.abs(each[1]).max())[:MAX_PATHS]
         charts.append(
             line_chart("Cross-validated error", label, "Mean squared error", xs, {"": path["errors"]})
         )

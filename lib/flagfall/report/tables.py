@@ -10,7 +10,7 @@ Result = dict[str, Any]
 BASELINE_WARNING = "The model is no better than its baseline"
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     title: str
     headers: list[str]
     rows: list[list[str]]
@@ -41,7 +41,7 @@ def input_name(result: Result) -> str:
     return f"{name} (synthetic data)" if result["input"]["synthetic"] else name
 
 
-def feature_table(features: list[dict[str, Any]]) -> Table:
+def feature_table(features: list[dict[str, Any]]) -> TextTable:
     rows = [
         [
             feature["name"],
@@ -53,7 +53,7 @@ def feature_table(features: list[dict[str, Any]]) -> Table:
         for feature in features[:200]
     ]
     footnote = f"result.json has all {len(features):,}." if len(rows) < len(features) else ""
-    return Table("Columns", ["Column", "Kind", "Mean", "Std. deviation", "Missing"], rows, 2, footnote)
+    return TextTable("Columns", ["Column", "Kind", "Mean", "Std. deviation", "Missing"], rows, 2, footnote)
 
 
 def kind_text(feature: dict[str, Any]) -> str:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flagfall.dataset.stored import Dataset
 from flagfall.engine.passes import Engine
-from flagfall.features.dataset import Dataset
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.report.colours import GREY, colour, heat
-from flagfall.sources.zones import ZONE_SLOTS
+from flagfall.taxi.zones import ZONE_SLOTS
 
 
 class Shade(NamedTuple):

@@ -33,7 +33,7 @@ from flagfall.store import downloads
 
 Result = TypeVar("Result")
 
-MOST_COPIES = 128
+MAX_COPIES = 128
 # A copy whose source cannot say whether it has changed is trusted for this many times as long as it took to
 # download. A small file is then always fresh, and a large one is not fetched again for each of its blocks.
 TRUST_FACTOR = 10
@@ -227,6 +227,6 @@ def _copy_of(url: str, version: str, must_be_current: bool) -> _Copy:
         if copy and not version and not must_be_current and time.monotonic() < copy.trusted_until:
             return copy
         copy = _COPIES[url] = _request(url, partial(_Copy, url, version))
-    for oldest in list(_COPIES)[:-MOST_COPIES]:
+    for oldest in list(_COPIES)[:-MAX_COPIES]:
         _COPIES.pop(oldest, None)
     return copy

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flagfall.engine import devices
+from flagfall.engine.gpu import devices
 from flagfall.errors import UserError, first_line
 from flagfall.models.boosting.library import import_xgboost
 from flagfall.models.placement import GpuLibrary

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from flagfall.features.matrix import BlockHandle
-from flagfall.features.schema import Schema
+from flagfall.dataset.matrix import BlockHandle
 from flagfall.models.boosting.storage import Storage
+from flagfall.schema.features import Schema
 
 PAGE_ROWS = 1 << 20  # of external memory, whose cost is by the page
 

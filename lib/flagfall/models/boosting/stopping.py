@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flagfall.features.problem import Problem
-from flagfall.features.splits import Split, is_ordered, order_text
+from flagfall.dataset.problem import Problem
+from flagfall.dataset.splits import Split, is_ordered, order_text
 
-MOST_ROUNDS = 200
+MAX_ROUNDS = 200
 PATIENCE = 20
 FOLDS = 5
-MOST_ROWS_FOR_FOLDS = 10_000  # with more, one held-out part is steady enough
-MOST_WORK_FOR_FOLDS = 1_000_000  # stored values times trees in a round: beyond it, the folds take too long
-MOST_ROWS_REFITTED = 200_000  # with more, the held-out rows are not worth a second fit
+MAX_ROWS_FOR_FOLDS = 10_000  # with more, one held-out part is steady enough
+MAX_WORK_FOR_FOLDS = 1_000_000  # stored values times trees in a round: beyond it, the folds take too long
+MAX_ROWS_REFITTED = 200_000  # with more, the held-out rows are not worth a second fit
 ENOUGH_ROWS, ENOUGH_SHARE = 10_000, 0.02  # no more than the greater of them is held out
 
 
@@ -26,13 +26,13 @@ def plan_stopping(problem: Problem, validation_fraction: float) -> Stopping:
     rows = problem.rows.size
     trees_per_round = len(schema.classes) if len(schema.classes) > 2 else len(schema.targets)
     work = rows * len(schema.stored_names) * trees_per_round
-    if rows <= MOST_ROWS_FOR_FOLDS and work <= MOST_WORK_FOR_FOLDS:
+    if rows <= MAX_ROWS_FOR_FOLDS and work <= MAX_WORK_FOR_FOLDS:
         return Stopping(problem.folds(FOLDS), refit=True)
     rest, held = problem.hold_out(min(validation_fraction, max(ENOUGH_ROWS / rows, ENOUGH_SHARE)))
     if not (rest.size and held.size):
         return Stopping([], refit=True)
     # The last rows of ordered data are the most like the rows to come, so the model must see them.
-    return Stopping([(rest, held)], refit=rows <= MOST_ROWS_REFITTED or is_ordered(problem.data))
+    return Stopping([(rest, held)], refit=rows <= MAX_ROWS_REFITTED or is_ordered(problem.data))
 
 
 def best_round(history: dict[str, list[float]]) -> int:

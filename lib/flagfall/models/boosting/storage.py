@@ -6,10 +6,10 @@ import numpy as np
 import psutil
 from xgboost import collective
 
-from flagfall.engine import devices
-from flagfall.engine.rank import Rank
+from flagfall.engine.gang.rank import Rank
+from flagfall.engine.gpu import devices
 from flagfall.errors import UserError
-from flagfall.models.boosting.settings import Boosting
+from flagfall.models.boosting.estimator import Boosting
 
 MEMORY_SHARE = 0.6
 VALUE_BYTES = 2  # a value's bin

@@ -15,21 +15,21 @@ import xgboost
 from xgboost.collective import CommunicatorContext
 from xgboost.tracker import RabitTracker
 
-from flagfall.engine.rank import Rank
+from flagfall.engine.gang.rank import Rank
 from flagfall.errors import UserError
 from flagfall.events import Advanced, Measured, PassStarted
 from flagfall.models.boosting import base_score
+from flagfall.models.boosting.estimator import BIN_ROWS, Boosting
 from flagfall.models.boosting.gpus import training_on
 from flagfall.models.boosting.matrices import Blocks, feature_types
-from flagfall.models.boosting.settings import BIN_ROWS, Boosting
-from flagfall.models.boosting.stopping import MOST_ROWS_REFITTED, best_round
+from flagfall.models.boosting.stopping import MAX_ROWS_REFITTED, best_round
 from flagfall.models.boosting.storage import Storage, choose_storage
 from flagfall.store.files import make_folder, write_whole
 
 TIMEOUT_SECONDS = 300
 CURVE_POINTS, MANY_ROWS = 40, 1_000_000
 SPARSE_INTERVAL = 5  # rounds between measurements on many rows
-FEWEST_VALUES_FOR_THREADS = 50_000
+MIN_VALUES_FOR_THREADS = 50_000
 
 
 def train(rank: Rank, boosting: Boosting) -> tuple[bytes, dict[str, Any]]:
@@ -105,7 +105,7 @@ def _cross_validate(rank: Rank, folds: list[Boosting], cupy: Any) -> int:
 
 def _with_useful_threads(rank: Rank, boosting: Boosting) -> Rank:
     values = boosting.rows * len(boosting.schema.stored_names)
-    return replace(rank, threads=1) if values < FEWEST_VALUES_FOR_THREADS else rank
+    return replace(rank, threads=1) if values < MIN_VALUES_FOR_THREADS else rank
 
 
 def _bins(rank: Rank, boosting: Boosting, types: list[str]) -> xgboost.DMatrix:
@@ -165,7 +165,7 @@ def _measurement_interval(boosting: Boosting) -> int:
     if boosting.settings.patience:
         return 1
     if boosting.patience:
-        return SPARSE_INTERVAL if boosting.rows > MOST_ROWS_REFITTED else 1
+        return SPARSE_INTERVAL if boosting.rows > MAX_ROWS_REFITTED else 1
     fewest = SPARSE_INTERVAL if boosting.rows > MANY_ROWS else 1
     return max(ceil(boosting.rounds / CURVE_POINTS), fewest)
 

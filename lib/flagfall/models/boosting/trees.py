@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from flagfall.engine import card_memory
-from flagfall.engine.devices import current_gpu
-from flagfall.features.matrix import Block
+from flagfall.dataset.matrix import Block
+from flagfall.engine.gpu import gpu_memory
+from flagfall.engine.gpu.devices import current_gpu
 from flagfall.kernels.arrays import Array, Floats
 from flagfall.models.boosting import base_score, gpus
 from flagfall.models.boosting.library import import_xgboost
@@ -67,8 +67,8 @@ class Trees(Model):
     def _predict_on_gpu(self, rows: Floats, gpu: int) -> Array:
         # XGBoost keeps buffers on the card for each thread that calls it, until that thread ends.
         # So one thread makes all of a job's calls to a card, and it ends when the job lets go of it.
-        thread = card_memory.keep("xgboost thread", partial(ThreadPoolExecutor, 1, "flagfall-xgboost"))
-        predictor = card_memory.keep(
+        thread = gpu_memory.keep("xgboost thread", partial(ThreadPoolExecutor, 1, "flagfall-xgboost"))
+        predictor = gpu_memory.keep(
             ("xgboost", self.raw), lambda: thread.submit(_GpuPredictor, self, gpu).result()
         )
         return thread.submit(predictor.predict, rows).result()

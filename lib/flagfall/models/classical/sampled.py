@@ -7,16 +7,15 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from flagfall.engine.imports import import_without
+from flagfall.dataset.matrix import Block
+from flagfall.dataset.problem import Problem
+from flagfall.dataset.samples import ClassSample, sample_classes, sample_rows
 from flagfall.engine.passes import usable_cores
 from flagfall.errors import UserError, first_line, some_of
 from flagfall.events import Listener
-from flagfall.features.matrix import Block
-from flagfall.features.problem import Problem
-from flagfall.features.samples import ClassSample, sample_classes, sample_rows
-from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.models.contract import Count, Fitted, Model, Settings, load_arrays, save_arrays
+from flagfall.schema.features import Schema
 
 SAMPLE_VALUES = 1 << 25
 
@@ -70,7 +69,6 @@ class SampledSettings(Settings):
     max_rows: Count = 1_000_000
 
     def fit(self, problem: Problem) -> Fitted:
-        import_without("sklearn", "pandas")
         sample = self._sample(problem)
         training = _training(problem, sample)
         try:

@@ -10,13 +10,13 @@ import numpy as np
 from flagfall.errors import UserError
 from flagfall.events import Advanced, PassStarted
 from flagfall.kernels.arrays import Array, Floats, read_only
-from flagfall.kernels.trees import mean_of_leaves, mean_of_sparse_leaves
+from flagfall.kernels.trees.traversal import mean_of_leaves, mean_of_sparse_leaves
 from flagfall.models.classical.sampled import ArrayModel, SampledSettings, Training
 from flagfall.models.contract import Count
 
-MANY_ROWS, MOST_LEAVES = 20_000, 4096  # full trees on many rows would fill hundreds of megabytes
+MANY_ROWS, MAX_LEAVES = 20_000, 4096  # full trees on many rows would fill hundreds of megabytes
 # scikit-learn holds a number for each node and class. This many may be held for the trees that grow at once.
-MOST_NODE_VALUES = 1 << 25
+MAX_NODE_VALUES = 1 << 25
 TREES_PER_THREAD = 5  # between reports of progress
 NODES = ("roots", "children", "columns", "cuts")
 SPARSE_LEAVES = ("leaf_starts", "leaf_classes", "leaf_shares")
@@ -74,7 +74,7 @@ class TreeSettings(SampledSettings):
     max_leaves: Count | None = None
 
     def train(self, training: Training) -> dict[str, Any]:
-        usual_leaves = MOST_LEAVES if len(training.rows) > MANY_ROWS else None
+        usual_leaves = MAX_LEAVES if len(training.rows) > MANY_ROWS else None
         options = {
             "max_depth": self.max_depth,
             "min_samples_leaf": self.min_samples_leaf,
@@ -103,7 +103,7 @@ class ForestSettings(TreeSettings):
 
         estimator = RandomForestClassifier if training.classifies else RandomForestRegressor
         nodes = 2 * (options["max_leaf_nodes"] or len(training.rows))
-        affordable = MOST_NODE_VALUES // (nodes * max(len(training.classes), 1))
+        affordable = MAX_NODE_VALUES // (nodes * max(len(training.classes), 1))
         batch = int(np.clip(affordable, 1, TREES_PER_THREAD * training.threads))
         training.listener(PassStarted("fit", self.trees, unit="trees"))
         for done in range(0, self.trees, batch):

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from flagfall.engine.imports import import_without
+from flagfall.dataset.problem import Problem
 from flagfall.errors import UserError
-from flagfall.features.problem import Problem
 from flagfall.models.clustering.prototypes import NOISE, ClusteringSettings, Grouping
 from flagfall.models.clustering.summaries import grid_cells
 from flagfall.models.contract import Count, Fitted, Positive
@@ -22,7 +21,9 @@ class DbscanSettings(ClusteringSettings):
         matrix = problem.matrix
         least = self.min_samples or max(5, matrix.size // ROWS_PER_DEFAULT_NEIGHBOUR)
         summary = grid_cells(matrix, self.eps)
-        dbscan = import_without("sklearn.cluster", "pandas").DBSCAN(self.eps, min_samples=least)
+        from sklearn.cluster import DBSCAN
+
+        dbscan = DBSCAN(self.eps, min_samples=least)
         found = dbscan.fit(summary.points, sample_weight=summary.weights)
         cores = found.core_sample_indices_
         if not len(cores):

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flagfall.engine import card_memory
-from flagfall.engine.devices import current_gpu, gpu_names
+from flagfall.dataset.matrix import Block, BlockHandle, Matrix
+from flagfall.dataset.subsets import StoredBlock
+from flagfall.engine.gpu import gpu_memory
+from flagfall.engine.gpu.devices import current_gpu, gpu_names
 from flagfall.errors import first_line
-from flagfall.features.matrix import Block, BlockHandle, Matrix
-from flagfall.features.subsets import StoredBlock
 from flagfall.kernels.arrays import Array, Doubles, Floats
-from flagfall.kernels.nearest import NO_LABELS, Totals
+from flagfall.kernels.kmeans.nearest import NO_LABELS, Totals
 from flagfall.models.clustering.steps import Plain
 from flagfall.models.placement import GpuLibrary
 
 if TYPE_CHECKING:
-    from flagfall.models.clustering.card_blocks import CardBlocks
+    from flagfall.models.clustering.gpu_blocks import CardBlocks
 
 COPY_NANOSECONDS_PER_VALUE = 0.8  # from a mapped file to the card
 PROBE_WIDTHS = (1, 17)  # one for each kernel
@@ -67,7 +67,7 @@ class Shard:
 
     def load(self) -> Any:
         """`CardBlocks`, which only `OnGpu` can work on."""
-        return card_memory.keep(("shard", self.index), partial(to_card, self.blocks, self.width, self.index))
+        return gpu_memory.keep(("shard", self.index), partial(to_card, self.blocks, self.width, self.index))
 
     def assignments(self, centers: Doubles) -> Iterator[tuple[Array, list[Totals]]]:
         with _on_card(self.load()) as blocks:
@@ -97,7 +97,7 @@ def in_shards(matrix: Matrix) -> Matrix:
 
 
 def to_card(blocks: Sequence[BlockHandle], width: int, index: int = 0) -> Any:
-    from flagfall.models.clustering.card_blocks import CardBlocks
+    from flagfall.models.clustering.gpu_blocks import CardBlocks
 
     with current_card():
         return CardBlocks(blocks, width, index)
@@ -108,7 +108,7 @@ def current_card() -> Iterator[Any]:
     """CuPy, set to the task's card. Tasks take turns at it, so that their working memory does not add up."""
     import cupy
 
-    with card_memory.keep("turn", RLock), cupy.cuda.Device(current_gpu.get()), cupy.cuda.Stream.null:
+    with gpu_memory.keep("turn", RLock), cupy.cuda.Device(current_gpu.get()), cupy.cuda.Stream.null:
         yield cupy
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from flagfall.features.problem import Problem
+from flagfall.dataset.problem import Problem
 from flagfall.models.clustering.kmeans import require_rows, too_few_distinct_rows
 from flagfall.models.clustering.prototypes import ClusteringSettings, Grouping
 from flagfall.models.clustering.summaries import micro_clusters

@@ -8,10 +8,9 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from msgspec import Meta
 
+from flagfall.dataset.matrix import Matrix
+from flagfall.dataset.problem import Problem
 from flagfall.errors import UserError
-from flagfall.features.matrix import Matrix
-from flagfall.features.problem import Problem
-from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.clustering import seeding
 from flagfall.models.clustering.gpu_steps import COPY_NANOSECONDS_PER_VALUE, CUPY, OnGpu, gpu_steps, in_shards
@@ -21,12 +20,13 @@ from flagfall.models.clustering.silhouette import SILHOUETTE_ROWS, elbow, silhou
 from flagfall.models.clustering.steps import Coded, Plain, choose_steps
 from flagfall.models.contract import Count, Fitted, NotNegative
 from flagfall.models.placement import Estimate, GpuLibrary
+from flagfall.schema.features import Schema
 
-MOST_CLUSTERS = 10_000
+MAX_CLUSTERS = 10_000
 DEFAULT_K = 6
 STEPS_AFTER_SEEDING = 3
 SEED_SECONDS_ON_GPU = 0.0004  # for each centre of each restart
-ClusterCount = Annotated[int, Meta(ge=1, le=MOST_CLUSTERS)]
+ClusterCount = Annotated[int, Meta(ge=1, le=MAX_CLUSTERS)]
 
 
 class Spread(NamedTuple):

@@ -6,12 +6,11 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from flagfall.engine.imports import import_without
-from flagfall.features.matrix import Block, Matrix
-from flagfall.features.problem import Problem
+from flagfall.dataset.matrix import Block, Matrix
+from flagfall.dataset.problem import Problem
 from flagfall.kernels.arrays import Doubles
-from flagfall.kernels.distances import all_distances
-from flagfall.kernels.nearest import nearest
+from flagfall.kernels.kmeans.distances import all_distances
+from flagfall.kernels.kmeans.nearest import nearest
 from flagfall.models.clustering.kmeans import require_rows, too_few_distinct_rows
 from flagfall.models.clustering.prototypes import Clustering, ClusteringSettings
 from flagfall.models.clustering.summaries import micro_clusters
@@ -23,7 +22,8 @@ class KMedoidsSettings(ClusteringSettings):
     max_iter: Count = 100
 
     def fit(self, problem: Problem) -> Fitted:
-        fasterpam = import_without("kmedoids", "sklearn").fasterpam
+        from kmedoids import fasterpam
+
         require_rows(self.k, problem.matrix.size)
         summary = micro_clusters(problem, self.k)
         if len(np.unique(summary.points, axis=0)) < self.k:

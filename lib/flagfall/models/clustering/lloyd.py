@@ -8,12 +8,12 @@ from math import isfinite
 
 import numpy as np
 
+from flagfall.dataset.encoding import Encoding
+from flagfall.dataset.matrix import Block, Matrix
 from flagfall.engine.passes import Threads
 from flagfall.events import Event, Measured
-from flagfall.features.encoding import Encoding
-from flagfall.features.matrix import Block, Matrix
 from flagfall.kernels.arrays import Doubles, Floats
-from flagfall.kernels.nearest import Totals
+from flagfall.kernels.kmeans.nearest import Totals
 from flagfall.models.clustering.steps import Plain, choose_steps
 
 ROUNDING = 1e-13  # of the variance: a squared distance below this is float32's noise

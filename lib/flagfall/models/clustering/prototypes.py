@@ -7,16 +7,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from flagfall.engine.devices import current_gpu
-from flagfall.features.encoding import Encoding
-from flagfall.features.matrix import Block
-from flagfall.features.schema import Schema
+from flagfall.dataset.encoding import Encoding
+from flagfall.dataset.matrix import Block
+from flagfall.engine.gpu.devices import current_gpu
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.kernels.nearest import Totals, group_totals
+from flagfall.kernels.kmeans.nearest import Totals, group_totals
 from flagfall.models.clustering.gpu_steps import COPY_NANOSECONDS_PER_VALUE, CUPY, OnGpu
 from flagfall.models.clustering.steps import Coded, Plain, choose_steps
 from flagfall.models.contract import Model, Settings, load_arrays, save_arrays
 from flagfall.models.placement import GpuLibrary
+from flagfall.schema.features import Schema
 
 NOISE = -1
 

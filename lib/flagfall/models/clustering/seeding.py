@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flagfall.engine.devices import current_gpu
+from flagfall.dataset.matrix import Block, Matrix
+from flagfall.engine.gpu.devices import current_gpu
 from flagfall.engine.passes import one_blas_thread
-from flagfall.features.matrix import Block, Matrix
 from flagfall.kernels.arrays import Doubles, Floats
 from flagfall.models.clustering.gpu_steps import current_card, gpu_steps, to_card
 from flagfall.models.clustering.lloyd import Lloyd
@@ -18,12 +18,12 @@ from flagfall.models.clustering.steps import Plain, choose_steps
 SAMPLE_ROWS, TRIAL_ROWS = 1 << 17, 1 << 13
 SAMPLE_VALUES = 1 << 24
 TRIAL_ROWS_PER_CENTER = 40
-MOST_RESTARTS = 32
+MAX_RESTARTS = 32
 RESTART_SECONDS = 0.1  # what restarts may cost on small data; on large data they may cost a few full steps
 RESTART_STEPS = 4
 LONG_RESTART_SECONDS = 0.5
 POLISHED = 3
-MOST_ROWS_SORTED = 1000
+MAX_ROWS_SORTED = 1000
 
 
 class Sample(NamedTuple):
@@ -78,7 +78,7 @@ class Restarts:
         row_seconds = _row_seconds(k, matrix.width)
         seconds = 60 * row_seconds * trial_rows + 0.001
         affordable = max(RESTART_SECONDS, RESTART_STEPS * row_seconds * matrix.size) / seconds
-        return cls(asked or int(np.clip(affordable, 2, MOST_RESTARTS)), seconds)
+        return cls(asked or int(np.clip(affordable, 2, MAX_RESTARTS)), seconds)
 
     @property
     def are_long(self) -> bool:
@@ -116,7 +116,7 @@ def _row_seconds(k: int, width: int) -> float:
 
 
 def _thinned(sample: Sample, size: int, seed: int) -> Sample:
-    if len(sample.rows) <= MOST_ROWS_SORTED:
+    if len(sample.rows) <= MAX_ROWS_SORTED:
         # Sorted and merged, so that neither the rows' order nor repeats in place of weights matter.
         rows, places = np.unique(sample.rows, axis=0, return_inverse=True)
         return Sample(rows, np.bincount(places.ravel(), sample.weights).astype(np.float32))

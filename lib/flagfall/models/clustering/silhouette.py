@@ -3,9 +3,9 @@
 import numpy as np
 
 from flagfall.kernels.arrays import Doubles, Floats
-from flagfall.kernels.distances import all_distances
-from flagfall.kernels.nearest import nearest
-from flagfall.kernels.rows import Rows
+from flagfall.kernels.columns.rows import ScaledRows
+from flagfall.kernels.kmeans.distances import all_distances
+from flagfall.kernels.kmeans.nearest import nearest
 
 SILHOUETTE_ROWS = 4000
 
@@ -15,7 +15,7 @@ def silhouettes(rows: Floats, center_sets: list[Doubles]) -> list[float]:
     distances = all_distances(rows)
     scores = []
     for centers in center_sets:
-        _, labels = np.unique(nearest(Rows.of(rows.T), centers)[0], return_inverse=True)
+        _, labels = np.unique(nearest(ScaledRows.of(rows.T), centers)[0], return_inverse=True)
         sizes, own = np.bincount(labels), (np.arange(len(rows)), labels)
         totals = distances @ np.eye(len(sizes), dtype=np.float32)[labels]
         within = totals[own] / np.maximum(sizes[labels] - 1, 1)

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flagfall.dataset.matrix import Block
 from flagfall.engine.passes import one_blas_thread
-from flagfall.features.matrix import Block
-from flagfall.kernels import bounds, cells
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
-from flagfall.kernels.coded import coded_totals
-from flagfall.kernels.nearest import NO_LABELS, Totals, lloyd_totals, nearest
-from flagfall.kernels.rows import Rows
-from flagfall.kernels.sampling import draw_rows
+from flagfall.kernels.columns.rows import ScaledRows
+from flagfall.kernels.kmeans import bounds, kd_tree
+from flagfall.kernels.kmeans.coded import coded_totals
+from flagfall.kernels.kmeans.nearest import NO_LABELS, Totals, lloyd_totals, nearest
+from flagfall.kernels.kmeans.sampling import draw_rows
 
-MOST_COLUMNS_FOR_CELLS = 6
+MAX_COLUMNS_FOR_CELLS = 6
 CELLS_NANOSECONDS_PER_ROW = 18  # to sort a block, which pruning must earn back
-FEWEST_ROWS_FOR_CELLS = 4096
-FEWEST_CENTERS_FOR_SMALL_CELLS, MANY_ROWS = 24, 500_000
-FEWEST_TERMS_FOR_BOUNDS = 128  # columns times centres
+MIN_ROWS_FOR_CELLS = 4096
+MIN_CENTERS_FOR_SMALL_CELLS, MANY_ROWS = 24, 500_000
+MIN_TERMS_FOR_BOUNDS = 128  # columns times centres
 
 
 class Plain:
@@ -61,12 +61,12 @@ class Filtered(Plain):
         return 2
 
     def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
-        if block.size < FEWEST_ROWS_FOR_CELLS:
+        if block.size < MIN_ROWS_FOR_CELLS:
             return super().totals(block, centers, labels)
         if (index := block.scratch.get("cells")) is None:
-            index = list(cells.sort_into_cells(block.rows()))
+            index = list(kd_tree.sort_into_cells(block.rows()))
             block.scratch.put("cells", index)
-        return cells.filtered_totals(cells.Cells(*index), centers, labels)
+        return kd_tree.filtered_totals(kd_tree.Cells(*index), centers, labels)
 
 
 @dataclass(frozen=True)
@@ -112,16 +112,16 @@ class Coded(Bounded):
 
     def draw(self, block: Block, base: float, slope: float, phase: float) -> tuple[Floats, Floats]:
         numbers, places = block.coded()
-        same_lengths = Rows.of(np.vstack([numbers, places >= 0]))
+        same_lengths = ScaledRows.of(np.vstack([numbers, places >= 0]))
         chosen, weights = draw_rows(same_lengths, base, slope, phase)
         return block.take(chosen).columns().T, weights
 
 
 def choose_steps(k: int, width: int, rows: int, steps: int) -> Plain:
     """The fastest way to make about this many steps."""
-    if width > MOST_COLUMNS_FOR_CELLS:
-        return Bounded(remember=steps > 1) if k * width >= FEWEST_TERMS_FOR_BOUNDS else Plain()
-    if k < FEWEST_CENTERS_FOR_SMALL_CELLS and rows < MANY_ROWS:
+    if width > MAX_COLUMNS_FOR_CELLS:
+        return Bounded(remember=steps > 1) if k * width >= MIN_TERMS_FOR_BOUNDS else Plain()
+    if k < MIN_CENTERS_FOR_SMALL_CELLS and rows < MANY_ROWS:
         return Plain()  # there is too little to gain to be worth loading more kernels
     saving = Plain().nanoseconds_per_row(k, width) - Filtered().nanoseconds_per_row(k, width)
     return Filtered() if saving * steps > CELLS_NANOSECONDS_PER_ROW else Plain()

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flagfall.dataset.matrix import Block, Matrix
+from flagfall.dataset.problem import Problem
 from flagfall.errors import UserError
-from flagfall.features.matrix import Block, Matrix
-from flagfall.features.problem import Problem
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.models.clustering import seeding
 from flagfall.models.clustering.kmeans import single_step, spread_of
 from flagfall.models.clustering.lloyd import Descent, Lloyd, sweep
 
-MOST_EXACT_ROWS = 12_000
+MAX_EXACT_ROWS = 12_000
 MICRO_CLUSTERS, COPIES = 1000, 7000
-MOST_CELLS = 200_000
+MAX_CELLS = 200_000
 CELLS_PER_RADIUS = (3, 2, 1.4, 1)
 
 
@@ -47,7 +47,7 @@ def _dense(block: Block) -> Floats:
 
 def micro_clusters(problem: Problem, k: int) -> Summary:
     matrix = problem.matrix
-    if matrix.size <= MOST_EXACT_ROWS:
+    if matrix.size <= MAX_EXACT_ROWS:
         return all_rows(matrix)
     count, spread = max(MICRO_CLUSTERS, 2 * k), spread_of(problem)
     size = seeding.sample_size(count, matrix.width)
@@ -65,13 +65,13 @@ def micro_clusters(problem: Problem, k: int) -> Summary:
 
 def grid_cells(matrix: Matrix, radius: float) -> Summary:
     """The mean and count of each occupied cell, on the finest grid that has few enough of them."""
-    if matrix.size <= MOST_EXACT_ROWS:
+    if matrix.size <= MAX_EXACT_ROWS:
         return all_rows(matrix)
     for fineness in CELLS_PER_RADIUS[matrix.width > 2 :]:
         keys, totals = np.empty(0, np.int64), np.empty((matrix.width + 1, 0))
         for more_keys, more in matrix.map("fit", partial(_block_cells, radius / fineness), 60, "grid"):
             keys, totals = _add_up(np.concatenate([keys, more_keys]), np.hstack([totals, more]))
-            if len(keys) > MOST_CELLS:
+            if len(keys) > MAX_CELLS:
                 break
         else:
             return Summary(
@@ -80,7 +80,7 @@ def grid_cells(matrix: Matrix, radius: float) -> Summary:
                 _note(len(keys), f"grid cells {radius / fineness:.3g} wide"),
             )
     raise UserError(
-        f"With eps = {radius:g}, the rows fill more than {MOST_CELLS:,} grid cells, which is the limit. "
+        f"With eps = {radius:g}, the rows fill more than {MAX_CELLS:,} grid cells, which is the limit. "
         "Raise model.eps, or use fewer features."
     )
 
@@ -100,6 +100,6 @@ def _add_up(keys: Array, columns: Array) -> tuple[Array, Doubles]:
 
 def _note(count: int, what: str) -> str:
     return (
-        f"There are more than {MOST_EXACT_ROWS:,} rows, so the clusters were found on a weighted summary of "
+        f"There are more than {MAX_EXACT_ROWS:,} rows, so the clusters were found on a weighted summary of "
         f"all of them: {count:,} {what}. Every row was then labelled from it."
     )

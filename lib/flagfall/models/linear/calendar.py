@@ -8,7 +8,7 @@ other parts so nearly that their coefficients would be huge, and cancel.
 import numpy as np
 from msgspec.structs import replace
 
-from flagfall.features.problem import Problem
+from flagfall.dataset.problem import Problem
 from flagfall.models.linear.design import Design
 
 

@@ -8,17 +8,17 @@ from typing import Any, ClassVar, Literal, Self
 import msgspec
 import numpy as np
 
+from flagfall.dataset.encoding import Encoding
+from flagfall.dataset.matrix import Block
 from flagfall.errors import UserError
-from flagfall.features.encoding import Encoding
-from flagfall.features.matrix import Block
-from flagfall.features.schema import MOST_INDICATORS, Schema
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.models.contract import Model, Settings
 from flagfall.models.linear.tiles import Tile
+from flagfall.schema.features import MAX_INDICATORS, Schema
 from flagfall.store.files import write_json
 
 TILE_VALUES = 1 << 16
-MOST_COLUMNS = 4000  # their products with one another fill 128 MB
+MAX_COLUMNS = 4000  # their products with one another fill 128 MB
 NO_PLACES = np.empty((0, 0), np.intp)
 FUNCTIONS = {"": np.positive, "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp}
 Factor = tuple[int, str, int]  # an encoded column in its own units, a function of it, and a power of that
@@ -205,12 +205,12 @@ def probabilities(scores: Doubles) -> Doubles:
 
 def every_level(schema: Schema) -> int:
     """The `most_indicators` with which no levels share one."""
-    return max(MOST_INDICATORS, *(len(feature.categories) for feature in schema.inputs))
+    return max(MAX_INDICATORS, *(len(feature.categories) for feature in schema.inputs))
 
 
 def require_narrow(design: Design) -> None:
-    if len(design.names) > MOST_COLUMNS:
+    if len(design.names) > MAX_COLUMNS:
         raise UserError(
-            f"There are {len(design.names):,} columns after encoding; least squares takes {MOST_COLUMNS:,}. "
+            f"There are {len(design.names):,} columns after encoding; least squares takes {MAX_COLUMNS:,}. "
             "Use fewer features, or another kind."
         )

@@ -7,16 +7,16 @@ from functools import partial, reduce
 
 import numpy as np
 
+from flagfall.dataset.matrix import Block, Matrix
 from flagfall.engine.passes import one_blas_thread
-from flagfall.features.matrix import Block, Matrix
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.linear.design import Design, require_narrow
 from flagfall.models.linear.tiles import Tile
 
-MOST_ROWS_SHUFFLED = 20_000
+MAX_ROWS_SHUFFLED = 20_000
 WELL_CONDITIONED = 1e-3  # the least part of a column, by length, that the columns before it leave unexplained
 REDUNDANT = {"float32": 1e-6, "float64": 1e-11}  # of a column's length: less is rounding
-MOST_PRODUCTS_FILLED = 1e10  # up to here, filling in the indicators for QR takes under a second
+MAX_PRODUCTS_FILLED = 1e10  # up to here, filling in the indicators for QR takes under a second
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Factoriser:
         """`R`, and the share of a column's length below which it tells nothing, for values stored as `dtype`."""
         if (
             self.design.has_indicators(matrix.encoding)
-            and matrix.size * matrix.width**2 > MOST_PRODUCTS_FILLED
+            and matrix.size * matrix.width**2 > MAX_PRODUCTS_FILLED
         ):
             return gram_root(self.products(matrix)[0]), REDUNDANT["float32"]
         return self._pass(matrix, self._factor, _stacked, 1), REDUNDANT[dtype]
@@ -65,7 +65,7 @@ class Factoriser:
             return self._products(block)[None]
         # In a large block every tenth row mixes as well as a shuffle, and is much faster to gather.
         rng = np.random.default_rng([seed, block.index])
-        order = (rng.permutation if block.size <= MOST_ROWS_SHUFFLED else np.arange)(block.size)
+        order = (rng.permutation if block.size <= MAX_ROWS_SHUFFLED else np.arange)(block.size)
         parts = (block.take(order[(fold + block.index) % folds :: folds]) for fold in range(folds))
         return np.array([self._products(part) for part in parts])
 

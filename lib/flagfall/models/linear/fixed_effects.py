@@ -12,17 +12,17 @@ from typing import Self
 
 import numpy as np
 
-from flagfall.features.encoding import Encoding
-from flagfall.features.matrix import Block, Matrix
-from flagfall.features.schema import MOST_INDICATORS
+from flagfall.dataset.encoding import Encoding
+from flagfall.dataset.matrix import Block, Matrix
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.kernels.levels import add_gram_product, add_level_sums
-from flagfall.models.linear.design import MOST_COLUMNS, Design
+from flagfall.kernels.linear.indicators import add_gram_product, add_level_sums
+from flagfall.models.linear.design import MAX_COLUMNS, Design
 from flagfall.models.linear.factors import REDUNDANT, Factoriser, gram_root
+from flagfall.schema.features import MAX_INDICATORS
 
 FEW_COLUMNS = 1000  # up to here, factoring every column takes about a second
 FEW_LEVELS = 50
-MOST_STEPS = 5000
+MAX_STEPS = 5000
 TOLERANCE = 1e-17  # of a column's sum of squares: the squared residual at which its regression has converged
 PRECISION = 1e-5  # subtracting the levels' part costs digits, so less of a column's length is rounding
 
@@ -37,8 +37,8 @@ def columns_to_absorb(design: Design, encoding: Encoding) -> list[int]:
         if one_hot.indicators and all(column in plain for column in one_hot.indicators)
     }
     # Up to this many levels are worth a slower factor, because it gives each a standard error.
-    modest = max(levels.values(), default=0) <= MOST_INDICATORS + 1
-    if width <= (MOST_COLUMNS if modest else FEW_COLUMNS):
+    modest = max(levels.values(), default=0) <= MAX_INDICATORS + 1
+    if width <= (MAX_COLUMNS if modest else FEW_COLUMNS):
         return []
     large = [place for place, count in levels.items() if count > FEW_LEVELS]
     remaining = width - sum(levels[place] for place in large)
@@ -94,7 +94,7 @@ def _conjugate_gradients(
     residuals = right.copy()
     directions = inverse * residuals
     errors = (residuals * directions).sum(0)
-    for step in range(1, MOST_STEPS + 1):
+    for step in range(1, MAX_STEPS + 1):
         # A column that has converged must stop, or rounding would send it along the null space.
         active = errors > tolerances
         if not active.any():

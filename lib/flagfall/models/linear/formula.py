@@ -6,11 +6,11 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
+from flagfall.dataset.encoding import Encoding
 from flagfall.errors import UserError, first_line
-from flagfall.features.encoding import Encoding
 from flagfall.models.linear.design import FUNCTIONS, Design, Factor
 
-LONGEST_FORMULA, MOST_OPERATORS = 20_000, 10
+LONGEST_FORMULA, MAX_OPERATORS = 20_000, 10
 CALL = re.compile(
     rf"(?P<function>{'|'.join([*filter(None, FUNCTIONS), 'C'])})\((?P<a>\w+|`[^`]+`)\)|I\((?P<b>\w+|`[^`]+`) "
     r"?\*\* ?(?P<power>\d)\)"
@@ -70,7 +70,7 @@ def parse_formula(text: str) -> Formula:
         # Each of these can multiply the number of terms, which the parser lists one by one.
         if (
             len(text) > LONGEST_FORMULA
-            or outside_calls.count("*") > MOST_OPERATORS
+            or outside_calls.count("*") > MAX_OPERATORS
             or re.search(r"(\*\*|\^)\s*(\d\d|[3-9])", outside_calls)
         ):
             raise ValueError("it is too large")

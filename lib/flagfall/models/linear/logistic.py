@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from flagfall.dataset.matrix import Block, Matrix
+from flagfall.dataset.problem import Problem
+from flagfall.dataset.samples import sample_classes
 from flagfall.engine.passes import Threads, one_blas_thread
 from flagfall.errors import UserError
 from flagfall.events import Measured, ignore
-from flagfall.features.matrix import Block, Matrix
-from flagfall.features.problem import Problem
-from flagfall.features.samples import sample_classes
-from flagfall.features.schema import MOST_INDICATORS, Schema
-from flagfall.features.settings import DataSettings
+from flagfall.inputs.config import DataSettings
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.contract import Count, Fitted, Positive
 from flagfall.models.linear.calendar import without_false_trends
 from flagfall.models.linear.design import Design, LinearKind, LinearModel, every_level, probabilities
+from flagfall.schema.features import MAX_INDICATORS, Schema
 
-MOST_WEIGHTS_FOR_NEWTON = 700
-MOST_LEVEL_WEIGHTS = 1_000_000  # levels times classes: L-BFGS and the result each hold many copies
+MAX_WEIGHTS_FOR_NEWTON = 700
+MAX_LEVEL_WEIGHTS = 1_000_000  # levels times classes: L-BFGS and the result each hold many copies
 LBFGS_VALUES = 1 << 24  # in the past steps that L-BFGS remembers
 SAMPLE_ROWS, SAMPLE_VALUES = 100_000, 1 << 23
 
@@ -41,7 +41,7 @@ class LogisticSettings(LinearKind):
     def most_indicators(self, schema: Schema) -> int:
         outputs = _outputs(len(schema.classes))
         levels = sum(len(feature.categories) for feature in schema.inputs)
-        return every_level(schema) if outputs * levels <= MOST_LEVEL_WEIGHTS else MOST_INDICATORS
+        return every_level(schema) if outputs * levels <= MAX_LEVEL_WEIGHTS else MAX_INDICATORS
 
     def fit(self, problem: Problem) -> Fitted:
         design, notes = without_false_trends(Design.of(problem.matrix.encoding), problem)
@@ -79,7 +79,7 @@ class LogisticSettings(LinearKind):
         return weights
 
     def _minimise(self, objective: "Objective", start: Doubles) -> tuple[Doubles, bool]:
-        method = self._newton if start.size <= MOST_WEIGHTS_FOR_NEWTON else self._lbfgs
+        method = self._newton if start.size <= MAX_WEIGHTS_FOR_NEWTON else self._lbfgs
         return method(objective, start)
 
     def _newton(self, objective: "Objective", weights: Doubles) -> tuple[Doubles, bool]:

@@ -5,19 +5,19 @@ from typing import Any, Literal
 import numpy as np
 from msgspec.structs import replace
 
+from flagfall.dataset.encoding import Encoding
+from flagfall.dataset.problem import Problem
 from flagfall.errors import UserError, some_of
-from flagfall.features.encoding import Encoding
-from flagfall.features.problem import Problem
-from flagfall.features.schema import MOST_INDICATORS, Schema
-from flagfall.features.settings import DataSettings, listed
+from flagfall.inputs.config import DataSettings, listed
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.contract import Count, Fitted, Positive
 from flagfall.models.linear.calendar import without_false_trends
-from flagfall.models.linear.design import MOST_COLUMNS, Design, LinearKind, LinearModel, every_level
+from flagfall.models.linear.design import MAX_COLUMNS, Design, LinearKind, LinearModel, every_level
 from flagfall.models.linear.estimates import Solution, names_any
 from flagfall.models.linear.factors import Factoriser
-from flagfall.models.linear.fixed_effects import MOST_STEPS, PRECISION, FixedEffects, columns_to_absorb
+from flagfall.models.linear.fixed_effects import MAX_STEPS, PRECISION, FixedEffects, columns_to_absorb
 from flagfall.models.linear.formula import parse_formula
+from flagfall.schema.features import MAX_INDICATORS, Schema
 
 CURVE_POINTS = 200
 
@@ -48,13 +48,13 @@ class LinearSettings(LinearKind):
     def most_indicators(self, schema: Schema) -> int:
         """Every level, unless too many of them are in columns that cannot be absorbed."""
         most = every_level(schema)
-        if most == MOST_INDICATORS or (self.solver == "exact" and not self.formula):
+        if most == MAX_INDICATORS or (self.solver == "exact" and not self.formula):
             return most
         encoding = Encoding.of(replace(schema, most_indicators=most))
         factored = encoding.width if self.solver == "gd" else encoding.numbers
         if self.formula:
             factored += parse_formula(self.formula).interaction_width(encoding)
-        return most if factored <= MOST_COLUMNS else MOST_INDICATORS
+        return most if factored <= MAX_COLUMNS else MAX_INDICATORS
 
     def fit(self, problem: Problem) -> Fitted:
         encoding = problem.matrix.encoding
@@ -202,6 +202,6 @@ def _fixed_effect_notes(
         notes.append(f"No training row has {absent:,} of those levels, so each gets its column's average.")
     if not fixed.converged:
         notes.append(
-            f"The fixed effects had not converged after {MOST_STEPS:,} passes, so they are approximate."
+            f"The fixed effects had not converged after {MAX_STEPS:,} passes, so they are approximate."
         )
     return notes

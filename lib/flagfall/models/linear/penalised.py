@@ -7,17 +7,17 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from msgspec import Meta
 
+from flagfall.dataset.encoding import OneHot
+from flagfall.dataset.matrix import Block, Matrix
+from flagfall.dataset.problem import Problem
 from flagfall.engine.passes import Threads, one_blas_thread, usable_cores
-from flagfall.features.encoding import OneHot
-from flagfall.features.matrix import Block, Matrix
-from flagfall.features.problem import Problem
-from flagfall.features.schema import MOST_INDICATORS
 from flagfall.kernels.arrays import Doubles
-from flagfall.kernels.descent import penalised_path
+from flagfall.kernels.linear.coordinate_descent import penalised_path
 from flagfall.models.contract import Fitted, Positive
 from flagfall.models.linear.calendar import without_false_trends
 from flagfall.models.linear.design import Design, LinearKind, LinearModel
 from flagfall.models.linear.factors import Factoriser
+from flagfall.schema.features import MAX_INDICATORS
 
 PATH_POINTS = 100
 PATHS_KEPT = 30
@@ -43,7 +43,7 @@ class PenalisedSettings(LinearKind):
                 "The least penalty tried was the best, so a smaller model.alpha, or none, may do better."
             )
         for place, one_hot in enumerate(problem.matrix.encoding.one_hots):
-            if (rare := len(one_hot.columns[MOST_INDICATORS:-2])) > 1:
+            if (rare := len(one_hot.columns[MAX_INDICATORS:-2])) > 1:
                 amounts = self._rare_amounts(problem.matrix, factoriser, model, one_hot, summary["alpha"])
                 model = replace(model, rare=model.rare | {place: amounts.tolist()})
                 notes.append(
@@ -132,7 +132,7 @@ class PenalisedSettings(LinearKind):
         penalty = alpha * (matrix.size if self.lasso_share else 1)
         pull = np.sign(sums) * (np.abs(sums) - penalty * self.lasso_share).clip(0)
         amounts = pull / np.maximum(counts + penalty * (1 - self.lasso_share), 1)
-        amounts[:, :MOST_INDICATORS] = amounts[:, -2:] = 0
+        amounts[:, :MAX_INDICATORS] = amounts[:, -2:] = 0
         return amounts
 
 

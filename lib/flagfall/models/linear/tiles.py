@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.kernels.products import add_indicator_products, symmetric_product
+from flagfall.kernels.linear.gram import add_indicator_products, symmetric_product
 
 NO_WEIGHTS = np.empty(0)
 

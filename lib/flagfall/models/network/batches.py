@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flagfall.engine.rank import Rank
-from flagfall.features.matrix import BlockHandle
-from flagfall.features.schema import Schema
+from flagfall.dataset.matrix import BlockHandle
+from flagfall.engine.gang.rank import Rank
 from flagfall.models.network.augmentation import Augmentation
 from flagfall.models.network.layers import as_tensor
 from flagfall.models.network.torch_state import device_of
+from flagfall.schema.features import Schema
 
 POOL_VALUES = 48 << 20  # rows are shuffled within a pool of random blocks this large
 EpochKey = tuple[int, int]  # the seed and the epoch

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from flagfall.engine.rank import Rank
+from flagfall.engine.gang.rank import Rank
 from flagfall.models.network.batches import Batches
 from flagfall.models.network.checkpoint import Progress
+from flagfall.models.network.estimator import Training
 from flagfall.models.network.losses import Objective, Tally, Totals
 from flagfall.models.network.rendezvous import sum_over_ranks
-from flagfall.models.network.settings import Training
 
 CURVE_POINTS = 40  # at least, so short trainings are also measured within an epoch
 FIRST_POINT_ROWS, MEASURE_ROWS = 8192, 1024

@@ -1,6 +1,6 @@
 """Whether torch can use a GPU, and how long training should take with and without one."""
 
-from flagfall.engine import devices
+from flagfall.engine.gpu import devices
 from flagfall.errors import first_line
 from flagfall.models.placement import Estimate, GpuLibrary
 

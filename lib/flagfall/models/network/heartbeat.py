@@ -2,7 +2,7 @@
 
 import time
 
-from flagfall.engine.rank import Rank
+from flagfall.engine.gang.rank import Rank
 from flagfall.models.network.rendezvous import from_rank_0
 
 REPORT_SECONDS = 0.25

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from flagfall.errors import UserError, first_line
-from flagfall.features.schema import Schema
 from flagfall.kernels.arrays import Array, channels_first
-from flagfall.models.network.settings import NetworkSettings, image_layout
+from flagfall.models.network.estimator import NetworkSettings, image_layout
 from flagfall.models.network.torch_state import own_random_state
+from flagfall.schema.features import Schema
 
 ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flagfall.features.schema import Schema
 from flagfall.models.network import layers, torch_state
 from flagfall.models.network.batches import Batch
-from flagfall.models.network.settings import NetworkSettings
+from flagfall.models.network.estimator import NetworkSettings
+from flagfall.schema.features import Schema
 
-MOST_PENDING_BATCHES, MOST_PENDING_VALUES = 256, 1 << 20
+MAX_PENDING_BATCHES, MAX_PENDING_VALUES = 256, 1 << 20
 Loss = Callable[[Tensor, Tensor], Tensor]  # from a batch's outputs and targets to its mean
 
 
@@ -80,7 +80,7 @@ class Tally:
     def add(self, loss: Tensor, outputs: Tensor, targets: Tensor) -> None:
         self._pending.append((loss.detach(), outputs.detach(), targets))
         self._pending_values += outputs.numel()
-        if len(self._pending) >= MOST_PENDING_BATCHES or self._pending_values >= MOST_PENDING_VALUES:
+        if len(self._pending) >= MAX_PENDING_BATCHES or self._pending_values >= MAX_PENDING_VALUES:
             self._settle()
 
     def totals(self) -> Totals:

@@ -10,7 +10,7 @@ from torch import nn, optim
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from flagfall.errors import UserError
-from flagfall.models.network.settings import NetworkSettings
+from flagfall.models.network.estimator import NetworkSettings
 
 # The share of the learning rate that is left, by the share of the rows that have been seen.
 DECAYS: dict[str, Callable[[float], float]] = {

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flagfall.engine import card_memory
-from flagfall.engine.devices import current_gpu
-from flagfall.features.matrix import Block
+from flagfall.dataset.matrix import Block
+from flagfall.engine.gpu import gpu_memory
+from flagfall.engine.gpu.devices import current_gpu
 from flagfall.kernels.arrays import Array
 from flagfall.models.network import layers
-from flagfall.models.network.settings import Network
+from flagfall.models.network.estimator import Network
 from flagfall.models.network.torch_state import device_of, using_threads, without_tf32
 
 # Multiplications in one forward call, which bounds its activations too, and the fewest and most rows.
@@ -36,7 +36,7 @@ def _on_cpu(network: Network, rows: Tensor) -> Tensor:
 def _on_gpu(network: Network, rows: Tensor, gpu: int) -> Tensor:
     device = device_of(gpu)
     with torch.cuda.device(device):
-        module = card_memory.keep(("network", network.identity), lambda: network.native().to(device))
+        module = gpu_memory.keep(("network", network.identity), lambda: network.native().to(device))
         rows = rows.to(device)
         # It also holds a lock, so threads take turns with the one module. They copy side by side.
         with without_tf32():

@@ -9,7 +9,7 @@ import psutil
 import torch
 from torch import distributed
 
-from flagfall.engine.rank import Rank
+from flagfall.engine.gang.rank import Rank
 from flagfall.models.network.torch_state import device_of
 
 TIMEOUT = timedelta(minutes=5)  # the driver sees a lost rank at once; this ends one that hangs

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from flagfall.engine.rank import Rank
+from flagfall.engine.gang.rank import Rank
 from flagfall.errors import UserError
 from flagfall.events import Advanced, Measured, PassStarted
 from flagfall.models.network import checkpoint, layers, torch_state
@@ -18,12 +18,12 @@ from flagfall.models.network.augmentation import Augmentation
 from flagfall.models.network.batch_norm import share_batch_norms
 from flagfall.models.network.batches import Batch, Batches
 from flagfall.models.network.curves import Curves, Diverged
+from flagfall.models.network.estimator import Training
 from flagfall.models.network.gpus import WORK_PER_THREAD
 from flagfall.models.network.heartbeat import Heartbeat
 from flagfall.models.network.losses import Objective
 from flagfall.models.network.optimisation import Optimisation
 from flagfall.models.network.rendezvous import from_rank_0, join_group
-from flagfall.models.network.settings import Training
 
 
 class Trained(NamedTuple):

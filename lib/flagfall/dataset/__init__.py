@@ -1,0 +1,1 @@
+"""What a model reads: stored blocks, splits and encoding."""

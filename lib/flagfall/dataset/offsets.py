@@ -1,0 +1,49 @@
+"""What is subtracted from each block's stored columns, so that float32 keeps their detail."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from flagfall.kernels.arrays import Array, Doubles, read_only
+from flagfall.schema.features import Schema
+from flagfall.store import chunked
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """A (block, stored column) table. Pixels have no offset and are left out: images make it very wide."""
+
+    width: int
+    columns: Array
+    values: Doubles  # by block, and by place in `columns`
+
+    @classmethod
+    def read(cls, path: Path, schema: Schema) -> Self:
+        columns = columns_with_offsets(schema)
+        values = read_only(chunked.read_columns(path, columns))
+        return cls(schema.stored_width, columns, values)
+
+    def write(self, path: Path) -> None:
+        chunked.write_columns(path, self.width, self.columns, self.values, ["block", "feature"])
+
+    def only(self, block: int) -> Self:
+        """A table of that one block, which is small enough to send with a task."""
+        return replace(self, values=self.values[block : block + 1])
+
+    def of_block(self, block: int) -> Doubles:
+        if len(self.columns) == self.width:
+            return self.values[block]
+        offsets = np.zeros(self.width)
+        offsets[self.columns] = self.values[block]
+        return offsets
+
+    def of_column(self, column: int) -> Doubles:
+        places = np.flatnonzero(self.columns == column)
+        return self.values[:, places[0]] if len(places) else np.zeros(len(self.values))
+
+
+def columns_with_offsets(schema: Schema) -> Array:
+    slots = [slot for feature, slot in schema.slots() if not feature.shape]
+    return np.array([column for slot in slots for column in range(slot.start, slot.stop)], np.intp)

@@ -1,0 +1,1 @@
+"""Find, start and check Dask clusters, and run passes on them."""

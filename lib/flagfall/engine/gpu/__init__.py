@@ -1,0 +1,1 @@
+"""Tasks that each drive a GPU."""

@@ -1,0 +1,1 @@
+"""The status of a cluster's jobs, and its page on Dask's dashboard."""

@@ -1,0 +1,1 @@
+"""The expression language of keep rules, derived columns and formulas."""

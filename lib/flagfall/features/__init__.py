@@ -1,1 +1,0 @@
-"""Arrow batches to numeric blocks: rules, statistics and encoding."""

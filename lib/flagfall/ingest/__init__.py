@@ -1,0 +1,1 @@
+"""The one pass from Arrow batches to filtered rows in Zarr."""

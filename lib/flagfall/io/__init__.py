@@ -1,0 +1,1 @@
+"""One file as raw Arrow batches, and Arrow batches as a file."""

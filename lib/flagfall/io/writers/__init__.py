@@ -1,0 +1,1 @@
+"""Tables as CSV, Parquet or Zarr files."""

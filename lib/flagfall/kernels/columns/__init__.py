@@ -1,0 +1,1 @@
+"""Kernels that filter, measure, encode and split columns."""

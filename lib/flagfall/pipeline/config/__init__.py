@@ -1,0 +1,1 @@
+"""A job's configuration: read, overridden and checked."""

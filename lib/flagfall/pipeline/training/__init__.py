@@ -1,0 +1,1 @@
+"""The stages that turn a job into a run folder."""

@@ -1,0 +1,1 @@
+"""What each column means to a model: profiles, inference and categories."""

@@ -1,0 +1,1 @@
+"""Clustering, classification, regression and transformation. Each owns its metrics and output columns."""

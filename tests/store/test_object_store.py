@@ -1,0 +1,105 @@
+import os
+import subprocess
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+import xarray
+
+import flagfall
+from flagfall.store.files import as_path
+from flagfall.store.run_folder import ENTRIES, claim
+from tests.support.processes import FLAGFALL, S3_KEYS
+from tests.support.trips import make_trips
+
+
+@pytest.fixture
+def bucket(processes, monkeypatch):
+    _, environment = processes.s3()
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("flagfall.store.locks.RENEW_SECONDS", 0.2)
+    monkeypatch.setattr("flagfall.store.locks.LEASE_SECONDS", 1.5)
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+    store = fsspec.filesystem("s3", use_listings_cache=False)
+    store.mkdir("bucket")
+    yield store
+    store.clear_instance_cache()
+
+
+def test_input_and_run_folder_in_s3_give_the_local_result(bucket, cli, trips, small_blocks):
+    bucket.put(str(trips), "bucket/in/trips.parquet")
+    local = flagfall.run("taxi", trips)
+    remote = flagfall.run("taxi", "s3://bucket/in/*.parquet", out="s3://bucket/run")
+    assert remote.result["model"] == local.result["model"]
+    assert {each.rpartition("/")[2] for each in bucket.ls("bucket/run")} == set(ENTRIES)
+    assert int(xarray.open_zarr("s3://bucket/run/data.zarr").rows.sum()) == local.result["rows"]["kept"]
+    again = flagfall.run(
+        "taxi", "s3://bucket/in/*.parquet", out="s3://bucket/run", set={"model.k": 30}, overwrite=True
+    )
+    assert again.result["reused"] == ["ingest"]
+    cli("export", "s3://bucket/run", "--out", "s3://bucket/rows.csv")
+    assert pd.read_csv("s3://bucket/rows.csv").prediction.nunique() == 30
+    assert flagfall.describe("s3://bucket/rows.csv").rows == local.result["rows"]["kept"]
+    assert not any(
+        S3_KEYS["AWS_SECRET_ACCESS_KEY"].encode() in bucket.cat(each) for each in bucket.find("bucket/run")
+    )
+
+
+def test_only_the_needed_columns_are_fetched(bucket, monkeypatch):
+    import s3fs
+
+    make_trips(50_000).assign(
+        **{f"x{each}": np.random.default_rng(each).random(50_000) for each in range(30)}
+    ).to_parquet("wide.parquet")
+    bucket.put("wide.parquet", "bucket/wide.parquet")
+    fetched, real_fetch = [], s3fs.S3File._fetch_range
+    monkeypatch.setattr(
+        s3fs.S3File,
+        "_fetch_range",
+        lambda file, start, end: fetched.append(end - start) or real_fetch(file, start, end),
+    )
+    flagfall.run("taxi", "s3://bucket/wide.parquet", report=False)
+    assert 0 < sum(fetched) < bucket.size("bucket/wide.parquet") / 6
+
+
+def test_a_live_run_keeps_its_folder_and_a_dead_one_does_not(bucket, trips):
+    with (
+        claim(as_path("s3://bucket/run"), "other", False),
+        pytest.raises(flagfall.UserError, match="Another run"),
+    ):
+        flagfall.run("taxi", trips, out="s3://bucket/run")
+    bucket.pipe("bucket/run/.lock", b"left by a killed run")
+    assert flagfall.run("taxi", trips, out="s3://bucket/run", report=False).result["rows"]["read"] == 3000
+
+
+def test_a_public_bucket_is_read_as_the_error_says(bucket, refusal, trips, monkeypatch):
+    bucket.mkdir("public", acl="public-read")
+    bucket.pipe("public/trips.parquet", trips.read_bytes(), ACL="public-read")
+    for name in list(os.environ):
+        if name.startswith("AWS_") and name not in ("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED"):
+            monkeypatch.delenv(name)
+    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, "absent")
+    bucket.clear_instance_cache()
+    for location in ("s3://public/trips.parquet", "s3://public/*.parquet"):
+        assert "for a public bucket FSSPEC_S3_ANON=true" in refusal("describe", location)
+    described = subprocess.run(  # fsspec reads its settings on import
+        [*FLAGFALL, "describe", "s3://public/trips.parquet"],
+        env=os.environ | {"FSSPEC_S3_ANON": "true"},
+        capture_output=True,
+        text=True,
+    )
+    assert "3,000" in described.stdout, described.stderr
+
+
+def test_faults_are_explained_and_credentials_refused(bucket, refusal, trips):
+    assert "s3://bucket/absent.parquet does not exist" in refusal("run", "taxi", "s3://bucket/absent.parquet")
+    assert "Cannot reach s3://no-bucket/run" in refusal("run", "taxi", trips, "--out", "s3://no-bucket/run")
+    for url in (
+        "s3://key:hunter2@bucket/in",
+        "s3://key:hun/ter2@bucket/in",
+        "https://127.0.0.1/a.csv?signature=hunter2",
+    ):
+        assert "ter2" not in refusal("run", "taxi", url)
