@@ -29,6 +29,11 @@ def some_of(items: Sequence[str], most: int = 8) -> str:
     return f"{listed} and {len(items) - most:,} more" if len(items) > most else listed
 
 
+def counted(count: int, noun: str) -> str:
+    """`count` followed by `noun`, in the plural where it needs one: "1 row", "2,000 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def first_line(error: object) -> str:
     """A library's message, cut to fit inside one of ours."""
     return str(error).strip().partition("\n")[0].rstrip(".")[:200] or type(error).__name__

@@ -8,14 +8,13 @@ import numpy as np
 
 from flagfall.dataset.statistics import merge_notes
 from flagfall.engine.passes import Engine
-from flagfall.errors import UserError
+from flagfall.errors import UserError, counted
 from flagfall.events import Listener
 from flagfall.inputs.config import DataSettings
 from flagfall.inputs.source import Input
 from flagfall.io.formats.array import LABEL
 from flagfall.pipeline.preflight import run_preflight
 from flagfall.report.description import Description, Example
-from flagfall.report.tables import counted
 from flagfall.schema.features import Feature
 from flagfall.schema.inference import Guesser
 from flagfall.schema.profile import ColumnProfile, profile_columns

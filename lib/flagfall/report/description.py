@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from flagfall.errors import counted
 from flagfall.kernels.arrays import Array
-from flagfall.report.tables import TextTable, counted, input_name, kind_text, number
+from flagfall.report.tables import TextTable, input_name, kind_text, number
 
 TOP_CATEGORIES = 3
 

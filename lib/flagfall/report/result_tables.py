@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from flagfall.report.tables import Result, TextTable, counted, input_name, number, quantity
+from flagfall.errors import counted
+from flagfall.report.tables import Result, TextTable, input_name, number, quantity
 
 MAX_ROWS, MAX_COLUMNS, MAX_COEFFICIENTS = 24, 7, 60
 METRIC_NAMES = {

@@ -77,7 +77,3 @@ def split_notes(notes: list[str]) -> tuple[list[str], list[str]]:
     """The warnings, which are shown before all else, and the other notes."""
     warnings = [note for note in notes if note.startswith(BASELINE_WARNING)]
     return warnings, [note for note in notes if note not in warnings]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
