@@ -103,7 +103,7 @@ def test_many_probabilities_are_written_a_part_at_a_time(monkeypatch):
         return run.predict(table, columns=["a"]).drop(columns="source_file"), pd.read_parquet(exported.path)
 
     whole = written()
-    monkeypatch.setattr("flagfall.tasks.scoring.MAX_PROBABILITIES", 200)
+    monkeypatch.setattr("flagfall.tasks.task.MAX_OUTPUT_VALUES", 200)
     for in_parts, expected in zip(written(), whole, strict=True):
         pd.testing.assert_frame_equal(in_parts, expected)
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from flagfall.report.baseline import baseline_notes
 
 import flagfall
-from flagfall.report.baseline import baseline_notes
 from tests.support.tables import make_table
 
 WARNING = "no better than its baseline"

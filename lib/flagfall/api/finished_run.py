@@ -11,6 +11,9 @@ import msgspec
 from flagfall.api.inputs import column_name, flattened, index_of, locations, output_path, scratch_folder
 from flagfall.engine.options import ClusterOptions, Device, light_engine
 from flagfall.events import Listener, ignore
+from flagfall.pipeline.applying.evaluation import evaluate_model
+from flagfall.pipeline.applying.export import export_rows
+from flagfall.pipeline.applying.prediction import predict_table
 from flagfall.pipeline.opening.locate import absolute
 from flagfall.store.run_folder import DATA, MODEL, REPORT, read_result
 
@@ -73,7 +76,7 @@ class Run:
                 locations(inputs, path) as names,
                 light_engine(options, listener) as engine,
             ):
-                return predictor.predict(names, copied, path, engine, listener)
+                return predict_table(predictor, names, copied, path, engine, listener)
 
         if out is not None:
             given = [absolute(str(each)) for each in flattened(inputs) if isinstance(each, str | PathLike)]
@@ -97,7 +100,7 @@ class Run:
         options = ClusterOptions(**cluster)
         predictor = self._predictor_for(set or {}, options.device)
         with locations(inputs) as names, light_engine(options, listener) as engine:
-            return predictor.evaluate(names, engine, listener)
+            return msgspec.to_builtins(evaluate_model(predictor, names, engine, listener))
 
     def export(
         self,
@@ -115,7 +118,7 @@ class Run:
         predictor = self._predictor_for(device=options.device)
         path = self._checked(out, overwrite, predictor.card.data.locations)
         with light_engine(options, listener) as engine:
-            return predictor.export(Dataset(self.path / DATA), columns, path, engine, listener)
+            return export_rows(predictor, Dataset(self.path / DATA), columns, path, engine, listener)
 
     def to_dask(self) -> Any:
         """The kept rows as a Dask frame: source file and row, stored columns in their own units, prediction."""

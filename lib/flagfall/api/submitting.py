@@ -15,7 +15,7 @@ from flagfall.events import Advanced, Listener, Measured, PassStarted, ignore
 from flagfall.pipeline.opening.job_input import open_input
 
 if TYPE_CHECKING:
-    from flagfall.api.verbs import JobSource
+    from flagfall.pipeline.config.job import Job, JobSource
 
 FOLLOW_SECONDS = 0.2
 
@@ -38,16 +38,17 @@ def submit(
     from flagfall.api.inputs import output_path
     from flagfall.engine.cluster.dask_engine import Cluster
     from flagfall.engine.cluster.detached import detach
-    from flagfall.pipeline.config.job import load_job
+    from flagfall.pipeline.config.job import check_job
     from flagfall.pipeline.preflight import run_preflight
-    from flagfall.pipeline.training.runner import job_identifier, new_folder, run_job
+    from flagfall.pipeline.runner import job_identifier, new_folder
     from flagfall.store.outputs import check_run_output
     from flagfall.store.run_folder import make_work_folder
 
     if not all(isinstance(each, str | Path) for each in inputs):
         raise UserError("A frame would be gone with its client. Save it as Parquet, and submit that.")
-    checked = load_job(job, list(map(str, inputs)), set or {})
-    source = open_input(checked.data)
+    draft = check_job(job, list(map(str, inputs)), set or {})
+    source = open_input(draft.job.data)
+    checked = draft.for_input(source)
     with persistent_client(ClusterOptions(**cluster)) as client:
         path = new_folder(checked.name) if out is None else output_path(out)
         if out is not None:
@@ -57,9 +58,7 @@ def submit(
         run_preflight(Cluster(client), source, work, checked.model.extra, checked.model.packages)
         state = job_status.new_state(job_identifier(checked.name), checked.name, str(path))
         options = {"overwrite": overwrite, "report": report, "search": search, "identifier": state["id"]}
-        detach(
-            client, state, partial(run_job, checked, path, ClusterOptions(device=device), ignore, **options)
-        )
+        detach(client, state, partial(_drive, checked, path, device, **options))
         return job_status.read_jobs(client, state["id"])[0] | {"dashboard": dashboard_address(client)}
 
 
@@ -84,6 +83,13 @@ def cancel(identifier: str, **cluster: Any) -> job_status.State:
         job_status.read_jobs(client, identifier)
         job_status.request_cancel(client, identifier)
     return status(identifier, follow=True, **cluster)[0]
+
+
+def _drive(job: "Job", out: Path, device: Device, **options: Any) -> Path:
+    """What the worker runs. It opens the input for itself, because the job may have waited in a queue."""
+    from flagfall.pipeline.runner import run_job
+
+    return run_job(job, open_input(job.data), out, ClusterOptions(device=device), ignore, **options)
 
 
 def _replay(before: job_status.State, state: job_status.State, listener: Listener) -> None:

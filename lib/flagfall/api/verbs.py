@@ -11,15 +11,14 @@ from flagfall.engine.options import ClusterOptions
 from flagfall.engine.passes import Threads
 from flagfall.errors import UserError
 from flagfall.events import Listener, ignore
-from flagfall.pipeline.config.job import load_job
+from flagfall.pipeline.config.job import JobSource, check_job
+from flagfall.pipeline.opening.job_input import open_input
+from flagfall.pipeline.runner import run_job
 from flagfall.pipeline.saved_model import ModelCard
-from flagfall.pipeline.training.runner import run_job
 from flagfall.store.run_folder import MODEL
 
 if TYPE_CHECKING:
     from flagfall.report.comparison import Comparison
-
-JobSource = str | Path | Mapping[str, Any]
 
 
 def run(
@@ -42,9 +41,13 @@ def run(
     """
     folder, options = None if out is None else output_path(out), ClusterOptions(**cluster)
     with locations(inputs, folder) as names:
-        checked = load_job(job, names, set or {})
-        path = run_job(checked, folder, options, listener, overwrite=overwrite, report=report, search=search)
-    return Run(path, getattr(checked.model, "module", None))
+        draft = check_job(job, names, set or {})
+        source = open_input(draft.job.data, listener)
+        checked = draft.for_input(source)
+        path = run_job(
+            checked, source, folder, options, listener, overwrite=overwrite, report=report, search=search
+        )
+    return Run(path, checked.user_module)
 
 
 def tune(job: JobSource, *inputs: Any, **options: Any) -> Run:

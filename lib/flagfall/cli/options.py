@@ -10,7 +10,7 @@ def cluster_settings(options: Namespace) -> dict[str, Any]:
 
 
 def reading_settings(options: Namespace) -> dict[str, Any]:
-    from flagfall.pipeline.config.validation import parse_override
+    from flagfall.pipeline.config.overrides import parse_override
 
     return {"set": dict(map(parse_override, options.set)), **cluster_settings(options)}
 

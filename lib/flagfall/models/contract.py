@@ -20,6 +20,9 @@ from flagfall.models.placement import Estimate, GpuLibrary
 from flagfall.schema.features import MAX_INDICATORS, Schema
 from flagfall.store.files import write_whole
 
+ARRAYS_FILE = "arrays.npz"
+
+# Types for the fields of settings. A job's values are checked against them.
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 Fraction = Annotated[float, Meta(gt=0, lt=1)]
@@ -27,102 +30,130 @@ NotNegative = Annotated[float, Meta(ge=0)]
 
 
 class Model(ABC):
-    """A fitted model. It is sent to the workers."""
+    """A fitted model. It is pickled and sent to the workers.
 
-    gpu: ClassVar[GpuLibrary | None] = None  # with one, `predict` runs on the task's card, if it has one
+    One that has no target derives from `Clustering` or `Transformer`.
+    """
+
+    gpu: ClassVar[GpuLibrary | None] = None  # with one, `predict` runs on the task's GPU, if it has one
 
     @abstractmethod
     def predict(self, block: Block) -> Array:
-        """A cluster for each row, or a (row, class) array of probabilities, or a (row, target) array."""
+        """Predict the rows of `block`.
+
+        Returns:
+            For a classifier, a (row, class) array of probabilities. For a regressor, a (row, target) array in
+            the targets' own units. For a clustering, each row's cluster. For a transformer, a (row, output) array.
+        """
 
     @abstractmethod
-    def save(self, folder: Path) -> None: ...
+    def save(self, folder: Path) -> None:
+        """Write the model into the empty `folder`, as data and never as code. See `save_arrays`."""
 
     def nanoseconds_per_row(self) -> float:
-        """A rough cost of `predict`, for sharing out the work."""
+        """A rough cost of `predict` on one thread, for sharing out the work."""
         return 100
 
     def gpu_nanoseconds_per_row(self) -> float:
-        """The same on a card, with the copying."""
+        """The same cost on a GPU, copying included."""
         return self.nanoseconds_per_row()
 
     def estimate(self, rows: int, threads: int) -> Estimate:
-        """How long predicting that many rows should take."""
-        return Estimate(
-            rows * self.nanoseconds_per_row() / threads / 1e9, rows * self.gpu_nanoseconds_per_row() / 1e9
-        )
+        """How long predicting that many `rows` should take, on that many `threads` and on a GPU."""
+        cpu_seconds = rows * self.nanoseconds_per_row() / threads / 1e9
+        gpu_seconds = rows * self.gpu_nanoseconds_per_row() / 1e9
+        return Estimate(cpu_seconds, gpu_seconds)
 
     def running(self) -> AbstractContextManager[Any]:
-        """What holds while a pass calls `predict`."""
+        """A context that the driver holds while a pass calls `predict`."""
         return one_blas_thread()
 
     def native(self) -> Any:
-        """The object of the library that fitted it."""
+        """The object of the library that fitted the model, such as a torch module."""
         raise UserError("This kind of model is no library's object. Its numbers are in result['model'].")
 
 
 class Fitted(NamedTuple):
+    """What `Settings.fit` returns."""
+
     model: Model
-    summary: dict[str, Any]  # for `model` in result.json
-    notes: list[str]
+    summary: dict[
+        str, Any
+    ]  # plain data for `model` in result.json. `tasks.summaries` has the keys that are drawn.
+    notes: list[str]  # what the user should know, such as any sampling
 
 
 class Settings(Struct, kw_only=True):
-    """The `[model]` table of a job."""
+    """The `[model]` table of a job. A kind adds its own fields, and defines `fit` and `load`."""
 
-    supervised: ClassVar[bool] = True
+    supervised: ClassVar[bool] = True  # it needs a target
     by_codes: ClassVar[bool] = False  # it reads categories as codes, and not as filled-in indicators
     pools_levels: ClassVar[bool] = True  # it cannot tell apart the levels that share an indicator
     extra: ClassVar[str] = ""  # the optional part of Flagfall that brings its `packages`
-    packages: ClassVar[tuple[str, ...]] = ()
-    gpu: ClassVar[GpuLibrary | None] = None
+    packages: ClassVar[tuple[str, ...]] = ()  # that the client and every worker must have
+    gpu: ClassVar[GpuLibrary | None] = None  # the library through which it can use a GPU
+
     kind: str = ""
 
     def data_for(self, data: DataSettings) -> DataSettings:
-        """The job's `[data]` table with what these settings imply, such as a formula's columns."""
+        """The job's `data` table with what these settings imply, such as a formula's columns, as a copy."""
         return data
 
     def check(self, data: DataSettings) -> None:
-        """Refuse settings that cannot work. This reads no input and changes nothing."""
-        if self.supervised != bool(data.target):
-            cause, remedy = (
-                ("needs", "Name one with --target or data.target")
-                if self.supervised
-                else ("takes no", "Leave it out, or choose another kind")
+        """Raise a `UserError` if these settings cannot work with `data`. It reads no input and changes nothing."""
+        if self.supervised and not data.target:
+            raise UserError(
+                f"The model kind {self.kind} needs a target. Name one with --target or data.target."
             )
-            raise UserError(f"The model kind {self.kind} {cause} {'a ' * self.supervised}target. {remedy}.")
+        if data.target and not self.supervised:
+            raise UserError(
+                f"The model kind {self.kind} takes no target. Leave it out, or choose another kind."
+            )
         require_extra(f"The model kind {self.kind}", self.extra, self.packages)
 
     def most_indicators(self, schema: Schema) -> int:
-        """How many of a column's levels get an indicator each. The rarer ones share one more."""
+        """How many levels of a category in `schema` get an indicator each. The rarer ones share one more."""
         return MAX_INDICATORS
 
     def estimate(self, schema: Schema, matrix: Matrix) -> Estimate:
-        """How long `fit` should take. Only a kind that has a `gpu` needs to know."""
+        """How long `fit` should take on the rows of `matrix` under `schema`. Only a kind with a `gpu` need know."""
         return Estimate(0, 0)
 
     def fit(self, problem: Problem) -> Fitted:
+        """Fit a model to the training rows of `problem`, and return it with its figures and notes."""
         raise NotImplementedError
 
     def load(self, folder: Path, schema: Schema) -> Model:
+        """Read back the model that was saved in `folder`, and was fitted to the columns in `schema`."""
         raise NotImplementedError
 
 
-def require_extra(what: str, extra: str, packages: tuple[str, ...]) -> None:
-    if lacking := [package for package in packages if not find_spec(package)]:
-        raise UserError(
-            f"{what} needs {lacking[0]}, which is not installed. Install Flagfall with its [{extra}] extra."
-        )
+def require_extra(subject: str, extra: str, packages: tuple[str, ...]) -> None:
+    """Raise a `UserError` if something optional is not installed.
+
+    Args:
+        subject: What needs it, to begin the message with.
+        extra: The extra of Flagfall that installs it, if one does.
+        packages: The names that it is imported by.
+    """
+    for package in packages:
+        if not find_spec(package):
+            remedy = f"Install Flagfall with its [{extra}] extra" if extra else "Install it"
+            raise UserError(f"{subject} needs {package}, which is not installed. {remedy}.")
 
 
 def save_arrays(folder: Path, **arrays: Any) -> None:
-    # Before NumPy 2.2, `savez` has no `allow_pickle`, and would store that argument as one more array.
-    if pickled := [name for name, array in arrays.items() if np.asarray(array).dtype.hasobject]:
-        raise TypeError(f"The array {pickled[0]} holds Python objects, which a model never stores.")
+    """Store a model's `arrays` by name in its `folder`."""
+    for name, array in arrays.items():
+        # Before NumPy 2.2, `savez` has no `allow_pickle`, and would store that argument as one more array.
+        if np.asarray(array).dtype.hasobject:
+            raise TypeError(f"The array {name} holds Python objects, which a model never stores.")
     content = BytesIO()
     np.savez(content, **arrays)
-    write_whole(folder / "arrays.npz", content.getvalue())
+    write_whole(folder / ARRAYS_FILE, content.getvalue())
 
 
 def load_arrays(folder: Path) -> dict[str, Array]:
-    return dict(np.load(BytesIO((folder / "arrays.npz").read_bytes()), allow_pickle=False))
+    """The arrays that `save_arrays` stored in `folder`, by name."""
+    content = BytesIO((folder / ARRAYS_FILE).read_bytes())
+    return dict(np.load(content, allow_pickle=False))

@@ -1,7 +1,8 @@
-"""Make sure that every worker sees the input and the output."""
+"""Make sure that every worker sees the input and the output, before any work."""
 
 from collections.abc import Callable
 from functools import partial
+from math import ceil
 from pathlib import Path
 from uuid import uuid4
 
@@ -16,37 +17,48 @@ FILES_CHECKED = 4
 def run_preflight(
     engine: Engine, source: Input, folder: Path | None, extra: str = "", packages: tuple[str, ...] = ()
 ) -> None:
+    """Check the workers of a cluster that Flagfall did not start, and raise a `UserError` if one falls short.
+
+    Args:
+        engine: The cluster.
+        source: The input, of which each worker must see a few files.
+        folder: A folder that each worker must be able to write in, if the work has output.
+        extra: The extra of Flagfall that installs the packages.
+        packages: What each worker must be able to import.
+    """
     if engine.is_ours:
-        return None
-    tables = [
-        table for table in source.tables[:: -(-len(source.tables) // FILES_CHECKED)] if not table.synthetic
+        return
+    step = ceil(len(source.tables) / FILES_CHECKED)
+    checks: list[Callable[[], str]] = [
+        partial(_check_input, table.file.path) for table in source.tables[::step] if not table.synthetic
     ]
-    checks: list[Callable[[], str]] = [partial(_sees_input, table.file.path) for table in tables]
     if folder is None:
-        return engine.check(extra, packages, checks)
-    sign = folder / f"sign-{uuid4().hex}"
+        engine.check(extra, packages, checks)
+        return
+    probe = folder / f"probe-{uuid4().hex}"
     with writing_to(folder):
-        write_whole(sign, b"!")
+        write_whole(probe, b"!")
     try:
-        return engine.check(extra, packages, [*checks, partial(_shares_folder, sign)])
+        engine.check(extra, packages, [*checks, partial(_check_folder, probe)])
     finally:
-        remove(sign)
+        remove(probe)
 
 
-def _sees_input(path: str) -> str:
+# These run on each worker. Each returns what is wrong there, or empty text.
+
+
+def _check_input(path: str) -> str:
+    if as_path(path).exists():
+        return ""
+    return f"cannot see the input {path}. Put it on a disk that all workers share, or in an object store."
+
+
+def _check_folder(probe: Path) -> str:
+    if probe.exists():
+        write_whole(probe, b"!")
+        return ""
+    folder = str(probe.parent).rpartition("/.")[0]  # without the hidden work folder
     return (
-        ""
-        if as_path(path).exists()
-        else f"cannot see the input {path}. Put it on a disk that all workers share, or in an object store."
+        f"cannot see the output folder {folder}. "
+        "Choose an --out on a disk that all workers share, or in an object store."
     )
-
-
-def _shares_folder(sign: Path) -> str:
-    folder = str(sign.parent).rpartition("/.")[0]  # without the hidden work folder
-    if not sign.exists():
-        return (
-            f"cannot see the output folder {folder}. "
-            "Choose an --out on a disk that all workers share, or in an object store."
-        )
-    write_whole(sign, b"!")
-    return ""

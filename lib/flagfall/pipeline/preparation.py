@@ -1,6 +1,7 @@
-"""Write an input out cleaned: one set of names and types, and only the rows that pass the rules."""
+"""`prepare`: write an input out cleaned, with one set of names and types and only the rows that pass the rules."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +15,7 @@ from flagfall.inputs.config import DataSettings
 from flagfall.inputs.partitions import Partition
 from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
-from flagfall.io.batch import Batch
-from flagfall.pipeline.applying.table_output import OutputRows, Transform, Written, write_rows
+from flagfall.pipeline.applying.table_output import OutputRows, Written, write_rows
 from flagfall.pipeline.preflight import run_preflight
 from flagfall.schema.guessing import INDEX_NAME, is_row_index
 from flagfall.schema.profile import profile_columns
@@ -24,59 +24,61 @@ from flagfall.schema.profile import profile_columns
 def prepare_table(
     source: Input, data: DataSettings, out: Path, engine: Engine, listener: Listener
 ) -> Written:
+    """Write the cleaned table.
+
+    Args:
+        source: The input.
+        data: The settings that choose its columns and rows.
+        out: The file to write.
+        engine: Where the passes run.
+        listener: Called with each progress event.
+
+    Returns:
+        What was written, with the counts of the rows that were dropped.
+    """
     ignored = {source.find(name) for name, kind in data.hints.items() if kind == "ignored"}
     names = [name for name in data.features or source.names if source.find(name) not in ignored]
-    row_filter = RowFilter.of(data, source)
-    lacking = source.require([*names, *row_filter.columns])
+    keep_rules = RowFilter.of(data, source)
+    missing_column_notes = source.require([*names, *keep_rules.columns])
     source.require(list(data.hints), in_every_file=False)
     run_preflight(engine, source, None)
 
-    def check(read: int, counts: Counter[str]) -> None:
-        require_rows(source, read, dict(counts))
+    def check_counts(rows_read: int, dropped: Counter[str]) -> None:
+        require_rows(source, rows_read, dict(dropped))
 
     def attempt() -> Written:
-        doubtful = [name for name in names if data.missing == "drop" or INDEX_NAME.fullmatch(name)]
-        profiles = profile_columns(source, doubtful, None, engine, listener) if doubtful else {}
-        indexes = [
+        # Only a column's values tell whether it is a row index, or is so empty that it would drop every row.
+        to_profile = [name for name in names if data.missing == "drop" or INDEX_NAME.fullmatch(name)]
+        profiles = profile_columns(source, to_profile, None, engine, listener) if to_profile else {}
+        row_indices = [
             name
             for name, profile in profiles.items()
             if name not in data.features and is_row_index(name, profile)
         ]
-        types = source.output_types([name for name in names if name not in indexes], "clean")
-        rules = row_filter
+        types = source.output_types([name for name in names if name not in row_indices], "clean")
+        row_filter = keep_rules
         if data.missing == "drop":
-            rules = row_filter.requiring([name for name in types if profiles[name].present])
-        partitions = source.partitions(rules.columns, list(types), "clean")
+            row_filter = keep_rules.requiring([name for name in types if profiles[name].present])
+
+        partitions = source.partitions(row_filter.columns, list(types), "clean")
+        clean = _PartitionCleaner(row_filter, types)
         written = write_rows(
-            "prepare",
-            source,
-            partitions,
-            _Cleaner(rules, types),
-            out,
-            engine,
-            listener,
-            check,
-            with_sources=False,
+            "prepare", source, partitions, clean, out, engine, listener, check_counts, with_sources=False
         )
-        left_out = [f"{name} is left out, because it is a row index." for name in indexes]
-        return written._replace(notes=[*source.notes, *lacking, *left_out])
+        index_notes = [f"{name} is left out, because it is a row index." for name in row_indices]
+        return written._replace(notes=[*source.notes, *missing_column_notes, *index_notes])
 
     return source.with_settled_types(attempt, engine, listener)
 
 
 @dataclass(frozen=True)
-class _Cleaner:
+class _PartitionCleaner:
     row_filter: RowFilter
     types: dict[str, pa.DataType]
 
-    def __call__(self, partition: Partition) -> Transform:
-        return self._clean
-
-    def _clean(self, batch: Batch) -> OutputRows:
-        kept, dropped = self.row_filter.apply(batch)
-        rows = np.flatnonzero(kept)
-        return OutputRows(
-            rows,
-            batch.copy(rows, self.types),
-            dict(zip(self.row_filter.reasons, dropped.tolist(), strict=True)),
-        )
+    def __call__(self, partition: Partition) -> Iterator[OutputRows]:
+        for batch in partition.batches():
+            kept, dropped = self.row_filter.apply(batch)
+            rows = np.flatnonzero(kept)
+            counts = dict(zip(self.row_filter.reasons, dropped.tolist(), strict=True))
+            yield OutputRows(batch, rows, batch.copy(rows, self.types), counts)

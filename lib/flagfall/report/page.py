@@ -7,7 +7,7 @@ from flagfall.report.charts import Bars
 from flagfall.report.clusters import cluster_sections
 from flagfall.report.config import ReportSettings
 from flagfall.report.html import render
-from flagfall.report.supervised import Findings, supervised_sections
+from flagfall.report.supervised import supervised_sections
 from flagfall.report.tables import Result
 
 
@@ -15,7 +15,7 @@ def run_page(
     result: Result,
     dataset: Dataset,
     settings: ReportSettings,
-    findings: Findings | None,
+    findings: None,
     engine: Engine,
     listener: Listener,
 ) -> str:

@@ -8,7 +8,8 @@ from flagfall.kernels.arrays import Array
 from flagfall.report.charts import INKS, Axis, Bars, Chart, line_chart
 from flagfall.report.colours import GREY, colour, png_uri, rgb
 from flagfall.report.tables import Result, number
-from flagfall.tasks.evaluation import Findings
+
+Findings = Any
 
 MAX_CLASSES, MAX_BARS, MAX_PATHS = 16, 15, 8
 

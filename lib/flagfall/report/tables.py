@@ -1,13 +1,13 @@
 """Tables of text, which the terminal, the report and a notebook all show, and how values are written."""
 
-from math import floor, isfinite, log10
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from flagfall.errors import some_of
+from flagfall.formatting import number
+from flagfall.tasks.baseline import split_notes as split_notes
 
 Result = dict[str, Any]
-BASELINE_WARNING = "The model is no better than its baseline"
 
 
 class TextTable(NamedTuple):
@@ -16,16 +16,6 @@ class TextTable(NamedTuple):
     rows: list[list[str]]
     text_columns: int = 1  # the rest hold numbers
     footnote: str = ""
-
-
-def number(value: float | None, digits: int = 4, trim: bool = False) -> str:
-    """With at least `digits` significant ones, and an exponent only when it is very large or small."""
-    if value is None or not isfinite(value):
-        return ""
-    if value == 0 or 1e-4 <= abs(value) < 1e15:
-        decimals = 0 if value == int(value) else max(digits - 1 - floor(log10(abs(value))), 0)
-        return f"{value + 0:,.{decimals}f}".rstrip("0" * (trim and decimals > 0)).rstrip(".")
-    return f"{value:.{digits - 1}e}"
 
 
 def quantity(value: float, name: str, unit: str) -> str:
@@ -71,9 +61,3 @@ def ignored_columns(features: list[dict[str, Any]]) -> list[str]:
         if feature["kind"] == "ignored":
             by_reason.setdefault(feature["reason"], []).append(feature["name"])
     return [f"Ignored ({reason}): {some_of(names)}" for reason, names in by_reason.items()]
-
-
-def split_notes(notes: list[str]) -> tuple[list[str], list[str]]:
-    """The warnings, which are shown before all else, and the other notes."""
-    warnings = [note for note in notes if note.startswith(BASELINE_WARNING)]
-    return warnings, [note for note in notes if note not in warnings]

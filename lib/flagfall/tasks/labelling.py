@@ -2,9 +2,9 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from functools import partial, reduce
+from functools import partial
 from itertools import chain, pairwise
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -20,74 +20,79 @@ from flagfall.store import chunked
 from flagfall.store.chunked import BlockArray
 from flagfall.store.files import remove
 
-
-class Share(NamedTuple):
-    """The chunks whose labels one task writes, with the windows of each."""
-
-    chunks: dict[int, list[StoredBlock]]
-    shard: Shard | None = None  # the same rows, on a card
+NO_LABEL = -1  # in the unused slots of a chunk
 
 
-def label_rows(problem: Problem, clustering: Clustering) -> dict[str, Any]:
-    """Returns the clusters' part of the result."""
-    dataset, matrix = problem.rows.dataset, problem.matrix
+class _ChunkGroup(NamedTuple):
+    """The chunks whose labels one task writes."""
+
+    blocks: dict[int, list[StoredBlock]]  # by chunk
+    shard: Shard | None = None  # the same rows, on a GPU
+
+
+def label_rows(problem: Problem, clustering: Clustering) -> Totals:
+    """Store the cluster of each row of `problem` under `clustering`, and return the clusters' totals."""
+    dataset = problem.rows.dataset
+    matrix = problem.matrix
     labels = dataset.labels(clustering.count)
     remove(labels.path)
-    labels.declare(len(dataset.rows), ["block", "slot"], fill=-1)
-    matrix.listener(PassStarted("label", dataset.size))
-    shares = _shares(matrix, len(dataset.rows))
-    label = partial(_label_share, clustering, labels)
+    labels.declare(len(dataset.rows), ["block", "slot"], fill=NO_LABEL)
+
+    groups = _group_chunks(matrix, len(dataset.rows))
+    label_group = partial(_label_group, clustering, labels)
     seconds = dataset.size * clustering.nanoseconds_per_row() / 1e9
-    found: list[Totals] = []
+    total: Totals | None = None
+    matrix.listener(PassStarted("label", dataset.size))
     with clustering.running():
-        for share, totals in zip(shares, matrix.engine.map("label", label, shares, seconds), strict=True):
-            found = [reduce(Totals.merge, found + totals)] if totals else found
-            matrix.listener(Advanced(int(dataset.rows[list(share.chunks)].sum())))
+        results = matrix.engine.map("label", label_group, groups, seconds)
+        for group, block_totals in zip(groups, results, strict=True):
+            for totals in block_totals:
+                total = totals if total is None else total.merge(totals)
+            matrix.listener(Advanced(int(dataset.rows[list(group.blocks)].sum())))
     chunked.write_group(dataset.path, dataset.manifest)
-    centers, inertia = clustering.centers_and_inertia(found[0])
-    sizes = found[0].weights.round().astype(int).tolist()
-    return ({"noise": dataset.size - sum(sizes)} if sum(sizes) < dataset.size else {}) | {
-        "columns": matrix.encoding.names,
-        "centers": matrix.encoding.to_own_units(centers).tolist(),
-        "scaled_centers": centers.tolist(),
-        "sizes": sizes,
-        "inertia": inertia,
-    }
+    assert total is not None, "ingest refuses an input with no rows"
+    return total
 
 
-def _shares(matrix: Matrix, chunk_count: int) -> list[Share]:
-    """One for each chunk, or for each card."""
-    windows: list[list[StoredBlock]] = [[] for _ in range(chunk_count)]
+def _group_chunks(matrix: Matrix, chunk_count: int) -> list[_ChunkGroup]:
+    """One group for each chunk, or for each GPU."""
+    blocks_by_chunk: list[list[StoredBlock]] = [[] for _ in range(chunk_count)]
     for block in cast(list[StoredBlock], matrix.blocks):
-        windows[block.chosen.chunk].append(block)
+        blocks_by_chunk[block.chosen.chunk].append(block)
     if not matrix.engine.gpus:
-        return [Share({chunk: blocks}) for chunk, blocks in enumerate(windows)]
+        return [_ChunkGroup({chunk: blocks}) for chunk, blocks in enumerate(blocks_by_chunk)]
+
     shards = cast(list[Shard], in_shards(matrix).blocks)
     # A chunk without rows is in no shard, and is written with its neighbours.
-    starts = [cast(StoredBlock, shard.blocks[0]).chosen.chunk for shard in shards[1:]]
+    first_chunks = [cast(StoredBlock, shard.blocks[0]).chosen.chunk for shard in shards[1:]]
+    chunk_ranges = pairwise([0, *first_chunks, chunk_count])
     return [
-        Share({chunk: windows[chunk] for chunk in range(start, stop)}, shard)
-        for shard, (start, stop) in zip(shards, pairwise([0, *starts, chunk_count]), strict=True)
+        _ChunkGroup({chunk: blocks_by_chunk[chunk] for chunk in range(start, stop)}, shard)
+        for shard, (start, stop) in zip(shards, chunk_ranges, strict=True)
     ]
 
 
-def _label_share(clustering: Clustering, array: BlockArray, share: Share) -> list[Totals]:
-    found = []
-    with closing(_assignments(clustering, share)) as assignments:
-        for chunk, windows in share.chunks.items():
-            labels = np.full(array.block_shape, -1, array.dtype)
-            for window in windows:
-                labels[window.start : window.start + window.size], totals = next(assignments)
-                found += totals
+def _label_group(clustering: Clustering, array: BlockArray, group: _ChunkGroup) -> list[Totals]:
+    """The totals stay apart, so that they are merged in the same order however the chunks are grouped."""
+    group_totals = []
+    with closing(_assignments(clustering, group)) as assignments:
+        for chunk, blocks in group.blocks.items():
+            labels = np.full(array.block_shape, NO_LABEL, array.dtype)
+            for block in blocks:
+                block_labels, totals = next(assignments)
+                labels[block.start : block.start + block.size] = block_labels
+                group_totals += totals
             array.write(chunk, labels)
-    return found
+    return group_totals
 
 
-def _assignments(clustering: Clustering, share: Share) -> Generator[tuple[Array, list[Totals]], None, None]:
-    """Each window's labels, in order."""
-    if share.shard:
-        yield from share.shard.assignments(clustering.prototypes)
+def _assignments(
+    clustering: Clustering, group: _ChunkGroup
+) -> Generator[tuple[Array, list[Totals]], None, None]:
+    """Each block's labels and totals, in order."""
+    if group.shard:
+        yield from group.shard.assignments(clustering.prototypes)
         return
-    for window in chain.from_iterable(share.chunks.values()):
-        labels, totals = clustering.assign(window.load())
+    for block in chain.from_iterable(group.blocks.values()):
+        labels, totals = clustering.assign(block.load())
         yield labels, [totals]

@@ -60,7 +60,7 @@ def test_a_slow_models_training_metrics_come_from_a_stated_sample():
 
 def test_a_forest_of_many_classes_grows_in_batches_and_stores_only_the_classes_in_each_leaf(monkeypatch):
     monkeypatch.setattr("flagfall.models.classical.trees.MAX_NODE_VALUES", 1)
-    monkeypatch.setattr("flagfall.tasks.scoring.MAX_PROBABILITIES", 50_000)
+    monkeypatch.setattr("flagfall.tasks.task.MAX_OUTPUT_VALUES", 50_000)
     table = make_table(2000)[["a", "b"]].assign(label=np.random.default_rng(0).permutation(2000) % 200)
     settings = {"data.task": "classification", "data.test_fraction": 0, "model.trees": 4}
     events = []

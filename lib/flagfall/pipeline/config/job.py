@@ -1,6 +1,7 @@
-"""A job: found by name or path, overridden by `--set`, and checked."""
+"""A job: found by name or path, overridden by `--set`, and checked. Checking reads no input."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,17 +10,22 @@ from msgspec import Meta, Struct
 
 from flagfall.errors import UserError
 from flagfall.inputs.config import DataSettings
+from flagfall.inputs.source import Input
 from flagfall.io import arrays
 from flagfall.models.contract import Count, Settings
 from flagfall.models.kinds import default_kind, settings_type
 from flagfall.pipeline.config.job_files import read_job_file
-from flagfall.pipeline.config.validation import assign, convert
-from flagfall.pipeline.opening.job_input import open_input, with_absolute_paths
+from flagfall.pipeline.config.overrides import assign
+from flagfall.pipeline.config.validation import check_data, convert
 from flagfall.report.config import ReportSettings
 from flagfall.store.fingerprints import builtins
 
+JobSource = str | Path | Mapping[str, Any]  # a built-in job's name, a job file, or a job's table
+
 
 class TuneSettings(Struct, kw_only=True):
+    """The `[tune]` table of a job."""
+
     grid: dict[str, Any] | list[dict[str, Any]] = {}
     folds: Annotated[int, Meta(ge=2, le=100)] = 5
     trials: Count | None = None
@@ -27,6 +33,8 @@ class TuneSettings(Struct, kw_only=True):
 
 
 class Job(Struct, kw_only=True):
+    """A checked job, with every default filled in. `docs/jobs.md` describes the fields."""
+
     name: str = "job"
     description: str = ""
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
@@ -35,68 +43,116 @@ class Job(Struct, kw_only=True):
     report: ReportSettings
     tune: TuneSettings
 
+    @property
+    def user_module(self) -> Any:
+        """The user's own torch module, if the job has one. A run folder never holds it."""
+        return getattr(self.model, "module", None)
+
     def as_table(self, keep_objects: bool = False) -> dict[str, Any]:
-        """Every setting, as TOML holds it: what is unset is left out. Objects from Python become names."""
-        table = builtins(self) | ({"model": msgspec.structs.asdict(self.model)} if keep_objects else {})
-        return _without_none(table if self.tune.grid else table | {"tune": None})
+        """Every setting that is set, as TOML holds it. Python objects become names, unless `keep_objects`."""
+        table = builtins(self)
+        if keep_objects:
+            table["model"] = msgspec.structs.asdict(self.model)
+        if not self.tune.grid:
+            del table["tune"]
+        return _without_none(table)
 
 
-def load_job(job: str | Path | Mapping[str, Any], inputs: Sequence[str], overrides: Mapping[str, Any]) -> Job:
+@dataclass(frozen=True)
+class JobDraft:
+    """A job that is checked as far as it can be without its input.
+
+    If it has a target and names no kind of model, the kind depends on whether the input holds images.
+    """
+
+    job: Job  # its `model` is only a placeholder while `pending_model` is set
+    pending_model: dict[str, Any] | None  # the `[model]` table, if it is still to be checked
+    origin: str  # of the job, for messages
+
+    def for_input(self, source: Input) -> Job:
+        """The whole job, given `source`, the input that it names."""
+        if self.pending_model is None:
+            return self.job
+        has_images = any(arrays.is_image(type_) for type_ in source.tables[0].columns.values())
+        kind = default_kind(self.job.data, has_images)
+        return _with_model(self.job, kind, self.pending_model, self.origin)
+
+
+def check_job(job: JobSource, inputs: Sequence[str], overrides: Mapping[str, Any]) -> JobDraft:
+    """Read a job and check it. No input is opened, and no argument is changed.
+
+    Args:
+        job: A built-in job's name, a job file, or a job's table.
+        inputs: These replace the job's own input and test input, if there are any.
+        overrides: Values by dotted key, like `{"model.k": 8}`.
+
+    Returns:
+        The draft, which `for_input` completes.
+
+    Raises:
+        UserError: A key is unknown, or a value cannot work.
+    """
     if isinstance(job, Mapping):
-        table, origin = _copied(job), "the job"
+        table = _copy_tables(job)
+        origin = "the job"
     else:
-        table, origin = {"name": Path(job).stem} | read_job_file(str(job)), f"job {job}"
+        table = {"name": Path(job).stem} | read_job_file(str(job))
+        origin = f"job {job}"
     if inputs:
         assign(table, "data.input", list(inputs))
         table["data"].pop("test_input", None)
-    if isinstance(model := table.get("model"), dict) and overrides.get(
-        "model.kind", model.get("kind")
-    ) != model.get("kind"):
-        # The file's settings were for its own kind. Of another's, only k means the same.
-        fields = settings_type(str(overrides["model.kind"])).__struct_fields__
-        shares_k = "k" in fields and not table.get("data", {}).get("target")
-        table["model"] = {
-            key: value for key, value in model.items() if "kind" not in model or (key == "k" and shares_k)
-        }
-    for key, value in overrides.items():
+    if "model.kind" in overrides:
+        _drop_settings_of_other_kind(table, str(overrides["model.kind"]))
+    for key, value in _copy_tables(overrides).items():
         assign(table, key, value)
-    return _check(table, origin)
+    return _check_table(table, origin)
 
 
-def _check(table: dict[str, Any], origin: str) -> Job:
+def _drop_settings_of_other_kind(table: dict[str, Any], new_kind: str) -> None:
+    """A job's model settings are for its own kind. Among clusterings, k means the same."""
+    model = table.get("model")
+    if not isinstance(model, dict) or model.get("kind") in (None, new_kind):
+        return
+    is_clustering = not table.get("data", {}).get("target")
+    keeps_k = is_clustering and "k" in model and "k" in settings_type(new_kind).__struct_fields__
+    table["model"] = {"k": model["k"]} if keeps_k else {}
+
+
+def _check_table(table: dict[str, Any], origin: str) -> JobDraft:
+    data = check_data(table.get("data", {}), origin)
+    report = convert(table.get("report", {}), ReportSettings, "report.", origin)
+    tune = convert(table.get("tune", {}), TuneSettings, "tune.", origin)
+    top_level = convert(table | {"data": {}, "model": {}, "report": {}, "tune": {}}, Job, "", origin)
+    job = msgspec.structs.replace(top_level, data=data, report=report, tune=tune)
+
     model = table.get("model", {})
-    data = with_absolute_paths(convert(table.get("data", {}), DataSettings, "data.", origin), origin)
-    kind = (
-        str(model["kind"])
-        if isinstance(model, dict) and "kind" in model
-        else default_kind(
-            data, bool(data.target) and any(map(arrays.is_image, open_input(data).tables[0].columns.values()))
-        )
-    )
-    sections: dict[str, type[Struct]] = {
-        "data": DataSettings,
-        "model": settings_type(kind),
-        "report": ReportSettings,
-        "tune": TuneSettings,
-    }
-    checked = {
-        name: convert(table.get(name, {}), type_, f"{name}.", origin) for name, type_ in sections.items()
-    }
-    job = msgspec.structs.replace(
-        convert(table | {name: {} for name in sections}, Job, "", origin), **checked
-    )
-    job.model.kind = kind
-    job.data = data = job.model.data_for(data)
-    job.model.check(data)
+    if isinstance(model, dict) and "kind" in model:
+        return JobDraft(_with_model(job, str(model["kind"]), model, origin), None, origin)
+    if not data.target:
+        return JobDraft(_with_model(job, default_kind(data, has_images=False), model, origin), None, origin)
+    _check_test_input(data, origin)
+    return JobDraft(job, model, origin)
+
+
+def _with_model(job: Job, kind: str, table: Any, origin: str) -> Job:
+    model = convert(table, settings_type(kind), "model.", origin)
+    model = msgspec.structs.replace(model, kind=kind)
+    data = model.data_for(job.data)
+    model.check(data)
+    _check_test_input(data, origin)
+    return msgspec.structs.replace(job, data=data, model=model)
+
+
+def _check_test_input(data: DataSettings, origin: str) -> None:
     if data.test_input and (data.split_by or not data.target):
         raise UserError(
             f"data.test_input in {origin} needs a target, and cannot go with data.split_by. Leave one out."
         )
-    return job
 
 
-def _copied(table: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: _copied(value) if isinstance(value, Mapping) else value for key, value in table.items()}
+def _copy_tables(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy the nested tables and not their values, which may be objects such as a torch module."""
+    return {key: _copy_tables(value) if isinstance(value, Mapping) else value for key, value in table.items()}
 
 
 def _without_none(table: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,7 @@
-"""result.json, and the other small files of a run."""
+"""Put a run's result together, and write it with the run's other small files."""
 
 import sys
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import tomli_w
@@ -18,46 +17,78 @@ from flagfall.schema.features import Schema
 from flagfall.store import run_folder
 from flagfall.store.files import write_json, write_whole
 from flagfall.store.run_folder import RunFolder
+from flagfall.tasks.result import InputInfo, Result, RowCounts, TaskName
+from flagfall.tasks.task import Outcome
 from flagfall.taxi.centroids import centroid_notes
 
 
-def start_result(
-    job: Job, source: Input, dataset: Dataset, card: ModelCard, fingerprint: str
-) -> dict[str, Any]:
-    manifest, schema = dataset.manifest, card.schema
-    targets = {
-        "task": "classification" if schema.classes else "regression",
-        "targets": msgspec.to_builtins(schema.targets),
-    }
-    return {
-        "format": run_folder.FORMAT,
-        "version": __version__,
-        "fingerprint": fingerprint,
-        "job": job.name,
-        "description": job.description,
-        "input": source.about,
-        "device": card.device,
-        **({"device_note": card.device_note} if card.device_note else {}),
-        "rows": {"read": sum(manifest.file_rows), "kept": dataset.size, "dropped": manifest.dropped},
-        "features": msgspec.to_builtins(schema.features),
-        **(targets if schema.targets else {}),
-        "model": {"kind": job.model.kind, **card.summary},
-        "metrics": {"train": {}, "test": {}},
-        "notes": [
-            *manifest.notes,
-            *centroid_notes(source, dataset),
-            *outlier_notes(manifest.schema, dataset.moments),
-            *_absent_class_notes(schema),
-            *_pooled_level_notes(job, schema),
-            *card.notes,
-        ],
-    }
+def build_result(
+    job: Job,
+    source: Input,
+    dataset: Dataset,
+    card: ModelCard,
+    task: TaskName,
+    outcome: Outcome,
+    fingerprint: str,
+) -> Result:
+    """Gather what the stages found.
+
+    Args:
+        job: What was run.
+        source: Its input.
+        dataset: What the ingest stage stored.
+        card: What the fit stage stored.
+        task: The name of the model's task.
+        outcome: What the task found after the fit.
+        fingerprint: The digest of the job and its input.
+
+    Returns:
+        The result, still without its timings and any leaderboard.
+    """
+    manifest = dataset.manifest
+    rows = RowCounts(
+        read=sum(manifest.file_rows),
+        kept=dataset.size,
+        dropped=manifest.dropped,
+        train=outcome.train_rows,
+        test=outcome.test_rows,
+    )
+    notes = [
+        *outcome.warnings,
+        *manifest.notes,
+        *centroid_notes(source, dataset),
+        *outlier_notes(manifest.schema, dataset.moments),
+        *_absent_class_notes(card.schema),
+        *_pooled_level_notes(job, card.schema),
+        *card.notes,
+        *outcome.notes,
+    ]
+    return Result(
+        format=run_folder.FORMAT,
+        version=__version__,
+        fingerprint=fingerprint,
+        job=job.name,
+        description=job.description,
+        input=msgspec.convert(source.about, InputInfo),
+        device=card.device,
+        device_note=card.device_note,
+        rows=rows,
+        features=card.schema.features,
+        task=task,
+        targets=card.schema.targets,
+        model={"kind": job.model.kind, **card.summary, **outcome.summary},
+        metrics=outcome.metrics,
+        notes=notes,
+        seconds={},
+        reused=[],
+    )
 
 
-def publish(folder: RunFolder, job: Job, result: dict[str, Any]) -> None:
+def publish(folder: RunFolder, job: Job, result: Result) -> None:
+    """Write the `job` and its `result`, and make the staged run the one that `folder` holds."""
     table = job.as_table()
-    if "ranks" in result["model"]:
-        table["model"]["ranks"] = result["model"]["ranks"]  # the weights repeat only at the same count
+    if "ranks" in result.model and "ranks" in job.model.__struct_fields__:
+        table["model"]["ranks"] = result.model["ranks"]  # the weights repeat only at the same count
     write_whole(folder.staged / run_folder.JOB, tomli_w.dumps(table).encode())
     write_whole(folder.staged / run_folder.REQUIREMENTS, _installed_packages().encode())
     write_json(folder.staged / run_folder.RESULT, result)
@@ -80,13 +111,16 @@ def _absent_class_notes(schema: Schema) -> list[str]:
 def _pooled_level_notes(job: Job, schema: Schema) -> list[str]:
     if not job.model.pools_levels:
         return []
-    most = schema.most_indicators
-    return [
-        f"{feature.name} has {len(feature.categories):,} categories. The {most:,} commonest have an indicator "
-        f"each, and the other {len(feature.categories) - most:,} share one, so the model cannot tell them apart."
-        for feature in schema.inputs
-        if len(feature.categories) > most + 1
-    ]
+    notes = []
+    for feature in schema.inputs:
+        levels = len(feature.categories)
+        pooled = levels - schema.most_indicators
+        if pooled > 1:
+            notes.append(
+                f"{feature.name} has {levels:,} categories. The {schema.most_indicators:,} commonest have an "
+                f"indicator each, and the other {pooled:,} share one, so the model cannot tell them apart."
+            )
+    return notes
 
 
 def _installed_packages() -> str:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -18,100 +17,110 @@ from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener, Notice
 from flagfall.ingest.stage import ingest
-from flagfall.inputs.config import DataSettings
 from flagfall.inputs.source import Input
-from flagfall.models.clustering.prototypes import Clustering
-from flagfall.models.contract import Model
 from flagfall.models.placement import Placement, device_name
 from flagfall.pipeline.config.job import Job
-from flagfall.pipeline.saved_model import ModelCard
-from flagfall.pipeline.training.results import publish, start_result
-from flagfall.report.baseline import baseline_notes
-from flagfall.store.files import is_local, link_tree, make_folder, remove, write_whole
+from flagfall.pipeline.reporting import run_report
+from flagfall.pipeline.saved_model import ModelCard, SavedModel
+from flagfall.pipeline.training.results import build_result, publish
+from flagfall.store.files import is_local, link_tree, remove, write_whole
 from flagfall.store.fingerprints import builtins, fingerprint
 from flagfall.store.run_folder import DATA, MODEL, REPORT, RunFolder
-from flagfall.tasks.labelling import label_rows
+from flagfall.tasks.result import SearchResult
 from flagfall.taxi.centroids import zone_columns
 
 
 @dataclass
 class Stages:
+    """One job on its way from the input to a run folder: ingest, split, fit, the task's stage, report."""
+
     job: Job
     source: Input
     folder: RunFolder
     engine: Engine
     listener: Listener
     device: Device = "auto"
-    seconds: dict[str, float] = field(default_factory=dict)
-    reused: list[str] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)  # by stage, so far
+    reused: list[str] = field(default_factory=list)  # the stages that an earlier run had already done
 
-    def run(self, report: bool, extra: dict[str, Any] | None = None) -> None:
-        model = self.job.model
-        with Placement(self.engine, self.device, model.gpu, f"The model kind {model.kind}") as placement:
-            self._run(placement, report, extra)
+    def run(self, report: bool, search: SearchResult | None = None) -> None:
+        """Run every stage, and publish the run.
 
-    def _run(self, placement: Placement, report: bool, extra: dict[str, Any] | None) -> None:
+        Args:
+            report: Whether to write the report.
+            search: The leaderboard of the search that chose this job, if one did.
+        """
+        settings = self.job.model
+        with Placement(
+            self.engine, self.device, settings.gpu, f"The model kind {settings.kind}"
+        ) as placement:
+            self._run(placement, report, search)
+
+    def _run(self, placement: Placement, report: bool, search: SearchResult | None) -> None:
         job = self.job
         with self.timed("ingest"):
             dataset = self.ingest(self.folder.staged / DATA)
+
         with self.timed("split" if job.data.target else "ingest"):
             train, test = split_rows(dataset, job.data, job.seed, self.engine)
             scratch = self.folder.scratch if is_local(self.folder.scratch) else None
             problem = Problem.of(train, job.data, job.model, job.seed, self.engine, self.listener, scratch)
+
         with self.timed("fit"):
-            if earlier := self._earlier_fit():
-                card, model = earlier
-            else:
-                problem = problem.on(placement.choose(job.model.estimate(problem.schema, problem.matrix)))
-                card, model = self._fit(problem, placement.note())
-        result = start_result(job, self.source, dataset, card, self.folder.fingerprint) | (extra or {})
-        result |= {"seconds": self.seconds, "reused": self.reused}
-        findings = None
-        if isinstance(model, Clustering):
-            with self.timed("label"):
-                result["model"] |= label_rows(problem, model)
-        else:
-            from flagfall.tasks.evaluation import evaluate_run, giveaway_notes
+            saved = self._earlier_fit()
+            if saved is None:
+                estimate = job.model.estimate(problem.schema, problem.matrix)
+                problem = problem.on(placement.choose(estimate))
+                saved = self._fit(problem, placement.note())
 
-            with self.timed("evaluate"):
-                result["metrics"], notes, findings = evaluate_run(problem, test, model, report)
-                result["rows"] |= {"train": train.size, "test": test.size}
-                result["notes"] += notes + giveaway_notes(problem)
-                metrics = result["metrics"]
-                warning = baseline_notes(metrics["test"] or metrics["train"], metrics["baseline"])
-                result["notes"] = warning + result["notes"]
+        task = saved.task()
+        with self.timed(task.stage):
+            outcome = task.finish(problem, test, for_report=report)
+
+        result = build_result(
+            job, self.source, dataset, saved.card, task.name, outcome, self.folder.fingerprint
+        )
+        result.tune = search
+        result.seconds = self.seconds  # not a copy, so that the report's own time is added
+        result.reused = self.reused
         if report:
-            from flagfall.report.page import run_page
-
             with self.timed("report"):
-                page = run_page(result, dataset, job.report, findings, self.engine, self.listener)
+                page = run_report(result, outcome.findings, dataset, job.report, self.engine, self.listener)
                 write_whole(self.folder.staged / REPORT, page.encode())
+
         self.source.check_unchanged()
         publish(self.folder, job, result)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
+        """Add the block's time to that of `stage`, and group its tasks under that name on the dashboard."""
         start = time.perf_counter()
         with self.engine.span(self.job.name, stage):
             yield
-        self.seconds[stage] = round(self.seconds.get(stage, 0) + time.perf_counter() - start, 3)
+        elapsed = time.perf_counter() - start
+        self.seconds[stage] = round(self.seconds.get(stage, 0) + elapsed, 3)
 
     @property
     def ingest_key(self) -> str:
-        """Scaling and most of the split are applied as blocks are read, so ingest does not depend on them."""
+        """A digest of all that the ingest stage depends on."""
+        # Scaling and most of the split are applied as blocks are read, so ingest does not depend on them.
         data = msgspec.structs.replace(self.job.data, scale="none", test_fraction=0, shuffle=False)
-        return fingerprint(__version__, data, [table.file for table in self.source.tables], self._carried)
+        files = [table.file for table in self.source.tables]
+        return fingerprint(__version__, data, files, self._carried_columns())
 
     def ingest(self, path: Path) -> Dataset:
-        key, data = self.ingest_key, self.job.data
+        """Store the input's rows at `path`, or link to those of an earlier run. Returns the dataset."""
+        key = self.ingest_key
         for earlier in [path, *self.folder.earlier(DATA)]:
             with suppress(UserError):
-                if (found := Dataset(earlier)).manifest.fingerprint == key and found.is_whole():
-                    return Dataset(self._reuse("ingest", earlier, path))
+                dataset = Dataset(earlier)
+                if dataset.manifest.fingerprint == key and dataset.is_whole():
+                    self._reuse("ingest", earlier, path)
+                    return Dataset(path)
         return ingest(
             self.source,
-            data,
-            self._carried,
+            self.job.data,
+            self._carried_columns(),
             fingerprint=key,
             path=path,
             work_for=self.folder.work_for,
@@ -119,62 +128,62 @@ class Stages:
             listener=self.listener,
         )
 
+    def _carried_columns(self) -> list[str]:
+        """The columns that are stored for the split or the report's map, whether or not they are features."""
+        data = self.job.data
+        if data.target:
+            return [data.split_by] if data.split_by else []
+        report = self.job.report
+        carried = list(report.map or ())
+        if report.mean:
+            carried.append(report.mean)
+        position = report.position(data.features or self.source.names)
+        return carried + zone_columns(self.source, position)
+
     @property
     def _fit_key(self) -> str:
         return fingerprint(self.ingest_key, self.job.data, self.job.model, self.job.seed)
 
-    def _earlier_fit(self) -> tuple[ModelCard, Model] | None:
+    def _earlier_fit(self) -> SavedModel | None:
         key = self._fit_key
         for earlier in self.folder.earlier(MODEL):
             with suppress(UserError):
-                if (card := ModelCard.read(earlier)).fingerprint == key:
-                    model = card.load_model(earlier, getattr(self.job.model, "module", None))
+                card = ModelCard.read(earlier)
+                if card.fingerprint == key:
+                    model = card.load_model(earlier, self.job.user_module)
                     self._reuse("fit", earlier, self.folder.staged / MODEL)
-                    return card, model
+                    return SavedModel(card, model)
         return None
 
-    def _fit(self, problem: Problem, device_note: str) -> tuple[ModelCard, Model]:
+    def _fit(self, problem: Problem, device_note: str) -> SavedModel:
         if device_note:
             self.listener(Notice(device_note))
-        job = self.job
         key = self._fit_key
-        model, summary, notes = job.model.fit(replace(problem, work=self.folder.work_for("checkpoints", key)))
-        path = self.folder.staged / MODEL
-        remove(path)
-        make_folder(path)
-        model.save(path)
+        checkpoints = self.folder.work_for("checkpoints", key)
+        model, summary, notes = self.job.model.fit(replace(problem, work=checkpoints))
+
+        gpus_used = summary.get("ranks") or summary.get("gpus")
         card = ModelCard(
-            key,
-            builtins(job.model),
-            self._as_read(job.data),
-            problem.schema,
-            problem.rows.dataset.manifest.dtype,
-            builtins(summary),
-            notes,
-            device_name(problem.matrix.engine, summary.get("ranks") or summary.get("gpus")),
-            device_note,
+            fingerprint=key,
+            settings=builtins(self.job.model),
+            # New input may have too few columns to recognise the layout by.
+            data=msgspec.structs.replace(self.job.data, layout=self.source.layout_name),
+            schema=problem.schema,
+            dtype=problem.rows.dataset.manifest.dtype,
+            summary=builtins(summary),
+            notes=notes,
+            device=device_name(problem.matrix.engine, gpus_used),
+            device_note=device_note,
         )
-        card.write(path)
-        return card, model
+        saved = SavedModel(card, model)
+        saved.write(self.folder.staged / MODEL)
+        return saved
 
-    def _as_read(self, data: DataSettings) -> DataSettings:
-        """With the layout that was recognised, because new input may have too few columns to tell."""
-        return msgspec.structs.replace(data, layout=self.source.layout_name)
-
-    @property
-    def _carried(self) -> list[str]:
-        data, report, source = self.job.data, self.job.report, self.source
-        carried = [data.split_by] if data.target else [*(report.map or ()), report.mean]
-        position = report.position(data.features or source.names)
-        if not data.target:
-            carried += zone_columns(source, position)
-        return [name for name in carried if name]
-
-    def _reuse(self, stage: str, earlier: Path, path: Path) -> Path:
+    def _reuse(self, stage: str, earlier: Path, path: Path) -> None:
         if earlier != path:
             remove(path)
             link_tree(earlier, path, without=("labels", "split"))
-        if stage not in self.seconds:
+        is_first_time = stage not in self.seconds  # a search ingests before the best trial does
+        if is_first_time:
             self.reused.append(stage)
             self.listener(Notice(f"The {stage} stage is unchanged, so its result is used again."))
-        return path

@@ -16,46 +16,59 @@ from flagfall.engine.passes import Engine, Threads
 from flagfall.errors import why_it_failed
 from flagfall.models.placement import Estimate
 from flagfall.pipeline.config.job import Job
-from flagfall.tasks.scoring import Metrics, Scorer
+from flagfall.tasks.result import Metrics
+from flagfall.tasks.selection import supervised_task_for
 
 
 class FoldFit(NamedTuple):
+    """A trial's job, the rows to fit it to, and the fold to score it on."""
+
     job: Job
-    rest: Subset
+    train: Subset
     fold: Subset
 
 
-def fit_fold(fit: FoldFit) -> tuple[Metrics | str, float]:
-    """The fold's metrics, or why it failed, and its seconds. Statistics come from the rows outside the fold."""
+class FoldResult(NamedTuple):
+    """The fold's metrics, or why there are none."""
+
+    seconds: float
+    metrics: Metrics
+    headline_metric: str = ""  # the one that the model's task ranks by
+    error: str = ""
+
+
+def fit_fold(fit: FoldFit) -> FoldResult:
+    """Carry out `fit` in this thread. The scaling and the imputed values come from outside the fold too."""
     job = fit.job
-    with _own_engine() as engine:
+    with _task_engine() as engine:
         start = time.perf_counter()
         try:
-            problem = Problem.of(fit.rest, job.data, job.model, job.seed, engine.host)
-            problem = problem.on(engine)
-            scorer = Scorer(job.model.fit(problem).model, problem.schema)
-            metrics, _ = scorer.metrics(scorer.score(problem.matrix_of(fit.fold), ""))
+            problem = Problem.of(fit.train, job.data, job.model, job.seed, engine.host).on(engine)
+            task = supervised_task_for(job.model.fit(problem).model, problem.schema)
+            scores = task.scores(task.sum_matrix(problem.matrix_of(fit.fold)))
         except Exception as error:  # one trial's failure, of whatever kind, must not end the search
-            return why_it_failed(error), time.perf_counter() - start
-        return metrics, time.perf_counter() - start
+            return FoldResult(time.perf_counter() - start, {}, error=why_it_failed(error))
+        return FoldResult(time.perf_counter() - start, scores.metrics, task.headline_metric)
 
 
 def estimate_fits(trials: list[list[FoldFit]], threads: int) -> Estimate:
-    """On the CPU the fits run side by side, one on each thread. On a card they take turns."""
-    cpu_seconds = gpu_seconds = 0.0
+    """How long the fits of all `trials` take: side by side on that many `threads`, or in turn on a GPU."""
+    cpu_seconds = 0.0
+    gpu_seconds = 0.0
     for fits in trials:
-        job, rest, _ = fits[0]
+        job, train, _ = fits[0]
         if job.model.gpu:
-            schema = rest.dataset.manifest.schema
-            one_fit = job.model.estimate(schema, rest.matrix(Encoding.of(schema), Threads(1)))
+            schema = train.dataset.manifest.schema
+            one_fit = job.model.estimate(schema, train.matrix(Encoding.of(schema), Threads(1)))
             cpu_seconds += len(fits) * one_fit.cpu_seconds
             gpu_seconds += len(fits) * one_fit.gpu_seconds
-    return Estimate(cpu_seconds / min(threads, sum(map(len, trials))), gpu_seconds)
+    busy_threads = min(threads, sum(len(fits) for fits in trials))
+    return Estimate(cpu_seconds / busy_threads, gpu_seconds)
 
 
 @contextmanager
-def _own_engine() -> Iterator[Engine]:
-    """One thread, or the task's card. Fits take turns at a card, so that their memory does not add up."""
+def _task_engine() -> Iterator[Engine]:
+    """One thread, or the task's GPU. Fits take turns at a GPU, so that their memory does not add up."""
     if current_gpu.get() is None:
         yield Threads(1)
         return

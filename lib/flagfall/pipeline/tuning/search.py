@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from math import prod
-from random import Random
 from typing import Any
 
 import numpy as np
@@ -15,28 +13,50 @@ from flagfall.errors import UserError
 from flagfall.events import Advanced, Notice, PassStarted
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.placement import GpuLibrary, Placement, device_name
-from flagfall.pipeline.config.job import Job, load_job
+from flagfall.pipeline.config.job import Job, check_job
 from flagfall.pipeline.opening.job_input import open_input
 from flagfall.pipeline.training.stages import Stages
-from flagfall.pipeline.tuning.fold_fits import FoldFit, estimate_fits, fit_fold
+from flagfall.pipeline.tuning.fold_fits import FoldFit, FoldResult, estimate_fits, fit_fold
+from flagfall.pipeline.tuning.grid import grid_points
 from flagfall.store.run_folder import DATA
+from flagfall.tasks.result import SearchResult, TrialResult
 
-MAX_TRIALS = 5000
-HIGHER_IS_BETTER = {"accuracy": True, "log_loss": False, "r2": True, "rmse": False, "mae": False}
+HIGHER_IS_BETTER = {"accuracy", "r2"}
+TIE_DECIMALS = 12  # scores that agree this far differ only by rounding
 
 
 @dataclass
-class Trial:
+class _Trial:
+    """One point of the grid, and what has come of it so far."""
+
     settings: dict[str, Any]
-    stages: Stages | None = None
+    stages: Stages | None = None  # of the job with these settings, if that job is valid
     fits: list[FoldFit] = field(default_factory=list)
-    folds: list[dict[str, float | None]] = field(default_factory=list)
-    seconds: float = 0
+    folds: list[FoldResult] = field(default_factory=list)
     error: str = ""
 
+    def scores(self, metric: str) -> Doubles:
+        """The `metric` on each fold, and 0 where the task has no such metric."""
+        return np.array([fold.metrics.get(metric) or 0 for fold in self.folds])
+
+    def rank_key(self, metric: str) -> tuple[float, float]:
+        """Sorts the best trial by `metric` first. Accuracy often ties, and then the log loss decides."""
+        score = self.scores(metric).mean().round(TIE_DECIMALS)
+        loss = -score if metric in HIGHER_IS_BETTER else score
+        return loss, self.scores("log_loss").mean()
+
+    def result(self, metric: str) -> TrialResult:
+        """The trial's line of the leaderboard for `metric`."""
+        seconds = round(sum(fold.seconds for fold in self.folds), 3)
+        if self.error:
+            return TrialResult(self.settings, seconds, error=self.error)
+        scores = self.scores(metric)
+        spread = float(scores.std(ddof=1)) if len(scores) > 1 else None
+        return TrialResult(self.settings, seconds, float(scores.mean()), spread)
+
 
 @dataclass
-class SharedFolds:
+class _SharedFolds:
     """Trials that read the data alike share one ingest. Those that also split it alike share their folds."""
 
     base: Stages
@@ -44,6 +64,7 @@ class SharedFolds:
     folds: dict[tuple[str, float, bool, int], list[splits.Split]] = field(default_factory=dict)
 
     def folds_of(self, stages: Stages) -> list[splits.Split]:
+        """The folds of the training rows for the job of `stages`."""
         job = stages.job
         key = (stages.ingest_key, job.data.test_fraction, job.data.shuffle, job.seed)
         if key not in self.folds:
@@ -72,125 +93,93 @@ class SharedFolds:
 
 
 def tune(stages: Stages, report: bool) -> None:
-    """Run the best trial as an ordinary job, whose result also holds the leaderboard."""
-    job, trials = stages.job, [Trial(settings) for settings in candidates(stages.job)]
-    shared = SharedFolds(stages)
-    for trial in trials:
-        try:
-            trial.stages = _stages_for(stages, trial.settings)
-            trial.fits = [FoldFit(trial.stages.job, *fold) for fold in shared.folds_of(trial.stages)]
-        except UserError as error:
-            trial.error = str(error)
-    devices = []
+    """Search the grid, and run the best trial as an ordinary job whose result also holds the leaderboard.
+
+    Args:
+        stages: Those of the job that has the grid.
+        report: Whether the best trial's run gets a report.
+    """
+    trials = _prepare_trials(stages)
     with stages.timed("tune"):
         fit_count = sum(len(trial.fits) for trial in trials)
         stages.listener(PassStarted("tune", fit_count, f"{len(trials):,} trials", "fits"))
-        for group in _by_library([trial for trial in trials if trial.fits]):
-            devices.append(_run_trials(stages, group))
+        valid = [trial for trial in trials if trial.fits]
+        devices = [_run_trials(stages, group) for group in _group_by_gpu_library(valid)]
+
     finished = [trial for trial in trials if not trial.error]
+    failed = [trial for trial in trials if trial.error]
     if not finished:
         raise UserError(f"All {len(trials):,} trials failed. The first: {trials[0].error}")
-    metric = job.tune.metric or ("accuracy" if "accuracy" in finished[0].folds[0] else "rmse")
-    if not all(fold.get(metric) is not None for trial in finished for fold in trial.folds):
-        raise UserError(
-            f"tune.metric cannot be {metric} for this target. Choose from: {', '.join(finished[0].folds[0])}."
-        )
-    finished.sort(
-        key=lambda trial: (
-            _scores(trial, metric).mean().round(12) * (-1 if HIGHER_IS_BETTER[metric] else 1),
-            _scores(trial, "log_loss").mean(),
-        )
-    )
-    board = [_entry(trial, metric) for trial in finished + [trial for trial in trials if trial.error]]
+    metric = _choose_metric(stages.job, finished)
+    finished.sort(key=lambda trial: trial.rank_key(metric))
+
     best = finished[0]
     assert best.stages
-    ordered = splits.is_ordered(best.stages.job.data)
-    search = {"metric": metric, "folds": len(best.folds), "ordered": ordered, "trials": board}
-    best.stages.run(report, {"tune": search | {"device": ", ".join(dict.fromkeys(devices))}})
+    search = SearchResult(
+        metric=metric,
+        folds=len(best.folds),
+        trials=[trial.result(metric) for trial in finished + failed],
+        ordered=splits.is_ordered(best.stages.job.data),
+        device=", ".join(dict.fromkeys(devices)),
+    )
+    best.stages.run(report, search)
 
 
-def _by_library(trials: list[Trial]) -> list[list[Trial]]:
+def _prepare_trials(base: Stages) -> list[_Trial]:
+    """Check each trial's job, ingest its rows and cut them into folds."""
+    trials = [_Trial(settings) for settings in grid_points(base.job)]
+    shared = _SharedFolds(base)
+    for trial in trials:
+        try:
+            trial.stages = _stages_for(base, trial.settings)
+            trial.fits = [FoldFit(trial.stages.job, *fold) for fold in shared.folds_of(trial.stages)]
+        except UserError as error:
+            trial.error = str(error)
+    return trials
+
+
+def _stages_for(base: Stages, settings: dict[str, Any]) -> Stages:
+    draft = check_job(base.job.as_table(keep_objects=True), [], settings)
+    data = draft.job.data
+    source = base.source if data == base.job.data else open_input(data)
+    return replace(base, job=draft.for_input(source), source=source)
+
+
+def _group_by_gpu_library(trials: list[_Trial]) -> list[list[_Trial]]:
     """Trials whose models use a GPU in the same way run together.
 
     Those that cannot use one come first, so that `--device gpu` is refused before any fit.
     """
-    groups: dict[GpuLibrary | None, list[Trial]] = defaultdict(list, {None: []})
+    groups: dict[GpuLibrary | None, list[_Trial]] = defaultdict(list, {None: []})
     for trial in trials:
         groups[trial.fits[0].job.model.gpu].append(trial)
     return [group for group in groups.values() if group]
 
 
-def _run_trials(stages: Stages, trials: list[Trial]) -> str:
+def _run_trials(stages: Stages, trials: list[_Trial]) -> str:
     """Fill in the trials' scores or errors, and name the device that they ran on."""
     work = [(trial, fit) for trial in trials for fit in trial.fits]
     fits = [fit for _, fit in work]
     model = fits[0].job.model
+    estimate = estimate_fits([trial.fits for trial in trials], stages.engine.threads)
     with Placement(stages.engine, stages.device, model.gpu, f"Tuning {model.kind}") as placement:
-        engine = placement.choose(estimate_fits([trial.fits for trial in trials], stages.engine.threads))
+        engine = placement.choose(estimate)
         if note := placement.note():
             stages.listener(Notice(note))
-        outcomes = engine.map("tune", fit_fold, fits, seconds=len(fits))
-        for (trial, _), (outcome, seconds) in zip(work, outcomes, strict=True):
-            trial.seconds += seconds
-            if isinstance(outcome, str):
-                trial.error = outcome
-            else:
-                trial.folds.append(outcome)
+        results = engine.map("tune", fit_fold, fits, seconds=len(fits))
+        for (trial, _), result in zip(work, results, strict=True):
+            trial.folds.append(result)
+            if result.error:
+                trial.error = result.error
             stages.listener(Advanced(1))
         return device_name(engine, len(fits))
 
 
-def candidates(job: Job) -> list[dict[str, Any]]:
-    """Every point of the grids, or `tune.trials` of them at random."""
-    grids = [_flat(grid) for grid in (job.tune.grid if isinstance(job.tune.grid, list) else [job.tune.grid])]
-    if not job.data.target or not any(grids):
+def _choose_metric(job: Job, finished: list[_Trial]) -> str:
+    first = finished[0].folds[0]
+    metric = job.tune.metric or first.headline_metric
+    if any(fold.metrics.get(metric) is None for trial in finished for fold in trial.folds):
         raise UserError(
-            f"The job {job.name} has no {'[tune] grid' if job.data.target else 'target'} to tune. "
-            "`flagfall jobs iris` prints an example."
+            f"tune.metric cannot be {metric} for this target. Choose from: {', '.join(first.metrics)}."
         )
-    sizes = [prod(map(len, grid.values())) for grid in grids]
-    count = min(job.tune.trials or sum(sizes), sum(sizes))
-    if not 1 <= count <= MAX_TRIALS or sum(sizes) > 1e15:
-        raise UserError(
-            f"tune.grid has {sum(sizes):,} points; 1 to {MAX_TRIALS:,} can be tried. Set tune.trials."
-        )
-    chosen = []
-    for number in sorted(Random(job.seed).sample(range(sum(sizes)), count)):
-        which = int(np.searchsorted(np.cumsum(sizes), number, "right"))
-        places = np.unravel_index(
-            number - sum(sizes[:which]), [len(values) for values in grids[which].values()]
-        )
-        chosen.append(
-            {key: values[place] for (key, values), place in zip(grids[which].items(), places, strict=True)}
-        )
-    return chosen
-
-
-def _flat(grid: dict[str, Any], prefix: str = "") -> dict[str, list[Any]]:
-    """TOML reads an unquoted `model.k` as a table in a table."""
-    flat: dict[str, list[Any]] = {}
-    for key, values in grid.items():
-        flat |= (
-            _flat(values, f"{prefix}{key}.")
-            if isinstance(values, dict)
-            else {prefix + key: values if isinstance(values, list) else [values]}
-        )
-    return flat
-
-
-def _stages_for(base: Stages, settings: dict[str, Any]) -> Stages:
-    job = load_job(base.job.as_table(keep_objects=True), [], settings)
-    return replace(base, job=job, source=base.source if job.data == base.job.data else open_input(job.data))
-
-
-def _scores(trial: Trial, metric: str) -> Doubles:
-    return np.array([fold.get(metric) or 0 for fold in trial.folds])
-
-
-def _entry(trial: Trial, metric: str) -> dict[str, Any]:
-    entry = {"settings": trial.settings, "seconds": round(trial.seconds, 3)}
-    if trial.error:
-        return entry | {"error": trial.error}
-    scores = _scores(trial, metric)
-    spread = float(scores.std(ddof=1)) if len(scores) > 1 else None
-    return entry | {"score": float(scores.mean()), "spread": spread}
+    return metric

@@ -11,22 +11,28 @@ from flagfall.dataset.stored import Dataset
 from flagfall.engine.options import ClusterOptions
 from flagfall.errors import UserError, writing_to
 from flagfall.events import Listener, Notice
+from flagfall.inputs.source import Input
 from flagfall.pipeline.config.job import Job
-from flagfall.pipeline.opening.job_input import open_input
 from flagfall.pipeline.preflight import run_preflight
 from flagfall.pipeline.saved_model import ModelCard
 from flagfall.pipeline.training.stages import Stages
+from flagfall.pipeline.tuning.search import tune
 from flagfall.store.files import remove
 from flagfall.store.fingerprints import fingerprint
 from flagfall.store.outputs import check_run_output
 from flagfall.store.run_folder import DATA, MODEL, REPORT, RunFolder, claim
+from flagfall.tasks.result import Result
+from flagfall.tasks.selection import task_for
 
 WORTH_KEEPING_SECONDS = 20
-PAGE = "flagfall.report.job_status:status_page"
+STATUS_PAGE = (
+    "flagfall.report.job_status:status_page"  # the scheduler imports it to draw the dashboard's page
+)
 
 
 def run_job(
     job: Job,
+    source: Input,
     out: Path | None,
     cluster: ClusterOptions,
     listener: Listener,
@@ -36,22 +42,34 @@ def run_job(
     search: bool = False,
     identifier: str | None = None,
 ) -> Path:
-    from flagfall.engine.cluster.connect import connect
+    """Run a job, unless its folder already holds the result.
 
-    source = open_input(job.data, listener)
-    if out is not None:  # a default folder is new, and no input takes a run folder in
-        check_run_output(out, [*job.data.locations, *source.paths])
-    path, start = out or new_folder(job.name), time.monotonic()
+    Args:
+        job: What to run.
+        source: The job's opened input.
+        out: The run folder. None makes a new one under `runs`.
+        cluster: Where to run.
+        listener: Called with each progress event.
+        overwrite: Whether another job's result in `out` may be replaced.
+        report: Whether to write the report.
+        search: Whether to search the job's `[tune]` grid first, and run the best trial.
+        identifier: The job's name on the cluster, if it already has one.
+
+    Returns:
+        The run folder.
+    """
+    from flagfall.engine.cluster.connect import connect  # it loads distributed
+
     if out is None:
+        path = new_folder(job.name)
         listener(Notice(f"Run folder: {path}"))
-    key = fingerprint(
-        job.seed,
-        job.data,
-        job.model,
-        job.report,
-        search and job.tune,
-        [table.file for table in source.tables],
-    )
+    else:
+        path = out
+        check_run_output(out, [*job.data.locations, *source.paths])
+    files = [table.file for table in source.tables]
+    key = fingerprint(job.seed, job.data, job.model, job.report, search and job.tune, files)
+
+    start = time.monotonic()
     try:
         with ExitStack() as stack:
             folder = stack.enter_context(claim(path, key, overwrite))
@@ -60,13 +78,13 @@ def run_job(
                 return path
             engine = stack.enter_context(connect(cluster, listener))
             run_preflight(engine, source, folder.scratch, job.model.extra, job.model.packages)
-            watched = engine.watched(
-                identifier or job_identifier(job.name), job.name, str(path), PAGE, listener
+            identifier = identifier or job_identifier(job.name)
+            # From here on, progress also goes to the job's status on the cluster.
+            listener = stack.enter_context(
+                engine.watched(identifier, job.name, str(path), STATUS_PAGE, listener)
             )
-            stages = Stages(job, source, folder, engine, stack.enter_context(watched), cluster.device)
+            stages = Stages(job, source, folder, engine, listener, cluster.device)
             if search:
-                from flagfall.pipeline.tuning.search import tune
-
                 tune(stages, report)
             else:
                 stages.run(report)
@@ -79,11 +97,13 @@ def run_job(
 
 
 def job_identifier(name: str) -> str:
+    """A new identifier on the cluster for a job of this `name`."""
     return f"{name}-{uuid4().hex[:6]}"
 
 
-def new_folder(job: str) -> Path:
-    name = f"{Path(job).name}-{datetime.now():%Y%m%d-%H%M%S}"
+def new_folder(job_name: str) -> Path:
+    """Make and return a new folder under `runs`, named for `job_name` and the time."""
+    name = f"{Path(job_name).name}-{datetime.now():%Y%m%d-%H%M%S}"
     runs = Path("runs").absolute()
     with writing_to(runs):
         runs.mkdir(exist_ok=True)
@@ -96,17 +116,16 @@ def new_folder(job: str) -> Path:
 
 
 def _is_finished(folder: RunFolder, report: bool) -> bool:
-    result = folder.result()
-    if (
-        not result
-        or result["fingerprint"] != folder.fingerprint
-        or (report and not (folder.path / REPORT).exists())
-    ):
+    """Whether the folder holds this job's result, with nothing missing or cut short."""
+    if report and not (folder.path / REPORT).exists():
         return False
     try:
-        ModelCard.read(folder.path / MODEL).load_model(folder.path / MODEL)
+        if Result.read(folder.path).fingerprint != folder.fingerprint:
+            return False
+        card = ModelCard.read(folder.path / MODEL)
+        model = card.load_model(folder.path / MODEL)
         dataset = Dataset(folder.path / DATA)
     except UserError:
         return False
-    sizes = result["model"].get("sizes")
-    return dataset.is_whole(dataset.labels(len(sizes))) if sizes else dataset.is_whole(dataset.split)
+    marks = task_for(model, card.schema).marks(dataset)
+    return dataset.is_whole(marks) if marks else dataset.is_whole()
