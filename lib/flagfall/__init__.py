@@ -17,6 +17,7 @@ _EXPORTS = {
     "compare": "flagfall.api.verbs",
     "KMeans": "flagfall.api.estimators.kmeans",
     "StandardScaler": "flagfall.api.estimators.scaler",
+    "PCA": "flagfall.api.estimators.pca",
     "LinearRegression": "flagfall.api.estimators.linear",
     "Ridge": "flagfall.api.estimators.linear",
     "Lasso": "flagfall.api.estimators.linear",

@@ -10,6 +10,7 @@ from flagfall.kernels.columns.encoding import look_up, scale_columns
 from flagfall.schema.features import MAX_INDICATORS, Schema
 
 WINDOW_VALUES = 4_000_000  # encoded at once: one-hot columns make rows far wider than they are stored
+NO_TARGETS = (0, 0)
 
 
 class OneHot(NamedTuple):
@@ -41,7 +42,7 @@ class Encoding:
     fill: Doubles  # what stands in for a missing value of each scaled column
     flagged: list[int]  # stored columns with an indicator for missing values
     one_hots: list[OneHot]
-    targets: tuple[int, int] = (0, 0)  # the stored columns from and before which they lie
+    targets: tuple[int, int] = NO_TARGETS  # the stored columns from and before which they lie
     by_codes: bool = False  # the model never fills the indicators in, so blocks need no windows
 
     @classmethod

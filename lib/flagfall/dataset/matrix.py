@@ -94,11 +94,11 @@ class Block:
     def _rows(self) -> ScaledRows:
         encoding, values = self.encoding, self.values[: self.encoding.width]
         shift, scale = self.offsets[: len(values)] - encoding.centre[: len(values)], 1 / encoding.spread
-        if self._plain and values.dtype == np.float32 and values.flags.c_contiguous:
+        if self.is_plain and values.dtype == np.float32 and values.flags.c_contiguous:
             return ScaledRows(
                 read_only(values), self.size, shift.astype("f4"), scale.astype("f4"), self.weights
             )
-        if self._plain and values.flags.f_contiguous:
+        if self.is_plain and values.flags.f_contiguous:
             return ScaledRows.of(by_column(values.T[: self.size], shift, scale), self.weights)
         return ScaledRows.of(self.columns(), self.weights)
 
@@ -106,7 +106,7 @@ class Block:
         """The encoded rows as a (row, column) array, which is not a copy if they are held that way."""
         encoding, rows = self.encoding, self.values.T[: self.size]
         if not (
-            self._plain
+            self.is_plain
             and rows.flags.c_contiguous
             and rows.shape[1] == encoding.width
             and (encoding.spread == 1).all()
@@ -116,7 +116,8 @@ class Block:
         return read_only(np.asarray(rows + shift if shift.any() else rows, np.float32))
 
     @property
-    def _plain(self) -> bool:
+    def is_plain(self) -> bool:
+        """Whether encoding only shifts and scales the stored columns: nothing is missing or a category."""
         return self.complete and self.encoding.only_scales
 
 

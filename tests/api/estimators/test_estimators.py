@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn.cluster
+import sklearn.decomposition
 import sklearn.preprocessing
 from sklearn.datasets import make_blobs
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -14,7 +15,7 @@ from flagfall.engine.options import ClusterOptions
 from flagfall.events import ignore
 
 
-@parametrize_with_checks([flagfall.KMeans(), flagfall.KMeans(2), flagfall.StandardScaler()])
+@parametrize_with_checks([flagfall.KMeans(), flagfall.KMeans(2), flagfall.StandardScaler(), flagfall.PCA()])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -61,6 +62,36 @@ def test_the_scaler_matches_scikit_learn(as_array):
     scaled = scaler.transform(as_array(rows))
     np.testing.assert_allclose(np.asarray(scaled), sklearn.preprocessing.scale(rows), atol=1e-7)
     np.testing.assert_allclose(np.asarray(scaler.inverse_transform(scaled)), rows)
+
+
+def check_pca(rows, as_array, tolerance, **parameters):
+    expected = sklearn.decomposition.PCA(svd_solver="full", **parameters).fit(rows)
+    model = flagfall.PCA(**parameters)
+    outputs = model.fit_transform(as_array(rows))
+    assert model.get_feature_names_out().tolist() == expected.get_feature_names_out().tolist()
+    attributes = ["components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"]
+    for name in [*attributes, "mean_", "n_components_", "noise_variance_"]:
+        np.testing.assert_allclose(getattr(model, name), getattr(expected, name), tolerance, tolerance)
+    np.testing.assert_allclose(np.asarray(outputs), expected.transform(rows), 0, tolerance)
+    restored = expected.inverse_transform(expected.transform(rows))
+    np.testing.assert_allclose(np.asarray(model.inverse_transform(outputs)), restored, 0, tolerance)
+
+
+def test_pca_matches_scikit_learn_far_from_the_origin(as_array):
+    rows = make_blobs(2000, 8, centers=5, random_state=0)[0] + 1e7
+    check_pca(rows, as_array, 1e-6, n_components=0.9, whiten=True)
+
+
+@pytest.mark.parametrize(("size", "n_components"), [(300, None), (300, 2), (6, 3)])
+def test_pca_keeps_the_components_asked_for(size, n_components):
+    rows = make_blobs(size, 10, random_state=0)[0]
+    check_pca(rows, np.asarray, 1e-9, n_components=n_components)
+
+
+@pytest.mark.parametrize("n_components", [0, 1.0, 4, "mle"])
+def test_pca_refuses_impossible_components(n_components):
+    with pytest.raises(ValueError, match="n_components"):
+        flagfall.PCA(n_components).fit(np.eye(3))
 
 
 def test_a_dask_frame_is_scaled_and_clustered():
