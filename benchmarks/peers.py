@@ -319,6 +319,18 @@ def _learner(kind, rows, categories):
     return resolve_name(name)(**options)
 
 
+def polars_pca(path, components, scaled):
+    """Polars scales the columns, because scikit-learn's StandardScaler takes several times as long."""
+    import polars as pl
+    from sklearn.decomposition import PCA
+
+    table = pl.read_parquet(path)
+    if scaled:
+        table = table.select((pl.all() - pl.all().mean()) / pl.all().std())
+    pca = PCA(components, svd_solver="covariance_eigh", copy=False).fit(table.to_numpy())
+    return float(pca.explained_variance_ratio_.sum())
+
+
 def command(name, path, features, out):
     """What Polars alone would do, given a linear model's coefficients, or two files of labels to compare."""
     import polars as pl

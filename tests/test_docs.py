@@ -20,7 +20,7 @@ def test_examples_and_links(page, cli):
     for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
         if language == "python" and "transformers" not in code:  # test_fine_tuning.py runs that one
             exec(code, names)
-        elif language == "toml":
+        elif language == "toml" and "[project" not in code:
             Path("example.toml").write_text(code)
             assert flagfall.run("example.toml").report
         for line in code.splitlines() if language == "sh" else []:

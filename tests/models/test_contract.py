@@ -19,7 +19,8 @@ CASES = [
     (kind, target)
     for kind in KINDS
     for target in (["amount", "grade"] if settings_type(kind).supervised else [None])
-    if (kind, target) not in [("linear", "grade"), ("logistic", "amount")]
+    if (kind, target)
+    not in [("linear", "grade"), ("logistic", "amount"), ("pca", None)]  # tasks/test_transform.py
 ]
 
 

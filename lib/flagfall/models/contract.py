@@ -111,6 +111,11 @@ class Settings(Struct, kw_only=True):
             )
         require_extra(f"The model kind {self.kind}", self.extra, self.packages)
 
+    def worker_packages(self) -> tuple[str, ...]:
+        """What every worker must be able to import: `packages`, and the kind's own if it is not Flagfall."""
+        own_package = type(self).__module__.partition(".")[0]
+        return self.packages if own_package == "flagfall" else (own_package, *self.packages)
+
     def most_indicators(self, schema: Schema) -> int:
         """How many levels of a category in `schema` get an indicator each. The rarer ones share one more."""
         return MAX_INDICATORS

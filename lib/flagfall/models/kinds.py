@@ -19,6 +19,7 @@ KINDS = {
     "kmedoids": "flagfall.models.clustering.kmedoids:KMedoidsSettings",
     "hierarchical": "flagfall.models.clustering.hierarchical:HierarchicalSettings",
     "dbscan": "flagfall.models.clustering.dbscan:DbscanSettings",
+    "pca": "flagfall.models.pca:PcaSettings",
     "linear": "flagfall.models.linear.ordinary:LinearSettings",
     "ridge": "flagfall.models.linear.penalised:RidgeSettings",
     "lasso": "flagfall.models.linear.penalised:LassoSettings",

@@ -77,7 +77,7 @@ def run_job(
                 listener(Notice(f"{path} already holds this job's result."))
                 return path
             engine = stack.enter_context(connect(cluster, listener))
-            run_preflight(engine, source, folder.scratch, job.model.extra, job.model.packages)
+            run_preflight(engine, source, folder.scratch, job.model.extra, job.model.worker_packages())
             identifier = identifier or job_identifier(job.name)
             # From here on, progress also goes to the job's status on the cluster.
             listener = stack.enter_context(
