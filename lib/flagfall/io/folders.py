@@ -1,13 +1,14 @@
 """Which files of a folder or a glob are input. Each of the others is named, with the reason."""
 
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from flagfall.errors import some_of
 from flagfall.io import lakehouse
-from flagfall.io.formats.array import IDX_NAME
 from flagfall.io.formats.detection import PART_NAME, format_by_content, format_by_name, is_zarr
+from flagfall.io.formats.idx import LABELS_NAME, is_idx
 from flagfall.io.streams import split_name
 from flagfall.store.files import as_path, identity
 from flagfall.store.outputs import is_run
@@ -18,106 +19,129 @@ BOOKKEEPING = re.compile(
     r"|\.git(ignore|keep|attributes)?|\.ipynb_checkpoints|\.flagfall-.*"
 )
 PLAIN_TEXT = (".txt", ".dat", ".data", ".json")  # often notes, so read only where nothing else is a table
-NOT_A_TABLE = "are not in a format that Flagfall reads as a table"
+MAX_SKIPPED_LISTED = 10
 
 
 class Listing:
-    """Walks folders, and remembers what it has found and what it has passed over."""
+    """Walks the folders of one input, and remembers what it has found and what it has skipped."""
 
     def __init__(self) -> None:
-        self._seen: set[Hashable] = set()
-        self._named: set[str] = set()
-        self._skipped: dict[str, list[str]] = {}
+        self._seen_paths: set[str] = set()
+        self._seen_identities: set[Hashable] = set()
+        self._skipped: dict[str, list[str]] = defaultdict(list)  # by reason
 
     @property
     def notes(self) -> list[str]:
+        """A sentence for each reason that files were skipped for."""
         return [
-            f"Skipped {len(paths):,} that {reason}: {some_of(paths, 10)}."
+            f"Skipped {len(paths):,} that {reason}: {some_of(paths, MAX_SKIPPED_LISTED)}."
             for reason, paths in self._skipped.items()
         ]
 
-    def skip(self, paths: Iterable[object], reason: str) -> None:
+    def _skip(self, paths: Iterable[str | Path], reason: str) -> None:
         for path in paths:
-            self._skipped.setdefault(reason, []).append("/".join(PurePosixPath(str(path)).parts[-2:]))
+            folder_and_name = PurePosixPath(str(path)).parts[-2:]
+            self._skipped[reason].append("/".join(folder_and_name))
 
     def once_each(self, paths: Iterable[str]) -> list[str]:
-        """Without those that are other names for a file already found. A link gives way to its target."""
-        new = [path for path in dict.fromkeys(paths) if path not in self._named]
-        self._named.update(new)
-        names: dict[Hashable, list[str]] = {}
-        for path in new:
-            if (key := identity(path)) not in self._seen:
-                names.setdefault(key, []).append(path)
-        self._seen.update(names)
-        kept = {min(each, key=_is_link) if len(each) > 1 else each[0] for each in names.values()}
-        self.skip((path for path in new if path not in kept), "are links to a file that is read once")
-        return [path for path in new if path in kept]
+        """`paths` without those that name a file already found, in this call or an earlier one.
+
+        Of a link and its target in one call, the target is kept.
+        """
+        new_paths = [path for path in dict.fromkeys(paths) if path not in self._seen_paths]
+        self._seen_paths.update(new_paths)
+
+        paths_by_identity = defaultdict(list)
+        for path in new_paths:
+            key = identity(path)
+            if key not in self._seen_identities:
+                paths_by_identity[key].append(path)
+        self._seen_identities.update(paths_by_identity)
+
+        kept = {_preferred_path(aliases) for aliases in paths_by_identity.values()}
+        self._skip([path for path in new_paths if path not in kept], "are links to a file that is read once")
+        return [path for path in new_paths if path in kept]
 
     def files_under(self, path: Path, above: tuple[Hashable, ...] = ()) -> Iterator[str]:
-        """`above` identifies the folders that led here."""
+        """Walk a folder in sorted order.
+
+        Args:
+            path: The folder. A file or a Zarr store is yielded itself.
+            above: The identities of the folders that led here, so that a link to one is not followed.
+
+        Yields:
+            The path of each file that `admits` allows. Of a Delta table, only the current files.
+        """
         if not path.is_dir() or is_zarr(path):
             yield str(path)
             return
-        if (key := identity(str(path))) in above:
-            self.skip([path], "are links to a folder that is read once")
+        key = identity(str(path))
+        if key in above:
+            self._skip([path], "are links to a folder that is read once")
             return
         entries = sorted(path.iterdir())
-        if (current := lakehouse.current_files(path, {entry.name for entry in entries})) is not None:
-            yield from current
+        current_files = lakehouse.current_files(path, {entry.name for entry in entries})
+        if current_files is not None:
+            yield from current_files
             return
         for entry in entries:
             if self.admits(entry):
                 yield from self.files_under(entry, (*above, key))
 
     def admits(self, entry: Path) -> bool:
-        name = entry.name
-        if BOOKKEEPING.fullmatch(name):
+        """Whether the file or folder `entry` may hold input. If not, it is noted as skipped."""
+        if BOOKKEEPING.fullmatch(entry.name):
             return False
-        # Spark and Dask keep unfinished files under these prefixes. Cameras begin pictures' names with _.
-        if name.startswith(".") or (name.startswith("_") and format_by_name(name) != "image"):
-            self.skip([entry], "have a name that begins with . or _")
+        if _is_hidden(entry.name):
+            self._skip([entry], "have a name that begins with . or _")
             return False
         if is_run(entry):
-            self.skip([entry], "are run folders")
+            self._skip([entry], "are run folders")
             return False
         return True
 
     def tables_among(self, files: list[str], asked_suffix: str = "") -> list[str]:
-        tables = [
-            file
-            for file in files
-            if _is_table(file) or (asked_suffix and file.lower().endswith(asked_suffix))
-        ]
+        """Those of `files` that are tables. The others are noted as skipped.
+
+        A file that ends with `asked_suffix`, the lower-case suffix of the user's glob, always counts as one.
+        """
+        tables = [file for file in files if _is_table(file) or _has_suffix(file, asked_suffix)]
         if not tables:
             tables = [file for file in files if _is_plain_text(file)]
+
         chosen = set(tables)
-        is_of_labels = re.compile(r"labels[-.]idx1").search  # read with their images
-        self.skip((file for file in files if file not in chosen and not is_of_labels(file)), NOT_A_TABLE)
-        empty = {file for file in tables if format_by_name(file) in ("csv", "json", None) and _is_empty(file)}
-        if len(empty) < len(tables):
-            self.skip(sorted(empty), "are empty")
-            return [file for file in tables if file not in empty]
-        return tables
+        others = [file for file in files if file not in chosen]
+        unread = [
+            file for file in others if not LABELS_NAME.search(file)
+        ]  # labels are read with their images
+        self._skip(unread, "are not in a format that Flagfall reads as a table")
+        return self._without_empty(tables)
+
+    def _without_empty(self, tables: list[str]) -> list[str]:
+        empty = {file for file in tables if _is_empty_text(file)}
+        if len(empty) == len(tables):
+            return tables  # for the reader to refuse by name
+        self._skip(sorted(empty), "are empty")
+        return [file for file in tables if file not in empty]
 
     def images_among(self, files: list[str]) -> list[str]:
-        """None of them, unless they outnumber the tables."""
+        """The images among `files` if they outnumber the tables, and otherwise none."""
         images = [file for file in files if format_by_name(file) == "image"]
         others = [file for file in files if format_by_name(file) != "image"]
         if len(images) <= sum(map(_is_table, others)):
             return []
-        self.skip(others, "are not images")
+        self._skip(others, "are not images")
         return self.once_each(images)
 
 
 def twin_notes(paths: Iterable[str]) -> list[str]:
-    """On files that may be one table in two formats."""
-    by_stem: dict[tuple[PurePosixPath, str], list[str]] = {}
+    """A note on those of `paths` that may be one table in two formats, or no notes if there are none."""
+    names_by_stem = defaultdict(list)
     for path in map(PurePosixPath, paths):
         if format_by_name(path.name):
-            by_stem.setdefault((path.parent, PurePosixPath(split_name(path.name)[0]).stem), []).append(
-                path.name
-            )
-    twins = [" and ".join(names) for names in by_stem.values() if len(names) > 1]
+            stem = PurePosixPath(split_name(path.name).name).stem
+            names_by_stem[path.parent, stem].append(path.name)
+    twins = [" and ".join(names) for names in names_by_stem.values() if len(names) > 1]
     if not twins:
         return []
     return [
@@ -125,25 +149,47 @@ def twin_notes(paths: Iterable[str]) -> list[str]:
     ]
 
 
-def _is_link(path: str) -> bool:
-    return Path(path) != Path(path).resolve()
+def _preferred_path(aliases: list[str]) -> str:
+    """Of several paths to one file, the first that is not a link."""
+    if len(aliases) == 1:
+        return aliases[0]  # resolving every path would be slow
+    direct = [path for path in aliases if Path(path) == Path(path).resolve()]
+    return (direct or aliases)[0]
 
 
-def _is_empty(file: str) -> bool:
-    return (path := as_path(file)).is_file() and not path.stat().st_size
+def _is_hidden(name: str) -> bool:
+    """Spark and Dask keep unfinished files under these prefixes, but cameras begin pictures' names with _."""
+    if name.startswith("_"):
+        return format_by_name(name) != "image"
+    return name.startswith(".")
+
+
+def _has_suffix(file: str, suffix: str) -> bool:
+    return bool(suffix) and file.lower().endswith(suffix)
+
+
+def _is_empty_text(file: str) -> bool:
+    """An empty file of a binary format is broken, so it is refused and not skipped."""
+    if format_by_name(file) not in ("csv", "json", None):
+        return False
+    path = as_path(file)
+    return path.is_file() and path.stat().st_size == 0
 
 
 def _is_table(file: str) -> bool:
-    name = split_name(file)[0]
-    if IDX_NAME.search(name):
+    name = split_name(file).name
+    if is_idx(file):
         return "images" in name
-    if found := format_by_name(file):
-        return found not in ("image", "unsupported")
-    if PART_NAME.fullmatch(name) or is_zarr(path := as_path(file)):
+    if format_ := format_by_name(file):
+        return format_ not in ("image", "unsupported")
+    if PART_NAME.fullmatch(name):
+        return True
+    path = as_path(file)
+    if is_zarr(path):
         return True
     return "." not in name and path.is_file() and format_by_content(file) in ("parquet", "arrow")
 
 
 def _is_plain_text(file: str) -> bool:
-    name = split_name(file)[0]
+    name = split_name(file).name
     return name.endswith(PLAIN_TEXT) and not name.startswith(("readme", "license", "licence"))

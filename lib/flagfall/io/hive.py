@@ -5,15 +5,15 @@ from urllib.parse import unquote
 
 HIVE_FOLDER = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-CLOCK_PART = re.compile(r"(?i)(.*_)?(month|week|day|hour|minute|mm?|dd?|hh?|hr)")
+DATE_PART_NAME = re.compile(r"(?i)(.*_)?(month|week|day|hour|minute|mm?|dd?|hh?|hr)")
 
 
 def hive_values(path: str) -> dict[str, str | None]:
-    """The values that Hive keeps in folder names like `year=2024`."""
+    """The value of each column that a folder of `path`, like `year=2024`, names. A missing one is None."""
     values: dict[str, str | None] = {}
-    for key, quoted in HIVE_FOLDER.findall(path):
-        text = unquote(quoted)
-        if CLOCK_PART.fullmatch(key) and re.fullmatch(r"0\d", text):
-            text = text[1]  # padded only so that the folders sort
+    for key, escaped in HIVE_FOLDER.findall(path):
+        text = unquote(escaped)
+        if DATE_PART_NAME.fullmatch(key) and re.fullmatch(r"0\d", text):
+            text = text.removeprefix("0")  # padded only so that the folders sort: month=03 is no code
         values[unquote(key)] = None if text in (HIVE_NULL, "") else text
     return values

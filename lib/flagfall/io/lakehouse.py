@@ -1,4 +1,7 @@
-"""Folders whose log, and not their listing, says which files hold the table."""
+"""Lakehouse tables: folders whose log, and not their listing, says which files hold the current rows.
+
+Delta tables are read. Hudi and Iceberg tables are refused, because reading all their files would be wrong.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,36 +14,47 @@ if TYPE_CHECKING:
     from deltalake import DeltaTable
 
 DELTA_LOG = "_delta_log"
-EXPORT = "Write its current rows to plain Parquet files with its own tools, and give those"
+HUDI_LOG = ".hoodie"
+ICEBERG_LOG = "metadata"
+REMEDY = "Write its current rows to plain Parquet files with its own tools, and give those."
 
 
 def current_files(folder: Path, entries: set[str]) -> list[str] | None:
-    """The files of the table's latest version, or None for an ordinary folder. `entries` are the names in it."""
+    """The files of the latest version of the table in `folder`, or None if it is an ordinary folder.
+
+    `entries` are the names in the folder, which the caller has already listed.
+
+    Raises:
+        UserError: The table is of a kind, or uses a feature, that cannot be read.
+    """
     if DELTA_LOG in entries:
         return _delta_files(folder)
-    if ".hoodie" in entries:
-        raise UserError(f"{folder} is an Apache Hudi table, whose files include old rows. {EXPORT}.")
-    if "metadata" in entries and _is_iceberg(folder):
-        raise UserError(f"{folder} is an Apache Iceberg table, whose files include old rows. {EXPORT}.")
+    if HUDI_LOG in entries:
+        raise UserError(f"{folder} is an Apache Hudi table, whose files include old rows. {REMEDY}")
+    if ICEBERG_LOG in entries and _is_iceberg(folder):
+        raise UserError(f"{folder} is an Apache Iceberg table, whose files include old rows. {REMEDY}")
     return None
 
 
-def table_folder(folder: Path) -> Path:
-    """Where the log would lie if this were a folder of a table's files, such as a partition."""
-    while "=" in folder.name or folder.name == DELTA_LOG:
-        folder = folder.parent
-    is_of_iceberg = folder.name == "data" and (folder.parent / "metadata").is_dir()
-    return folder.parent if is_of_iceberg and _is_iceberg(folder.parent) else folder
-
-
 def current_files_in(folder: Path) -> set[str] | None:
-    entries = {name for name in (DELTA_LOG, ".hoodie", "metadata") if (folder / name).is_dir()}
-    files = current_files(folder, entries)
+    """Like `current_files`, for a `folder` that has not been listed."""
+    logs = {name for name in (DELTA_LOG, HUDI_LOG, ICEBERG_LOG) if (folder / name).is_dir()}
+    files = current_files(folder, logs)
     return None if files is None else set(files)
 
 
+def table_folder(folder: Path) -> Path:
+    """The folder that would hold the log, if `folder` were part of a table, such as a Hive partition."""
+    while "=" in folder.name or folder.name == DELTA_LOG:
+        folder = folder.parent
+    parent = folder.parent
+    if folder.name == "data" and (parent / ICEBERG_LOG).is_dir() and _is_iceberg(parent):
+        return parent
+    return folder
+
+
 def _is_iceberg(folder: Path) -> bool:
-    return any((folder / "metadata").glob("*.metadata.json*"))
+    return any((folder / ICEBERG_LOG).glob("*.metadata.json*"))
 
 
 def _delta_files(folder: Path) -> list[str]:
@@ -57,13 +71,14 @@ def _delta_files(folder: Path) -> list[str]:
         files = sorted(str(as_path(uri)) for uri in table.file_uris())
     except (DeltaError, OSError) as error:
         raise UserError(
-            f"Cannot read the log of the Delta table {folder}: {first_line(error)}. {EXPORT}."
+            f"Cannot read the log of the Delta table {folder}: {first_line(error)}. {REMEDY}"
         ) from error
     if is_local(folder):  # the package resolves links, and the input is named as the user named it
-        files = [file.replace(str(folder.resolve()), str(folder), 1) for file in files]
-    partitions = set(table.metadata().partition_columns)
-    if not all(partitions <= hive_values(file).keys() for file in files):
-        raise UserError(f"The Delta table {folder} keeps its partitions' values only in its log. {EXPORT}.")
+        resolved = str(folder.resolve())
+        files = [file.replace(resolved, str(folder), 1) for file in files]
+    partition_columns = set(table.metadata().partition_columns)
+    if not all(partition_columns.issubset(hive_values(file)) for file in files):
+        raise UserError(f"The Delta table {folder} keeps its partitions' values only in its log. {REMEDY}")
     return files
 
 
@@ -71,16 +86,19 @@ def _refuse_unsupported(folder: Path, table: "DeltaTable") -> None:
     settings = table.metadata().configuration
     if settings.get("delta.columnMapping.mode", "none") != "none":
         raise UserError(
-            f"The Delta table {folder} uses column mapping, which Flagfall does not read. {EXPORT}."
+            f"The Delta table {folder} uses column mapping, which Flagfall does not read. {REMEDY}"
         )
-    if "deletionVectors" in (table.protocol().reader_features or ()) and _has_deletion_vectors(table):
+    if _may_have_deletion_vectors(table):
         raise UserError(
             f"The Delta table {folder} marks deleted rows in deletion vectors, which Flagfall does not read. "
             "Rewrite its files with REORG TABLE ... APPLY (PURGE)."
         )
 
 
-def _has_deletion_vectors(table: "DeltaTable") -> bool:
+def _may_have_deletion_vectors(table: "DeltaTable") -> bool:
+    features = table.protocol().reader_features or ()
+    if "deletionVectors" not in features:
+        return False
     if not hasattr(table, "deletion_vectors"):
         return True  # older releases of the package cannot tell
     return any(batch.num_rows for batch in table.deletion_vectors())

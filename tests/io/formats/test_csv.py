@@ -153,6 +153,11 @@ def test_what_only_looks_faulty_is_data():
     assert read("full name\nAda Byron\nAlan Turing\n").shape == (2, 1)
 
 
+def test_a_repeated_name_is_renamed_past_the_names_in_use():
+    found = read("a,a.2,a\n1,2,3\n4,5,6\n")
+    assert found.to_dict("list") == {"a": [1, 4], "a.2": [2, 5], "a.2.2": [3, 6]}
+
+
 def test_columns_that_spaces_line_up():
     assert read("     a    b\n1  1.5   xy \n2 10.5    z\n", "table.txt").to_dict("list") == {
         "a": [1.5, 10.5],

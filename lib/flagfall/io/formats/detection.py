@@ -5,7 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from flagfall.errors import UserError
-from flagfall.io.formats.array import IDX_NAME, ArrayTable, usual_labels
+from flagfall.io.formats.array import ArrayTable
+from flagfall.io.formats.arrow import FILE_MAGIC, STREAM_MAGIC, ArrowTable
+from flagfall.io.formats.idx import conventional_labels_path, is_idx
+from flagfall.io.formats.json_lines import JsonLinesTable
 from flagfall.io.streams import open_bytes, split_name
 from flagfall.io.table import MAX_COLUMNS, InputFile, ReadOptions, Table
 from flagfall.store.files import as_path
@@ -21,41 +24,57 @@ SUFFIXES: dict[Format, tuple[str, ...]] = {
     "image": (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"),
     "unsupported": (".xls", ".xlsx", ".ods", ".npz", ".pkl", ".orc", ".avro", ".rds", ".rdata"),
 }
-FIRST_BYTES: dict[bytes, Format] = {
+MAGIC_NUMBERS: dict[bytes, Format] = {
     b"PAR1": "parquet",
-    b"PARE": "parquet",
-    b"ARROW1": "arrow",
-    b"\xff\xff\xff\xff": "arrow",
+    b"PARE": "parquet",  # encrypted
+    FILE_MAGIC: "arrow",
+    STREAM_MAGIC: "arrow",
     b"{": "json",
     b"ORC\n": "unsupported",
     b"ORC\x00": "unsupported",
-    b"Obj\x01": "unsupported",
-    b"SEQ\x06": "unsupported",
+    b"Obj\x01": "unsupported",  # Avro
+    b"SEQ\x06": "unsupported",  # Hadoop's SequenceFile
 }
+MAX_MAGIC_BYTES = 8
+ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 PART_NAME = re.compile(r"\d+_\d+(_.*)?|part-.*|\d{8}_\d{6}_.*")  # as Hive, Spark and Trino name their files
 FORMATS = "Parquet, CSV, TSV, JSON Lines, Arrow, .npy, Zarr, IDX or image files"
 
 
 def format_by_name(path: str) -> Format | None:
-    name = split_name(path)[0]
-    if IDX_NAME.search(name):
+    """The format that the suffix of `path` stands for, under any compression, or None if it is unknown."""
+    if is_idx(path):
         return "array"
-    return next((each for each, suffixes in SUFFIXES.items() if name.endswith(suffixes)), None)
+    name = split_name(path).name
+    for format_, suffixes in SUFFIXES.items():
+        if name.endswith(suffixes):
+            return format_
+    return None
 
 
 def format_by_content(path: str) -> Format | None:
+    """The format that the first bytes of the file at `path` show, or None if they show none, as in CSV."""
     with open_bytes(path, "file") as stream:
-        first = stream.read(8)
-    return next((each for magic, each in FIRST_BYTES.items() if first.startswith(magic)), None)
+        first_bytes = stream.read(MAX_MAGIC_BYTES)
+    for magic, format_ in MAGIC_NUMBERS.items():
+        if first_bytes.startswith(magic):
+            return format_
+    return None
 
 
 def is_zarr(path: Path) -> bool:
-    return path.is_dir() and any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
+    """Whether `path` is the folder of a Zarr array or group, whatever it is named."""
+    return path.is_dir() and any((path / name).exists() for name in ZARR_METADATA)
 
 
 def open_file(path: str, options: ReadOptions) -> Table:
-    """A file, or a Zarr store."""
-    table = _by_format(path, options)
+    """Open the file or Zarr store at `path` with the reader for its format, which follows `options`.
+
+    Raises:
+        UserError: It cannot be read, or has over `MAX_COLUMNS` columns.
+    """
+    file = InputFile.at(path)
+    table = _open_as(_detect_format(path), file, options)
     if len(table.columns) > MAX_COLUMNS:
         raise UserError(
             f"{path} has {len(table.columns):,} columns; the limit is {MAX_COLUMNS:,}. Save fewer."
@@ -63,35 +82,42 @@ def open_file(path: str, options: ReadOptions) -> Table:
     return table
 
 
-def _by_format(path: str, options: ReadOptions) -> Table:
-    """Each reader is imported only when it is needed, because Arrow's parts are slow to load."""
-    file = InputFile.at(path)
-    found = "array" if is_zarr(as_path(path)) else format_by_name(path)
-    if found is None and split_name(path)[0].endswith(".json"):
-        found = "json"
-    match found or format_by_content(path):
+def _detect_format(path: str) -> Format:
+    if is_zarr(as_path(path)):
+        return "array"
+    if split_name(path).name.endswith(".json"):  # not among the suffixes: in a folder, it is seldom a table
+        return "json"
+    return format_by_name(path) or format_by_content(path) or "csv"
+
+
+def _open_as(format_: Format, file: InputFile, options: ReadOptions) -> Table:
+    match format_:
         case "array":
-            usual = usual_labels(path)
-            labels = options.labels or (usual if usual != path and as_path(usual).exists() else None)
-            return ArrayTable(file, InputFile.at(labels) if labels else None)
-        case "image":
-            from flagfall.io.formats.images import ImageFolder
-
-            return ImageFolder(str(as_path(path).parent), [file], options)
-        case "parquet":
-            from flagfall.io.formats.parquet import ParquetTable
-
-            return ParquetTable(file)
+            return ArrayTable(file, _labels_file(file.path, options))
         case "arrow":
-            from flagfall.io.formats.arrow import ArrowTable
-
             return ArrowTable(file)
         case "json":
-            from flagfall.io.formats.json_lines import JsonLinesTable
-
             return JsonLinesTable(file)
-        case "unsupported":
-            raise UserError(f"{path} is not in a format that Flagfall reads. Save it as CSV or Parquet.")
-    from flagfall.io.formats.csv.reader import CsvTable
+        case "csv":
+            from flagfall.io.formats.csv.reader import CsvTable  # it loads pyarrow.compute
 
-    return CsvTable(file, options)
+            return CsvTable(file, options)
+        case "image":
+            from flagfall.io.formats.images import ImageFolder  # it loads Pillow
+
+            return ImageFolder(str(as_path(file.path).parent), [file], options)
+        case "parquet":
+            from flagfall.io.formats.parquet import ParquetTable  # it loads pyarrow.parquet
+
+            return ParquetTable(file)
+        case "unsupported":
+            raise UserError(f"{file.path} is not in a format that Flagfall reads. Save it as CSV or Parquet.")
+
+
+def _labels_file(path: str, options: ReadOptions) -> InputFile | None:
+    if options.labels:
+        return InputFile.at(options.labels)
+    labels_path = conventional_labels_path(path)
+    if labels_path and as_path(labels_path).exists():
+        return InputFile.at(labels_path)
+    return None

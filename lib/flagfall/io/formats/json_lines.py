@@ -3,23 +3,27 @@
 import json
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 import pyarrow.json
 
 from flagfall.errors import UserError, first_line
 from flagfall.io import arrays
-from flagfall.io.formats.csv.syntax import LONGEST_LINE
-from flagfall.io.streams import open_bytes, split_name
+from flagfall.io.formats.chunks import Chunk, line_too_long, read_chunks
+from flagfall.io.streams import is_compressed, open_bytes
 from flagfall.io.table import MAX_COLUMNS, InputFile, Span, Table, record_batch
 from flagfall.kernels.arrays import EXACT_IN_A_FLOAT
+
+# A long integer fits 64 bits, but a float would round it.
+ValueKind = Literal["boolean", "integer", "long", "too long", "float", "text", "nested"]
+JsonObject = dict[str, Any]
 
 CHUNK_BYTES = 4 << 20
 REMEDY = "Save it as JSON Lines, with one object on each line."
 DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # Python writes a missing number as NaN
-# What Arrow's parser reads faithfully. Any other mix of kinds is given as text.
-ARROW_TYPES = {
+# The mixes of kinds that Arrow's parser reads faithfully. A column with any other is given as text.
+ARROW_TYPES: dict[frozenset[ValueKind], pa.DataType] = {
     frozenset(): pa.null(),
     frozenset({"integer"}): pa.int64(),
     frozenset({"integer", "long"}): pa.int64(),
@@ -31,137 +35,142 @@ ARROW_TYPES = {
 }
 
 
-class Contents(NamedTuple):
-    kinds: dict[str, frozenset[str]]  # of each key's values
-    chunks: list[Span]
+class _FileScan(NamedTuple):
+    kinds: dict[str, frozenset[ValueKind]]  # of each key's values
+    spans: list[Span]  # one for each chunk
+
+
+class _ChunkScan(NamedTuple):
+    kinds: dict[str, set[ValueKind]]  # of each key's values
+    rows: int
 
 
 class JsonLinesTable(Table):
-    """Spans count bytes. A compressed file is one span."""
+    """A JSON Lines `file`, with a column for each key. Spans count bytes, and a compressed file is one span."""
 
     def __init__(self, file: InputFile) -> None:
         self.file = file
-        kinds, self._spans = _scan(file)
-        if split_name(file.path)[1] and self._spans:
-            self._spans = [Span(0, self._spans[-1].stop, sum(span.rows for span in self._spans))]
-        self._irregular = {name for name, each in kinds.items() if each not in ARROW_TYPES}
-        self.columns = {name: ARROW_TYPES.get(each, pa.string()) for name, each in kinds.items()}
-        self.not_features = {name: "holds nested values" for name, each in kinds.items() if "nested" in each}
+        scan = _scan_file(file)
+        self._spans = scan.spans
+        if is_compressed(file.path) and scan.spans:
+            rows = sum(span.rows for span in scan.spans)
+            self._spans = [Span(0, scan.spans[-1].stop, rows)]
+        self._irregular = {name for name, kinds in scan.kinds.items() if kinds not in ARROW_TYPES}
+        self.columns = {name: ARROW_TYPES.get(kinds, pa.string()) for name, kinds in scan.kinds.items()}
+        nested = [name for name, kinds in scan.kinds.items() if "nested" in kinds]
+        self.not_features = dict.fromkeys(nested, "holds nested values")
 
     def spans(self) -> list[Span]:
+        """See `Table.spans`."""
         return self._spans
 
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """See `Table.read`. Arrow parses what it can, and Python's slower parser the rest."""
         schema = pa.schema([(name, self.columns[name]) for name in columns])
-        suits_arrow = columns and self._irregular.isdisjoint(columns)
-        for _, chunk in _chunks(self.file.path, span.start, span.stop):
-            if suits_arrow and (table := _by_arrow(chunk, schema)) is not None:
+        suits_arrow = bool(columns) and self._irregular.isdisjoint(columns)
+        for chunk in _chunks(self.file.path, span.start, span.stop):
+            table = _parse_with_arrow(chunk.content, schema) if suits_arrow else None
+            if table is not None:
                 batch = record_batch(len(table), {name: table[name].combine_chunks() for name in columns})
             else:
-                objects = _objects(self.file.path, chunk, 0)
+                objects = _parse_with_python(self.file.path, chunk.content, lines_before=0)
                 batch = record_batch(len(objects), {name: self._column(name, objects) for name in columns})
             if len(batch):
                 yield batch
 
-    def _column(self, name: str, objects: list[dict[str, Any]]) -> pa.Array:
-        values = [each.get(name) for each in objects]
+    def _column(self, name: str, objects: list[JsonObject]) -> pa.Array:
+        values = [row.get(name) for row in objects]
         if name in self._irregular:
-            values = [
-                each if isinstance(each, str | None) else json.dumps(each, ensure_ascii=False)
-                for each in values
-            ]
+            values = [_as_text(value) for value in values]
         return pa.array(values, self.columns[name])
 
 
-@lru_cache(256)  # a job opens its input more than once
-def _scan(file: InputFile) -> Contents:
-    kinds: dict[str, set[str]] = {}
-    chunks, lines = [], 0
-    for offset, chunk in _chunks(file.path, 0, None):
-        rows, found = _kinds_by_arrow(chunk) or _kinds_one_by_one(_objects(file.path, chunk, lines))
-        for name, each in found.items():
-            kinds.setdefault(name, set()).update(each)
-        if len(kinds) > MAX_COLUMNS:
-            break  # for the caller to refuse
-        chunks.append(Span(offset, offset + len(chunk), rows))
-        lines += chunk.count(b"\n")
-    if not kinds:
-        raise UserError(f"{file.path} is empty. Leave it out of the input.")
-    return Contents({name: frozenset(each) for name, each in kinds.items()}, chunks)
+def _as_text(value: object) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False)
 
 
-def _chunks(path: str, offset: int, stop: int | None) -> Iterator[tuple[int, bytes]]:
-    """Whole lines, each lot with its offset."""
-    held = b""
+def _chunks(path: str, start: int, stop: int | None) -> Iterator[Chunk]:
+    too_long = line_too_long(path, REMEDY)
     with open_bytes(path, "JSON Lines file") as stream:
-        if offset:
-            stream.seek(offset)
-        while more := stream.read(
-            CHUNK_BYTES if stop is None else min(CHUNK_BYTES, stop - offset - len(held))
-        ):
-            held += more
-            if end := held.rfind(b"\n") + 1:
-                yield offset, held[:end]
-                offset, held = offset + end, held[end:]
-            elif len(held) > LONGEST_LINE:
-                raise UserError(
-                    f"{path} has a line of over {LONGEST_LINE >> 20} MB, which is the limit. {REMEDY}"
-                )
-    if held:
-        yield offset, held
+        if start:  # a compressed stream cannot seek, even to where it is
+            stream.seek(start)
+        yield from read_chunks(stream, start, stop, chunk_bytes=CHUNK_BYTES, too_long=too_long)
 
 
-def _by_arrow(chunk: bytes, schema: pa.Schema | None) -> pa.Table | None:
-    """None where Arrow refuses: a key's type changes, or a value is NaN."""
-    try:
-        return pyarrow.json.read_json(
-            pa.BufferReader(chunk),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk) + 1),
-            pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore" if schema else "infer"),
-        )
-    except pa.ArrowException:
+@lru_cache(256)  # a job opens its input more than once
+def _scan_file(file: InputFile) -> _FileScan:
+    kinds_by_key: dict[str, frozenset[ValueKind]] = {}
+    spans = []
+    lines_before = 0
+    for offset, content in _chunks(file.path, 0, None):
+        scan = _scan_with_arrow(content)
+        if scan is None:
+            scan = _scan_objects(_parse_with_python(file.path, content, lines_before))
+        for name, kinds in scan.kinds.items():
+            kinds_by_key[name] = kinds_by_key.get(name, frozenset()) | kinds
+        if len(kinds_by_key) > MAX_COLUMNS:
+            break  # for the caller to refuse
+        spans.append(Span(offset, offset + len(content), scan.rows))
+        lines_before += content.count(b"\n")
+    if not kinds_by_key:
+        raise UserError(f"{file.path} is empty. Leave it out of the input.")
+    return _FileScan(kinds_by_key, spans)
+
+
+def _scan_with_arrow(content: bytes) -> _ChunkScan | None:
+    """None if the chunk needs a closer look."""
+    table = _parse_with_arrow(content, None)
+    lines = content.strip().count(b"\n") + 1
+    if table is None or len(table) != lines:  # Arrow also takes several objects on a line
         return None
-
-
-def _kinds_by_arrow(chunk: bytes) -> tuple[int, dict[str, set[str]]] | None:
-    """The rows, and each key's kinds. None if the chunk needs a closer look."""
-    table = _by_arrow(chunk, None)
-    if table is None or len(table) != chunk.strip().count(b"\n") + 1:
+    if any(_has_long_numbers(column) for column in table.columns):  # it may have rounded them
         return None
-    kinds: dict[str, set[str]] = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        type_ = column.type
-        if pa.types.is_integer(type_) or pa.types.is_floating(type_):
-            if (abs(arrays.to_numbers(column.combine_chunks())) >= EXACT_IN_A_FLOAT).any():
-                return None
-            kinds[name] = {"integer" if pa.types.is_integer(type_) else "float"}
-        elif pa.types.is_nested(type_):
-            kinds[name] = {"nested"}
-        else:
-            kinds[name] = (
-                set() if pa.types.is_null(type_) else {"boolean" if pa.types.is_boolean(type_) else "text"}
-            )
-    return len(table), kinds
+    return _ChunkScan({field.name: _kinds_of_type(field.type) for field in table.schema}, len(table))
 
 
-def _kinds_one_by_one(objects: list[dict[str, Any]]) -> tuple[int, dict[str, set[str]]]:
-    kinds: dict[str, set[str]] = {}
-    for each in objects:
-        for name, value in each.items():
-            found = kinds.setdefault(name, set())
+def _has_long_numbers(column: pa.ChunkedArray) -> bool:
+    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        return False
+    values = arrays.to_numbers(column.combine_chunks())
+    return bool((abs(values) >= EXACT_IN_A_FLOAT).any())
+
+
+def _kinds_of_type(type_: pa.DataType) -> set[ValueKind]:
+    if pa.types.is_null(type_):
+        return set()
+    if pa.types.is_boolean(type_):
+        return {"boolean"}
+    if pa.types.is_integer(type_):
+        return {"integer"}
+    if pa.types.is_floating(type_):
+        return {"float"}
+    if pa.types.is_nested(type_):
+        return {"nested"}
+    return {"text"}  # also where Arrow took the text for a date
+
+
+def _scan_objects(objects: list[JsonObject]) -> _ChunkScan:
+    kinds_by_key: dict[str, set[ValueKind]] = {}
+    for row in objects:
+        for name, value in row.items():
+            kinds = kinds_by_key.setdefault(name, set())
             if value is not None:
-                found.add(_kind(value))
-    return len(objects), kinds
+                kinds.add(_kind_of_value(value))
+    return _ChunkScan(kinds_by_key, len(objects))
 
 
-def _kind(value: object) -> str:
+def _kind_of_value(value: object) -> ValueKind:
     match value:
         case bool():
             return "boolean"
+        case int() if abs(value) < EXACT_IN_A_FLOAT:
+            return "integer"
+        case int() if abs(value) < 2**63:
+            return "long"
         case int():
-            return (
-                "integer" if abs(value) < EXACT_IN_A_FLOAT else "long" if abs(value) < 2**63 else "too long"
-            )
+            return "too long"
         case float():
             return "float"
         case str():
@@ -169,18 +178,30 @@ def _kind(value: object) -> str:
     return "nested"
 
 
-def _objects(path: str, chunk: bytes, lines_before: int) -> list[dict[str, Any]]:
+def _parse_with_arrow(content: bytes, schema: pa.Schema | None) -> pa.Table | None:
+    """None where Arrow refuses: a key's type changes, or a value is NaN."""
+    try:
+        return pyarrow.json.read_json(
+            pa.BufferReader(content),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(content) + 1),
+            pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore" if schema else "infer"),
+        )
+    except pa.ArrowException:
+        return None
+
+
+def _parse_with_python(path: str, content: bytes, lines_before: int) -> list[JsonObject]:
     objects = []
-    for number, line in enumerate(chunk.split(b"\n"), lines_before + 1):
+    for number, line in enumerate(content.split(b"\n"), lines_before + 1):
         if not line.strip():
             continue
         try:
-            found = DECODER.decode(line.decode("utf-8-sig"))
+            value = DECODER.decode(line.decode("utf-8-sig"))
         except (ValueError, RecursionError) as error:
             raise UserError(
                 f"Line {number:,} of {path} is not JSON ({first_line(error)}). {REMEDY}"
             ) from None
-        if not isinstance(found, dict):
+        if not isinstance(value, dict):
             raise UserError(f"Line {number:,} of {path} is not a JSON object. {REMEDY}")
-        objects.append(found)
+        objects.append(value)
     return objects

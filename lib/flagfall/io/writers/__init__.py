@@ -1,1 +1,1 @@
-"""Tables as CSV, Parquet or Zarr files."""
+"""Tables as CSV, Parquet or Zarr files. `tables` chooses the writer."""
