@@ -153,6 +153,11 @@ def test_what_only_looks_faulty_is_data():
     assert read("full name\nAda Byron\nAlan Turing\n").shape == (2, 1)
 
 
+@pytest.mark.parametrize("content", ["a | b\n1 | 2\n  |  \n3 | 4\n", "a,b\r1,2\r,\r3,4\r"])
+def test_an_empty_row_is_skipped_whatever_pads_or_ends_it(content):
+    assert read(content).to_dict("list") == {"a": [1, 3], "b": [2, 4]}
+
+
 def test_a_repeated_name_is_renamed_past_the_names_in_use():
     found = read("a,a.2,a\n1,2,3\n4,5,6\n")
     assert found.to_dict("list") == {"a": [1, 4], "a.2": [2, 5], "a.2.2": [3, 6]}

@@ -74,7 +74,7 @@ class ChunkParser:
             return None
         if any(texts[name].null_count < len(texts) for name in surplus):
             return None
-        may_have_empty_row = all(column.null_count or _has_empty_text(column) for column in texts.columns)
+        may_have_empty_row = all(_has_blank(column) for column in texts.columns)
         if may_have_empty_row and self.syntax.has_empty_row(content):
             return None
         return texts
@@ -145,6 +145,11 @@ class ChunkParser:
         """The words that mean missing in this column, but that Arrow kept for another column's sake."""
         known_here = {word for column, word in self._known_words if folded(column) == folded(name)}
         return list(self._missing_in_some_columns - known_here)
+
+
+def _has_blank(texts: pa.Array) -> bool:
+    """Whether a value is null, empty or only spaces."""
+    return bool(texts.null_count or _has_empty_text(texts) or pc.ascii_is_space(texts).true_count)
 
 
 def _has_empty_text(texts: pa.Array) -> bool:

@@ -58,7 +58,10 @@ class Syntax:
         self._field = _compile(rf"({field}){escaped}")
         self._record = _compile(rf"({record})(?:{line_break}|\Z)")
         self._whole_records = _compile(rf"(?:{record}{line_break})*+")
-        self._empty_row = _compile(rf'(?:^|\n)(?:[{escaped} ]+|""(?:{escaped}"")+)\r?(?:\n|$)')
+
+        blank_fields = rf"[{escaped} \t]+"
+        empty_quoted_fields = rf'""(?:{escaped}"")+'
+        self._empty_row = _compile(rf"(?:^|[\r\n])(?:{blank_fields}|{empty_quoted_fields})(?:[\r\n]|$)")
 
         # An odd run of quotes with a field's edge on one side and text on the other opens or closes the field.
         edge = rf'{escaped}\r\n"'
