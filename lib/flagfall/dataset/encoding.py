@@ -1,4 +1,8 @@
-"""From stored columns to a model's columns: impute, scale and one-hot, as blocks are read."""
+"""From stored columns to a model's columns: impute, scale and one-hot encode, as blocks are read.
+
+The encoded columns come in this order: the scaled numbers, a flag for each number that has missing values,
+and then an indicator for each level of each category column.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -7,32 +11,46 @@ import numpy as np
 
 from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.kernels.columns.encoding import look_up, scale_columns
-from flagfall.schema.features import MAX_INDICATORS, Schema
+from flagfall.schema.features import MAX_INDICATORS, Feature, Schema
 
 WINDOW_VALUES = 4_000_000  # encoded at once: one-hot columns make rows far wider than they are stored
+MIN_WINDOW_ROWS = 256
+SPARSE_RATIO = 3  # of a row's width to its entries that can be nonzero
 NO_TARGETS = (0, 0)
+NO_INDICATOR = -1
 
 
 class OneHot(NamedTuple):
-    source: int
-    start: int
-    columns: Array  # for each code: its model column, or -1. The last two are missing and unseen.
+    """How one category column becomes indicators."""
+
+    source: int  # the stored column of its codes
+    start: int  # the encoded column of its first indicator
+    columns: Array  # for each code: its encoded column, or -1. The last two are for missing and for unseen.
 
     @property
     def indicators(self) -> range:
-        """Its model columns."""
+        """Its encoded columns."""
         return range(self.start, max(self.start, int(self.columns.max()) + 1))
 
     def through(self, table: Array, values: Array, part: slice) -> Array:
-        """Each row's entry in a table that is laid out like `columns`. Stored codes have no offset."""
-        found = np.empty(part.stop - part.start, table.dtype)
-        look_up(read_only(values), part.start, self.source, table, found)
-        return found
+        """Look each row's code up in a table.
+
+        Args:
+            table: An entry for each code, laid out like `columns`.
+            values: A block's (stored column, row) array. Codes are stored with no offset.
+            part: The rows to look up.
+
+        Returns:
+            An entry of `table` for each row.
+        """
+        entries = np.empty(part.stop - part.start, table.dtype)
+        look_up(read_only(values), part.start, self.source, table, entries)
+        return entries
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """Model column `j` is `(value - centre[j]) / spread[j]`. Scaled columns come before indicators."""
+    """Encoded column `j` is `(value - centre[j]) / spread[j]`. Flags and indicators are left as 0 or 1."""
 
     names: list[str]
     owners: list[str]  # the feature behind each column
@@ -40,76 +58,71 @@ class Encoding:
     spread: Doubles
     sources: Array  # the stored column behind each scaled column
     fill: Doubles  # what stands in for a missing value of each scaled column
-    flagged: list[int]  # stored columns with an indicator for missing values
+    flagged: list[int]  # stored columns with a flag for missing values
     one_hots: list[OneHot]
-    targets: tuple[int, int] = NO_TARGETS  # the stored columns from and before which they lie
+    targets: tuple[int, int] = NO_TARGETS  # the start and stop of their stored columns
     by_codes: bool = False  # the model never fills the indicators in, so blocks need no windows
 
     @classmethod
     def plain(cls, centre: Doubles, spread: Doubles) -> Self:
-        """For columns that are all numbers."""
+        """The encoding of columns that are all numbers, each with its `centre` and `spread`."""
         names = [f"x{column}" for column in range(len(centre))]
         return cls(names, names, centre, spread, np.arange(len(centre)), centre, [], [])
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
+        """The encoding of `schema`'s inputs, by its statistics, its `scale` and its `most_indicators`."""
         slots = list(schema.slots())[: len(schema.inputs)]
+        numeric = [(feature, slot) for feature, slot in slots if feature.kind != "categorical"]
+        categorical = [(feature, slot) for feature, slot in slots if feature.kind == "categorical"]
         names: list[str] = []
         owners: list[str] = []
+
         sources: list[int] = []
-        fill: list[float] = []
-        centre: list[float] = []
-        spread: list[float] = []
-        for feature, slot in slots:
-            if feature.kind == "categorical":
-                continue
-            moments = list(feature.parts.values()) or [(feature.mean or 0.0, feature.std or 0.0)]
+        scalings: list[_Scaling] = []
+        for feature, slot in numeric:
             names += feature.stored_names
             owners += [feature.name] * feature.stored_width
             sources += range(slot.start, slot.stop)
-            alike = feature.stored_width // len(moments)  # all of an image's pixels share one mean
-            for mean, std in moments:
-                scaling = (mean, std or 1.0) if schema.scale == "standard" else (0.0, 1.0)
-                if feature.shape and schema.scale == "standard":
-                    scaling = (0.0, feature.brightest)
-                fill += [mean] * alike
-                centre += [scaling[0]] * alike
-                spread += [scaling[1]] * alike
-        flagged, one_hots = [], []
-        for feature, slot in slots:
-            if feature.missing and feature.kind != "categorical":
+            scalings += _scalings(feature, standardise=schema.scale == "standard")
+
+        flagged = []
+        for feature, slot in numeric:
+            if feature.missing:
                 flagged.append(slot.start)
                 names.append(f"{feature.name} is missing")
                 owners.append(feature.name)
-        for feature, slot in slots:
-            if feature.kind == "categorical":
-                levels, columns = _levels(feature.categories, bool(feature.missing), schema.most_indicators)
-                one_hots.append(
-                    OneHot(slot.start, len(names), np.where(columns < 0, -1, len(names) + columns))
-                )
-                names += [f"{feature.name}={level}" for level in levels]
-                owners += [feature.name] * len(levels)
-        indicators = len(names) - len(sources)
+
+        one_hots = []
+        for feature, slot in categorical:
+            levels, columns = _levels(feature, schema.most_indicators, start=len(names))
+            one_hots.append(OneHot(slot.start, len(names), columns))
+            names += [f"{feature.name}={level}" for level in levels]
+            owners += [feature.name] * len(levels)
+
+        unscaled = len(names) - len(sources)
         return cls(
             names,
             owners,
-            np.array(centre + [0.0] * indicators),
-            np.array(spread + [1.0] * indicators),
-            np.array(sources, int),
-            np.array(fill),
-            flagged,
-            one_hots,
-            (schema.target_columns.start, schema.target_columns.stop),
-            # Only a model that reads codes can afford more indicators than usual.
+            centre=np.array([scaling.centre for scaling in scalings] + [0.0] * unscaled),
+            spread=np.array([scaling.spread for scaling in scalings] + [1.0] * unscaled),
+            sources=np.array(sources, int),
+            fill=np.array([scaling.fill for scaling in scalings]),
+            flagged=flagged,
+            one_hots=one_hots,
+            targets=(schema.target_columns.start, schema.target_columns.stop),
+            # Only a model that reads codes can afford more indicators than the default.
             by_codes=schema.most_indicators > MAX_INDICATORS,
         )
 
     @property
     def width(self) -> int:
+        """The number of encoded columns."""
         return len(self.centre)
 
     @property
     def only_scales(self) -> bool:
+        """Whether there are no flags and no indicators."""
         return self.width == len(self.sources)
 
     @property
@@ -120,54 +133,93 @@ class Encoding:
     @property
     def is_sparse(self) -> bool:
         """Whether most of a row is indicators that are zero."""
-        return self.width > 3 * (self.numbers + len(self.one_hots))
+        return self.width > SPARSE_RATIO * (self.numbers + len(self.one_hots))
 
     def without_names(self) -> Self:
-        """For a block, which is sent with every task: thousands of levels' names would outweigh the rest."""
+        """A copy to send with every task, where thousands of levels' names would outweigh the rest."""
         return replace(self, names=[], owners=[])
 
     def window(self, rows: int) -> int:
-        """How many of `rows` to encode at once."""
-        return max(rows if self.only_scales or self.by_codes else WINDOW_VALUES // self.width, 256)
+        """How many of a chunk's `rows` to encode at once, so that filled-in indicators stay small."""
+        if not (self.only_scales or self.by_codes):
+            rows = WINDOW_VALUES // self.width
+        return max(rows, MIN_WINDOW_ROWS)
 
     def encode(self, values: Array, offsets: Doubles, part: slice, dtype: Any) -> Array:
-        """Some rows as a (model column, row) array, from a (stored column, row) array that lacks its `offsets`."""
+        """Encode some rows, with the indicators filled in.
+
+        Args:
+            values: A block's (stored column, row) array.
+            offsets: What was subtracted from each stored column.
+            part: The rows to encode.
+            dtype: The result's.
+
+        Returns:
+            An (encoded column, row) array.
+        """
         encoded = np.empty((self.width, part.stop - part.start), dtype)
         encoded[self.numbers :] = 0
-        for places in self.indicators(values, part):
-            rows = np.flatnonzero(places >= 0)
-            encoded[places[rows], rows] = 1
+        for indices in self.indicators(values, part):
+            rows = np.flatnonzero(indices != NO_INDICATOR)
+            encoded[indices[rows], rows] = 1
         self.fill_numbers(values, offsets, part, encoded[: self.numbers])
         return encoded
 
     def fill_numbers(self, values: Array, offsets: Doubles, part: slice, numbers: Array) -> None:
+        """Write the columns before the indicators into `numbers`. See `encode` for `values`, `offsets` and `part`."""
         count = len(self.sources)
-        centre, scale = self.centre[:count], 1 / self.spread[:count]
-        shift, fill = offsets[self.sources] - centre, (self.fill - centre) * scale
+        centre = self.centre[:count]
+        scale = 1 / self.spread[:count]
+        shift = offsets[self.sources] - centre
+        fill = (self.fill - centre) * scale
         scale_columns(read_only(values), part.start, self.sources, shift, scale, fill, numbers)
         if self.flagged:
             numbers[count:] = np.isnan(values[self.flagged, part])
 
     def indicators(self, values: Array, part: slice) -> Array:
-        """A (category column, row) array of the model column that is 1, or -1 for none."""
-        places = [each.through(each.columns, values, part) for each in self.one_hots]
-        return np.array(places, np.intp).reshape(len(places), part.stop - part.start)
+        """For the rows `part` of `values`: a (category column, row) array of the encoded column that is 1, or -1."""
+        indices = [one_hot.through(one_hot.columns, values, part) for one_hot in self.one_hots]
+        return np.array(indices, np.intp).reshape(len(indices), part.stop - part.start)
 
     def to_own_units(self, points: Array) -> Doubles:
+        """Undo the scaling of `points`, whose last axis is the encoded columns."""
         return points * self.spread + self.centre
 
     def to_scaled(self, points: Array) -> Doubles:
+        """Scale `points`, whose last axis is the encoded columns in their own units."""
         return (points - self.centre) / self.spread
 
 
-def _levels(categories: list[str], any_missing: bool, most: int) -> tuple[list[str], Array]:
-    """The names of a column's indicators, and the indicator of each code, laid out like `OneHot.columns`."""
-    levels = categories[:most]
-    if len(categories) > most:
+class _Scaling(NamedTuple):
+    fill: float
+    centre: float
+    spread: float
+
+
+def _scalings(feature: Feature, standardise: bool) -> list[_Scaling]:
+    """One for each stored column of a number, a date or an image."""
+    moments = list(feature.parts.values()) or [(feature.mean or 0.0, feature.std or 0.0)]
+    columns_per_mean = feature.stored_width // len(moments)  # all of an image's pixels share one
+    scalings = []
+    for mean, std in moments:
+        if not standardise:
+            scaling = _Scaling(fill=mean, centre=0.0, spread=1.0)
+        elif feature.shape:
+            scaling = _Scaling(fill=mean, centre=0.0, spread=feature.brightest)
+        else:
+            scaling = _Scaling(fill=mean, centre=mean, spread=std or 1.0)
+        scalings += [scaling] * columns_per_mean
+    return scalings
+
+
+def _levels(feature: Feature, max_indicators: int, start: int) -> tuple[list[str], Array]:
+    """The names of a category column's indicators, which begin at `start`, and its `OneHot.columns`."""
+    levels = feature.categories[:max_indicators]
+    if len(feature.categories) > max_indicators:
         levels.append("(other)")
-    missing_column = -1
-    if any_missing:
-        missing_column = len(levels)
+    missing_column = NO_INDICATOR
+    if feature.missing:
+        missing_column = start + len(levels)
         levels.append("(missing)")
-    columns = np.minimum(np.arange(len(categories)), most)
-    return levels, np.append(columns, [missing_column, -1])
+    columns = start + np.minimum(np.arange(len(feature.categories)), max_indicators)
+    return levels, np.append(columns, [missing_column, NO_INDICATOR])

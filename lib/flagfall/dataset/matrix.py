@@ -21,149 +21,182 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Block:
-    """Rows in memory. Stored column `c` of row `i` is `values[c, i] + offsets[c]`."""
+    """Rows in memory. Stored column `c` of row `i` is `values[c, i] + offsets[c]`.
 
-    index: int
-    size: int
+    A model reads its inputs with `dense`, and its targets with `targets`. The other views save a copy or a
+    conversion for one sort of reader:
+
+    - `rows`, for Numba and CUDA kernels, which scale the stored values as they load them;
+    - `columns`, for sums over each encoded column, or where float32 is too coarse;
+    - `coded`, for k-means on many levels, which needs only the index of each indicator that is 1;
+    - `unencoded`, for XGBoost, which handles missing values and category codes itself;
+    - `stored`, for a few stored columns in their own units, whether or not they are inputs.
+    """
+
+    index: int  # in its matrix. It keys the block's random stream.
+    size: int  # the number of rows. `values` may have room for more.
     values: Array
     offsets: Doubles
     encoding: Encoding
-    complete: bool = False  # known to have no missing value
-    scratch: Scratch = field(default_factory=MemoryScratch)
-    weights: Floats = field(default_factory=lambda: UNWEIGHTED)
+    complete: bool = False  # known to have no missing number
+    scratch: Scratch = field(default_factory=MemoryScratch)  # where a model keeps arrays between passes
+    weights: Floats = field(default_factory=lambda: UNWEIGHTED)  # one for each row, or empty
 
     @classmethod
     def of(cls, rows: Array, weights: Array = UNWEIGHTED, index: int = 0) -> Self:
-        """Wrap a (row, column) array that is already encoded."""
+        """Block number `index`, from a (row, column) array of encoded `rows` and their `weights`, if any."""
         size, width = rows.shape
         encoding = Encoding.plain(np.zeros(width), np.ones(width))
         values = np.ascontiguousarray(rows.T, np.float32)
-        return cls(
-            index, size, values, np.zeros(width), encoding, True, weights=np.array(weights, np.float32)
-        )
-
-    def load(self) -> Self:
-        return self
-
-    def stored(self, columns: int | slice | list[int]) -> Doubles:
-        """Stored columns in their own units."""
-        return self.values[columns, : self.size] + self.offsets[columns, None]
-
-    def take(self, rows: Array) -> Self:
-        return replace(self, size=len(rows), values=gather(read_only(self.values), rows.astype(np.uint32)))
-
-    def split(self, most_rows: int) -> Iterator[Self]:
-        """Consecutive parts of at most `most_rows`."""
-        if self.size <= most_rows:
-            yield self
-            return
-        for start in range(0, self.size, most_rows):
-            yield self.take(np.arange(start, min(start + most_rows, self.size)))
-
-    def targets(self) -> Doubles:
-        """A (row, target) array in the targets' own units. A class is its number."""
-        return self.stored(slice(*self.encoding.targets)).T
-
-    def unencoded(self) -> Floats:
-        """The stored inputs as a (row, column) array, with NaN for a missing value or an unseen category."""
-        width = self.encoding.targets[0]
-        rows = np.empty((self.size, width), np.float32)
-        np.add(self.values[:width, : self.size].T, self.offsets[:width], out=rows, casting="same_kind")
-        for source, _, _ in self.encoding.one_hots:
-            rows[rows[:, source] < 0, source] = np.nan
-        return rows
-
-    def columns(self, dtype: Any = np.float32) -> Array:
-        """The encoded rows as a (column, row) array."""
-        return self.encoding.encode(self.values, self.offsets, slice(0, self.size), dtype)
-
-    def coded(self) -> tuple[Floats, Array]:
-        """The encoded columns before the indicators, and the places of those indicators that are 1."""
-        numbers, part = np.empty((self.encoding.numbers, self.size), np.float32), slice(0, self.size)
-        self.encoding.fill_numbers(self.values, self.offsets, part, numbers)
-        return numbers, self.encoding.indicators(self.values, part)
-
-    def rows(self) -> ScaledRows:
-        """The encoded rows for a kernel. Plain numbers are not copied: the kernel scales them."""
-        return self._kept_rows if self.size * self.encoding.width <= MAX_VALUES_KEPT else self._rows()
-
-    @cached_property
-    def _kept_rows(self) -> ScaledRows:
-        return self._rows()
-
-    def _rows(self) -> ScaledRows:
-        encoding, values = self.encoding, self.values[: self.encoding.width]
-        shift, scale = self.offsets[: len(values)] - encoding.centre[: len(values)], 1 / encoding.spread
-        if self.is_plain and values.dtype == np.float32 and values.flags.c_contiguous:
-            return ScaledRows(
-                read_only(values), self.size, shift.astype("f4"), scale.astype("f4"), self.weights
-            )
-        if self.is_plain and values.flags.f_contiguous:
-            return ScaledRows.of(by_column(values.T[: self.size], shift, scale), self.weights)
-        return ScaledRows.of(self.columns(), self.weights)
-
-    def dense(self) -> Floats:
-        """The encoded rows as a (row, column) array, which is not a copy if they are held that way."""
-        encoding, rows = self.encoding, self.values.T[: self.size]
-        if not (
-            self.is_plain
-            and rows.flags.c_contiguous
-            and rows.shape[1] == encoding.width
-            and (encoding.spread == 1).all()
-        ):
-            return transposed(self.rows())
-        shift = self.offsets - encoding.centre
-        return read_only(np.asarray(rows + shift if shift.any() else rows, np.float32))
+        weights = np.array(weights, np.float32)
+        return cls(index, size, values, np.zeros(width), encoding, complete=True, weights=weights)
 
     @property
     def is_plain(self) -> bool:
         """Whether encoding only shifts and scales the stored columns: nothing is missing or a category."""
         return self.complete and self.encoding.only_scales
 
+    def load(self) -> Self:
+        """Return the block itself, so that it can serve as a `BlockHandle`."""
+        return self
+
+    def take(self, rows: Array) -> Self:
+        """A block with a copy of the rows whose indices are `rows`. It does not select from `weights`."""
+        return replace(self, size=len(rows), values=gather(read_only(self.values), rows.astype(np.uint32)))
+
+    def split(self, max_rows: int) -> Iterator[Self]:
+        """Yield consecutive parts of at most `max_rows`."""
+        if self.size <= max_rows:
+            yield self
+            return
+        for start in range(0, self.size, max_rows):
+            yield self.take(np.arange(start, min(start + max_rows, self.size)))
+
+    def dense(self) -> Floats:
+        """The encoded rows as a read-only (row, column) array, which is not a copy if they are held that way."""
+        encoding = self.encoding
+        rows = self.values.T[: self.size]
+        is_row_major = rows.flags.c_contiguous and rows.shape[1] == encoding.width
+        if not (self.is_plain and is_row_major and (encoding.spread == 1).all()):
+            return transposed(self.rows())
+        shift = self.offsets - encoding.centre
+        if shift.any():
+            rows = rows + shift
+        return read_only(np.asarray(rows, np.float32))
+
+    def targets(self) -> Doubles:
+        """A (row, target) array in the targets' own units. A class is its index."""
+        return self.stored(slice(*self.encoding.targets)).T
+
+    def rows(self) -> ScaledRows:
+        """The encoded rows for a kernel. Plain numbers are not copied: the kernel scales them."""
+        if self.size * self.encoding.width <= MAX_VALUES_KEPT:
+            return self._kept_rows
+        return self._scaled_rows()
+
+    def columns(self, dtype: Any = np.float32) -> Array:
+        """The encoded rows as a new (column, row) array of `dtype`."""
+        return self.encoding.encode(self.values, self.offsets, slice(0, self.size), dtype)
+
+    def coded(self) -> tuple[Floats, Array]:
+        """The (column, row) array of the encoded columns before the indicators, and `Encoding.indicators`."""
+        every_row = slice(0, self.size)
+        numbers = np.empty((self.encoding.numbers, self.size), np.float32)
+        self.encoding.fill_numbers(self.values, self.offsets, every_row, numbers)
+        return numbers, self.encoding.indicators(self.values, every_row)
+
+    def unencoded(self) -> Floats:
+        """The stored inputs as a (row, column) array, with NaN for a missing value or an unseen category."""
+        width = self.encoding.targets[0]
+        rows = np.empty((self.size, width), np.float32)
+        np.add(self.values[:width, : self.size].T, self.offsets[:width], out=rows, casting="same_kind")
+        for one_hot in self.encoding.one_hots:
+            is_unseen = rows[:, one_hot.source] < 0
+            rows[is_unseen, one_hot.source] = np.nan
+        return rows
+
+    def stored(self, columns: int | slice | list[int]) -> Doubles:
+        """The stored `columns` in their own units. The last axis is the rows."""
+        return self.values[columns, : self.size] + self.offsets[columns, None]
+
+    @cached_property
+    def _kept_rows(self) -> ScaledRows:
+        return self._scaled_rows()
+
+    def _scaled_rows(self) -> ScaledRows:
+        if self.is_plain:
+            width = self.encoding.width
+            values = self.values[:width]
+            shift = self.offsets[:width] - self.encoding.centre
+            scale = 1 / self.encoding.spread
+            if values.dtype == np.float32 and values.flags.c_contiguous:
+                return ScaledRows(
+                    read_only(values), self.size, shift.astype("f4"), scale.astype("f4"), self.weights
+                )
+            if values.flags.f_contiguous:  # an estimator's (row, column) array
+                return ScaledRows.of(by_column(values.T[: self.size], shift, scale), self.weights)
+        return ScaledRows.of(self.columns(), self.weights)
+
 
 class BlockHandle(Protocol):
     """A block that may still be on disk. It is small enough to send to a worker."""
 
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The number of rows."""
 
-    def load(self) -> Block: ...
+    def load(self) -> Block:
+        """Read the rows, and return them as a block."""
 
 
 @dataclass(frozen=True)
 class Matrix:
+    """Any number of encoded rows, as blocks, with the engine that runs passes over them."""
+
     blocks: Sequence[BlockHandle]
     encoding: Encoding
     engine: Engine
-    listener: Listener = ignore
+    listener: Listener = ignore  # hears of each pass's progress
     remembers: bool = True  # a block's scratch lasts from one pass to the next
 
     @classmethod
     def of(cls, rows: Array, weights: Array = UNWEIGHTED) -> Self:
-        """Few enough encoded rows to work on in the calling thread."""
+        """A matrix of few enough encoded `rows` to work on in the calling thread, with their `weights`, if any."""
         block = Block.of(rows, weights)
         return cls([block], block.encoding, Threads(1))
 
     @property
     def size(self) -> int:
+        """The number of rows."""
         return sum(block.size for block in self.blocks)
 
     @property
     def width(self) -> int:
+        """The number of encoded columns."""
         return self.encoding.width
 
     def on(self, engine: Engine) -> Self:
+        """The same rows, with passes that run on `engine`."""
         return replace(self, engine=engine)
 
     def map(
         self, stage: str, function: Callable[[Block], Result], nanoseconds_per_row: float, detail: str = ""
     ) -> Iterator[Result]:
-        """One pass. Results come in block order, so merging them gives the same on any cluster."""
+        """Run one pass.
+
+        Args:
+            stage: Names the pass in the progress display and on the dashboard.
+            function: Called with each block, on a worker.
+            nanoseconds_per_row: A rough cost of `function`, which decides how many blocks a task takes.
+            detail: Shown after `stage`, such as "step 3".
+
+        Yields:
+            The results in block order, so that merging them gives the same on any cluster.
+        """
         size = self.size
         self.listener(PassStarted(stage, size, detail))
-        results = self.engine.map(
-            stage, partial(_apply, function), self.blocks, size * nanoseconds_per_row / 1e9
-        )
+        seconds = size * nanoseconds_per_row / 1e9
+        results = self.engine.map(stage, partial(_apply, function), self.blocks, seconds)
         for result, block in zip(results, self.blocks, strict=True):
             self.listener(Advanced(block.size))
             yield result

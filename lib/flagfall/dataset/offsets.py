@@ -15,24 +15,27 @@ from flagfall.store import chunked
 class Offsets:
     """A (block, stored column) table. Pixels have no offset and are left out: images make it very wide."""
 
-    width: int
-    columns: Array
-    values: Doubles  # by block, and by place in `columns`
+    width: int  # the number of stored columns
+    columns: Array  # those that have offsets
+    values: Doubles  # by block, and by index in `columns`
 
     @classmethod
     def read(cls, path: Path, schema: Schema) -> Self:
+        """The offsets of `schema`'s stored columns, from the Zarr array at `path`."""
         columns = columns_with_offsets(schema)
         values = read_only(chunked.read_columns(path, columns))
         return cls(schema.stored_width, columns, values)
 
     def write(self, path: Path) -> None:
+        """Store the table as a Zarr array at `path`."""
         chunked.write_columns(path, self.width, self.columns, self.values, ["block", "feature"])
 
     def only(self, block: int) -> Self:
-        """A table of that one block, which is small enough to send with a task."""
+        """A table of one `block`, which is small enough to send with a task."""
         return replace(self, values=self.values[block : block + 1])
 
     def of_block(self, block: int) -> Doubles:
+        """The offset of every stored column in one `block`."""
         if len(self.columns) == self.width:
             return self.values[block]
         offsets = np.zeros(self.width)
@@ -40,10 +43,14 @@ class Offsets:
         return offsets
 
     def of_column(self, column: int) -> Doubles:
-        places = np.flatnonzero(self.columns == column)
-        return self.values[:, places[0]] if len(places) else np.zeros(len(self.values))
+        """The offset of one stored `column` in every block."""
+        matches = np.flatnonzero(self.columns == column)
+        if not len(matches):
+            return np.zeros(len(self.values))
+        return self.values[:, matches[0]]
 
 
 def columns_with_offsets(schema: Schema) -> Array:
+    """The indices of `schema`'s stored columns that are not pixels."""
     slots = [slot for feature, slot in schema.slots() if not feature.shape]
     return np.array([column for slot in slots for column in range(slot.start, slot.stop)], np.intp)

@@ -21,11 +21,12 @@ from flagfall.schema.features import Schema
 
 
 class CategoryReader(Protocol):
-    """How a kind of model takes its categories."""
+    """How a kind of model takes its categories. Every kind's `Settings` is one."""
 
     by_codes: ClassVar[bool]
 
-    def most_indicators(self, schema: Schema) -> int: ...
+    def most_indicators(self, schema: Schema) -> int:
+        """How many levels of each of `schema`'s category columns get an indicator."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Problem:
     """The training rows, and all else that a model may know. The test rows are not in it."""
 
     rows: Subset
-    matrix: Matrix
-    schema: Schema
+    matrix: Matrix  # the same rows, encoded
+    schema: Schema  # with their statistics
     moments: Moments  # of the training rows' stored columns
     data: DataSettings
     seed: int = 0
@@ -51,36 +52,59 @@ class Problem:
         listener: Listener = ignore,
         scratch: Path | None = None,
     ) -> Self:
-        dataset = rows.dataset
-        moments = dataset.moments
-        if rows.size < dataset.size:
-            blocks = rows.matrix(Encoding.plain(np.zeros(1), np.ones(1)), engine, listener)
-            # Making a block's moments costs as much as reading some dozens of its rows.
-            cost = 10 + len(moments.mean) * (2 + 100 / dataset.manifest.capacity)
-            moments = reduce(Moments.merge, blocks.map("split", block_moments, cost))
-        schema = with_statistics(dataset.manifest.schema, moments, rows.size)
+        """Measure the training rows, and choose their encoding.
+
+        Args:
+            rows: The training rows. Unless they are the whole dataset, measuring them takes a pass.
+            data: The job's `[data]` table.
+            model: The settings of the kind that will be fitted.
+            seed: The job's.
+            engine: Where passes run.
+            listener: Hears of their progress.
+            scratch: A folder in which blocks can keep arrays from one pass to the next.
+
+        Returns:
+            The problem, with no `work` folder.
+        """
+        moments = _measure(rows, engine, listener)
+        schema = with_statistics(rows.dataset.manifest.schema, moments, rows.size)
         schema.scale = data.scale
         schema.most_indicators = model.most_indicators(schema)
         if schema.classes:
             schema.targets[0].counts = rows.class_counts(engine).sum(0).tolist()
         encoding = replace(Encoding.of(schema), by_codes=model.by_codes)
-        return cls(rows, rows.matrix(encoding, engine, listener, scratch), schema, moments, data, seed)
+        matrix = rows.matrix(encoding, engine, listener, scratch)
+        return cls(rows, matrix, schema, moments, data, seed)
 
     def on(self, engine: Engine) -> Self:
+        """The same problem, with passes that run on `engine`."""
         return replace(self, matrix=self.matrix.on(engine))
 
     def matrix_of(self, rows: Subset) -> Matrix:
+        """Other `rows`, encoded as the training rows are."""
         return rows.matrix(self.matrix.encoding, self.matrix.engine, self.matrix.listener)
 
     def hold_out(self, share: float) -> splits.Split:
-        """The training rows, split as the test rows were split from them."""
+        """Hold out a `share` of the training rows, in the way that the test rows were held out."""
         return splits.hold_out(self.rows, share, self.data, self.seed + 1, self.matrix.engine.host)
 
     def folds(self, count: int) -> list[splits.Split]:
+        """At most `count` folds of the training rows. See `splits.folds`."""
         return splits.folds(self.rows, count, self.data, self.seed + 1, self.matrix.engine.host)
 
     def with_validation(self, share: float, wanted: bool) -> tuple[Matrix, list[BlockHandle], list[str]]:
-        """The rows to train on, the blocks held out to decide when to stop, and the note that says so."""
+        """Hold out rows for early stopping.
+
+        Args:
+            share: Of the training rows.
+            wanted: If false, none are held out.
+
+        Returns:
+            The rows to train on, the blocks held out, and the notes that say so.
+
+        Raises:
+            UserError: Either part would be empty.
+        """
         if not wanted:
             return self.matrix, [], []
         rest, held = self.hold_out(share)
@@ -92,4 +116,18 @@ class Problem:
         return self.matrix_of(rest), list(self.matrix_of(held).blocks), [self.held_out_note(held)]
 
     def held_out_note(self, held: Subset) -> str:
-        return f"{held.size:,} training rows, {splits.order_text(self.data)}, were held out to decide when to stop."
+        """The note that tells the user which rows were `held` out for early stopping."""
+        order = splits.order_text(self.data)
+        return f"{held.size:,} training rows, {order}, were held out to decide when to stop."
+
+
+def _measure(rows: Subset, engine: Engine, listener: Listener) -> Moments:
+    """The moments of the rows' stored columns."""
+    dataset = rows.dataset
+    if rows.size == dataset.size:
+        return dataset.moments
+    # The pass reads only stored values, so any encoding that needs no windows will do.
+    matrix = rows.matrix(Encoding.plain(np.zeros(1), np.ones(1)), engine, listener)
+    # Making a block's moments costs as much as reading some dozens of its rows.
+    nanoseconds_per_row = 10 + len(dataset.moments.mean) * (2 + 100 / dataset.manifest.capacity)
+    return reduce(Moments.merge, matrix.map("split", block_moments, nanoseconds_per_row))

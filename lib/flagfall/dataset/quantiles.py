@@ -13,29 +13,32 @@ from flagfall.kernels.arrays import Array, Doubles
 from flagfall.store.chunked import BlockArray
 
 BINS = 4096
+HISTOGRAM_SECONDS_PER_ROW = 2e-8
 
 
-class Histogram(NamedTuple):
+class _Histogram(NamedTuple):
     """For each bin: how many values it holds, and the least and the greatest of them."""
 
     counts: Array
     lows: Doubles
     highs: Doubles
 
-    def merge(self, other: "Histogram") -> "Histogram":
-        return Histogram(
-            self.counts + other.counts, np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs)
-        )
+    def merge(self, other: "_Histogram") -> "_Histogram":
+        lows = np.minimum(self.lows, other.lows)
+        highs = np.maximum(self.highs, other.highs)
+        return _Histogram(self.counts + other.counts, lows, highs)
 
 
 @dataclass(frozen=True)
 class Quantiles:
+    """The quantiles of one stored `column` over some `rows`, from passes on `engine`."""
+
     rows: Subset
     column: int
     engine: Engine
 
     def boundary(self, share: float) -> float:
-        """A limit that `share` of the values lie below, or fewer where equal values straddle that place."""
+        """A limit that `share` of the values lie below, or fewer where equal values straddle that rank."""
         dataset = self.rows.dataset
         least = dataset.moments.low[self.column]
         greatest = dataset.moments.high[self.column]
@@ -51,17 +54,17 @@ class Quantiles:
         return float(value + before) / 2
 
     def _quantile(self, share: float, low: float, high: float) -> float | None:
-        """Narrow the range to the bin that holds the wanted rank, until that bin holds one value."""
+        """Narrow the range to the bin that holds the quantile's rank, until that bin holds one value."""
         histogram = self._histogram(low, high)
         if not histogram.counts.any():
             return None
         rank = ceil(share * (histogram.counts.sum() - 1))
         while True:
-            found = int(np.searchsorted(histogram.counts.cumsum(), rank, side="right"))
-            if histogram.lows[found] == histogram.highs[found]:
-                return float(histogram.lows[found])
-            rank -= histogram.counts[:found].sum()
-            histogram = self._histogram(histogram.lows[found], histogram.highs[found])
+            index = int(np.searchsorted(histogram.counts.cumsum(), rank, side="right"))
+            if histogram.lows[index] == histogram.highs[index]:
+                return float(histogram.lows[index])
+            rank -= histogram.counts[:index].sum()
+            histogram = self._histogram(histogram.lows[index], histogram.highs[index])
 
     def _rounding(self, value: float) -> float:
         """How far apart two copies of `value` can be, since each chunk stores it less its own offset."""
@@ -69,23 +72,25 @@ class Quantiles:
         farthest = np.abs(value - dataset.offsets.of_column(self.column)).max()
         return float(2 * (np.finfo(dataset.manifest.dtype).eps * farthest + np.spacing(abs(value))))
 
-    def _histogram(self, low: float, high: float) -> Histogram:
+    def _histogram(self, low: float, high: float) -> _Histogram:
         dataset = self.rows.dataset
         offsets = dataset.offsets.of_column(self.column)
-        of_chunk = partial(_histogram, dataset.arrays.features, self.column, offsets, low, high)
-        parts = self.engine.map("split", of_chunk, self.rows.chunks, self.rows.size * 2e-8)
-        return reduce(Histogram.merge, parts)
+        of_chunk = partial(_chunk_histogram, dataset.arrays.features, self.column, offsets, low, high)
+        parts = self.engine.map(
+            "split", of_chunk, self.rows.chunks, self.rows.size * HISTOGRAM_SECONDS_PER_ROW
+        )
+        return reduce(_Histogram.merge, parts)
 
 
-def _histogram(
+def _chunk_histogram(
     array: BlockArray, column: int, offsets: Doubles, low: float, high: float, chosen: SelectedRows
-) -> Histogram:
+) -> _Histogram:
     """Of one chunk's values from `low` to `high`."""
     stored = array.read(chosen.chunk)
     values = stored[column, chosen.rows(stored)].astype(float) + offsets[chosen.chunk]
     values = values[(values >= low) & (values <= high)]
     bins = ((values - low) / (high - low or 1) * (BINS - 1)).astype(np.intp)
-    histogram = Histogram(np.bincount(bins, minlength=BINS), np.full(BINS, np.inf), np.full(BINS, -np.inf))
+    histogram = _Histogram(np.bincount(bins, minlength=BINS), np.full(BINS, np.inf), np.full(BINS, -np.inf))
     np.minimum.at(histogram.lows, bins, values)
     np.maximum.at(histogram.highs, bins, values)
     return histogram

@@ -1,6 +1,5 @@
 """Random samples of a matrix's rows, as one block in memory."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -22,29 +21,52 @@ class ClassSample(NamedTuple):
 
 
 def sample_rows(matrix: Matrix, size: int, seed: int) -> Block:
-    """At most `size` rows, each block giving its share at random."""
-    shares = _appartition(min(size, matrix.size), np.array([block.size for block in matrix.blocks]))
-    return _joined(matrix, list(matrix.map("sample", _Sampler(shares.tolist(), seed), 10)))
+    """At most `size` rows of `matrix`, in one pass. Each block gives its share, drawn by `seed`."""
+    block_sizes = np.array([block.size for block in matrix.blocks])
+    quotas = _apportion(min(size, matrix.size), block_sizes)
+    draw = partial(_draw_rows, quotas.tolist(), seed)
+    return _joined(matrix, list(matrix.map("sample", draw, nanoseconds_per_row=10)))
 
 
 def sample_classes(matrix: Matrix, classes: int, size: int, seed: int) -> ClassSample:
-    """About `size` rows, with each class in proportion, except that a rare one gets more than its share."""
+    """Draw a sample with each class in proportion, except that a rare one gets more than its share.
+
+    Args:
+        matrix: Rows whose target is a class. They are read twice.
+        classes: How many classes there are.
+        size: About how many rows to take.
+        seed: For the draws.
+
+    Returns:
+        The sample, with the weights that undo its over-sampling.
+    """
     if size >= matrix.size:
         return ClassSample(sample_rows(matrix, size, seed), np.ones(classes), np.zeros(classes, bool))
-    block_counts = np.array(list(matrix.map("sample", partial(_class_counts, classes), 10, "classes")))
+    count = partial(_class_counts, classes)
+    block_counts = np.array(list(matrix.map("sample", count, nanoseconds_per_row=10, detail="classes")))
     counts = block_counts.sum(0)
+    class_quotas, is_rare = _class_quotas(counts, size)
+    block_quotas = np.column_stack(
+        [_apportion(quota, by_block) for quota, by_block in zip(class_quotas, block_counts.T, strict=True)]
+    )
+    draw = partial(_draw_classes, block_counts, block_quotas, seed)
+    block = _joined(matrix, list(matrix.map("sample", draw, nanoseconds_per_row=20)))
+    return ClassSample(block, counts.clip(1) / class_quotas.clip(1), is_rare)
+
+
+def _class_quotas(counts: Array, size: int) -> tuple[Array, Array]:
+    """How many rows a sample of `size` takes of each class, and which classes are rare."""
     # Rare classes take at most half of the sample, but no class goes without a row.
-    fewest = np.minimum(counts, np.clip(size // (2 * classes), 1, RARE_CLASS_ROWS))
-    rare = counts * size / matrix.size < fewest
-    wanted = np.where(rare, fewest, 0)
-    shares = _appartition(max(size - wanted.sum(), 0), np.where(rare, 0, counts))
-    wanted += np.clip(shares, np.where(rare, 0, counts > 0), counts)
-    quotas = np.column_stack([_appartition(*each) for each in zip(wanted, block_counts.T, strict=True)])
-    parts = list(matrix.map("sample", _ClassSampler(block_counts, quotas, seed), 20))
-    return ClassSample(_joined(matrix, parts), counts.clip(1) / wanted.clip(1), rare)
+    min_rows = np.minimum(counts, np.clip(size // (2 * len(counts)), 1, RARE_CLASS_ROWS))
+    is_rare = counts * size / counts.sum() < min_rows
+    rare_quotas = np.where(is_rare, min_rows, 0)
+    common_counts = np.where(is_rare, 0, counts)
+    shares = _apportion(max(size - rare_quotas.sum(), 0), common_counts)
+    common_quotas = np.clip(shares, np.minimum(common_counts, 1), counts)
+    return rare_quotas + common_quotas, is_rare
 
 
-def _appartition(total: int, sizes: Array) -> Array:
+def _apportion(total: int, sizes: Array) -> Array:
     """Whole numbers in proportion to `sizes` that add up to `total`."""
     ends = np.cumsum(sizes) * total // max(sizes.sum(), 1)
     return np.diff(ends, prepend=0)
@@ -63,28 +85,20 @@ def _class_counts(classes: int, block: Block) -> Array:
     return np.bincount(_classes(block), minlength=classes)
 
 
-@dataclass(frozen=True)
-class _Sampler:
-    shares: list[int]
-    seed: int
-
-    def __call__(self, block: Block) -> Array:
-        rng = np.random.default_rng([self.seed, block.index])
-        rows = np.sort(rng.choice(block.size, self.shares[block.index], replace=False, shuffle=False))
-        return block.values[:, rows] + block.offsets[:, None]
+def _draw_rows(quotas: list[int], seed: int, block: Block) -> Array:
+    rng = np.random.default_rng([seed, block.index])
+    rows = np.sort(rng.choice(block.size, quotas[block.index], replace=False, shuffle=False))
+    return _in_own_units(block, rows)
 
 
-@dataclass(frozen=True)
-class _ClassSampler:
+def _draw_classes(counts: Array, quotas: Array, seed: int, block: Block) -> Array:
     """Both arrays are (block, class): the rows that there are, and how many of them to take."""
+    draws = np.random.default_rng([seed, block.index]).random(block.size)
+    taken = quotas[block.index]
+    taken_and_left = np.column_stack([taken, counts[block.index] - taken])
+    rows = deal(_classes(block), draws, taken_and_left, 0, True)  # those in the first of the two groups
+    return _in_own_units(block, rows)
 
-    counts: Array
-    quotas: Array
-    seed: int
 
-    def __call__(self, block: Block) -> Array:
-        draws = np.random.default_rng([self.seed, block.index]).random(block.size)
-        taken = self.quotas[block.index]
-        hands = np.column_stack([taken, self.counts[block.index] - taken])
-        rows = deal(_classes(block), draws, hands, 0, True)
-        return block.values[:, rows] + block.offsets[:, None]
+def _in_own_units(block: Block, rows: Array) -> Doubles:
+    return block.values[:, rows] + block.offsets[:, None]

@@ -4,7 +4,7 @@ from math import ceil
 
 from flagfall.dataset.quantiles import Quantiles
 from flagfall.dataset.stored import Dataset
-from flagfall.dataset.subsets import Subset
+from flagfall.dataset.subsets import ROUNDING_SLACK, Subset
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.inputs.config import DataSettings
@@ -13,7 +13,20 @@ Split = tuple[Subset, Subset]  # the rows to fit on, and the rows held out
 
 
 def split_rows(dataset: Dataset, data: DataSettings, seed: int, engine: Engine) -> Split:
-    """The training and the test rows."""
+    """Split a dataset into its training and its test rows.
+
+    Args:
+        dataset: The ingested rows.
+        data: The job's `[data]` table. With no target, there are no test rows.
+        seed: For a random split.
+        engine: Runs the passes that a stratified split or `data.split_by` needs.
+
+    Returns:
+        The training rows and the test rows.
+
+    Raises:
+        UserError: Either would be too few.
+    """
     manifest = dataset.manifest
     everything = Subset.whole(dataset)
     if data.test_input:
@@ -32,38 +45,48 @@ def split_rows(dataset: Dataset, data: DataSettings, seed: int, engine: Engine) 
 
 
 def is_ordered(data: DataSettings) -> bool:
-    """Whether held-out rows are the last ones, and not random ones."""
+    """Whether `data` holds out the last rows, and not random ones."""
     return bool(data.split_by) or not data.shuffle
 
 
 def hold_out(rows: Subset, share: float, data: DataSettings, seed: int, engine: Engine) -> Split:
-    """Hold out the last `share` of the rows, or a random `share` of each class."""
+    """Hold out the last `share` of `rows`, or a random `share` of each class, as `data` says.
+
+    See `split_rows` for `seed` and `engine`.
+    """
     if data.split_by:
         column = rows.dataset.manifest.schema.stored_names.index(data.split_by)
-        return rows.cut_at(column, Quantiles(rows, column, engine).boundary(1 - share), engine)
+        limit = Quantiles(rows, column, engine).boundary(1 - share)
+        return rows.cut_at(column, limit, engine)
     if data.shuffle:
         return rows.hold_out(share, seed, engine)
-    return rows.cut(rows.size - ceil(rows.size * share - 1e-9))
+    return rows.cut(rows.size - ceil(rows.size * share - ROUNDING_SLACK))
 
 
 def folds(rows: Subset, count: int, data: DataSettings, seed: int, engine: Engine) -> list[Split]:
-    """Stratified folds or, for ordered rows, an expanding window: each fold follows the rows fitted for it.
+    """Stratified folds of `rows` or, if `data` orders them, an expanding window.
 
     There are fewer than `count` where some would be empty, as when `split_by` has few values.
+    See `split_rows` for `seed` and `engine`.
     """
     if is_ordered(data):
-        found: list[Split] = []
-        for stretches in range(count + 1, 1, -1):
-            earlier, last = hold_out(rows, 1 / stretches, data, seed, engine)
-            found.insert(0, (earlier, last))
-            rows = earlier
+        candidates = _expanding_window(rows, count, data, seed, engine)
     else:
-        found = rows.folds(count, seed, engine)
-    return [(rest, fold) for rest, fold in found if rest.size and fold.size]
+        candidates = rows.folds(count, seed, engine)
+    return [(rest, fold) for rest, fold in candidates if rest.size and fold.size]
+
+
+def _expanding_window(rows: Subset, count: int, data: DataSettings, seed: int, engine: Engine) -> list[Split]:
+    """Cut the rows into `count + 1` periods. Each but the first is a fold, fitted on all before it."""
+    latest_first = []
+    for periods in range(count + 1, 1, -1):
+        rows, last_period = hold_out(rows, 1 / periods, data, seed, engine)
+        latest_first.append((rows, last_period))
+    return latest_first[::-1]
 
 
 def order_text(data: DataSettings) -> str:
-    """Which rows `hold_out` takes, to follow a count in a note."""
+    """Which rows `hold_out` takes under `data`, in words to follow a count in a note."""
     if data.split_by:
         return f"the last by {data.split_by}"
     return "chosen at random" if data.shuffle else "the last in the input"

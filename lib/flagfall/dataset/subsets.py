@@ -1,4 +1,8 @@
-"""Some of a dataset's rows: the training rows, the test rows, a fold. They are chosen as blocks are read."""
+"""Some of a dataset's rows: the training rows, the test rows, a fold. They are chosen as blocks are read.
+
+A subset holds no row numbers. For each stored chunk it holds the steps that select the rows, and a worker
+replays those steps on the chunk.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,33 +23,38 @@ from flagfall.kernels.columns.stratified_split import deal, gather
 from flagfall.store.chunked import BlockArray
 from flagfall.store.scratch import DiskScratch, MemoryScratch
 
+ROUNDING_SLACK = 1e-9  # a count times a share can land just above the whole number that it should be
+COUNT_SECONDS_PER_ROW = 5e-9
+
 # Given a chunk's stored values and the rows chosen so far: which of those rows stay.
-Step = Callable[[Array, Array], Array | slice]
+_Step = Callable[[Array, Array], Array | slice]
 
 
 class SelectedRows(NamedTuple):
+    """A subset's rows in one chunk."""
+
     chunk: int
     stored: int  # rows in the chunk
-    size: int
-    steps: tuple[Step, ...] = ()
+    size: int  # rows selected
+    steps: tuple[_Step, ...] = ()
 
     def rows(self, values: Array) -> Array:
+        """The indices of the selected rows, given the chunk's (stored column, row) `values`."""
         rows = np.arange(self.stored, dtype=np.uint32)
         for step in self.steps:
             rows = rows[step(values, rows)]
         return rows
 
-    def then(self, size: int, step: Step) -> "SelectedRows":
-        return (
-            self
-            if size == self.size
-            else SelectedRows(self.chunk, self.stored, int(size), (*self.steps, step))
-        )
+    def narrowed(self, size: int, step: _Step) -> "SelectedRows":
+        """The `size` rows that `step` keeps of these. A step that keeps them all is left out."""
+        if size == self.size:
+            return self
+        return self._replace(size=int(size), steps=(*self.steps, step))
 
 
 @dataclass(frozen=True)
 class StoredBlock:
-    """`size` of one chunk's chosen rows, from `start`."""
+    """The handle of a block on disk: `size` of one chunk's chosen rows, from `start`."""
 
     index: int
     array: BlockArray
@@ -58,6 +67,7 @@ class StoredBlock:
     scratch: Path | None
 
     def load(self) -> Block:
+        """Read the chunk, and return the block. Its rows are copied only if some step selects them."""
         values = self.array.read(self.chosen.chunk)
         if self.chosen.steps:
             values = gather(values, self.chosen.rows(values)[self.start : self.start + self.size])
@@ -68,159 +78,191 @@ class StoredBlock:
         return Block(self.index, self.size, values, offsets, self.encoding, self.complete, scratch)
 
 
+class _Division(NamedTuple):
+    """How one chunk's selected rows are divided in two."""
+
+    first_size: int
+    first: _Step
+    second: _Step
+
+
 @dataclass(frozen=True)
 class Subset:
+    """Some rows of a dataset. Its methods that divide it return two subsets of the same chunks."""
+
     dataset: Dataset
     chunks: list[SelectedRows]
 
     @classmethod
     def whole(cls, dataset: Dataset, chunks: Sequence[int] | None = None) -> Self:
-        """Every row of some chunks, or of all."""
+        """Every row of `dataset`, or only of the numbered `chunks`."""
         sizes = dataset.rows.tolist()
-        numbers = range(len(sizes)) if chunks is None else chunks
-        return cls(dataset, [SelectedRows(chunk, sizes[chunk], sizes[chunk]) for chunk in numbers])
+        if chunks is None:
+            chunks = range(len(sizes))
+        return cls(dataset, [SelectedRows(chunk, sizes[chunk], sizes[chunk]) for chunk in chunks])
 
     @property
     def size(self) -> int:
+        """The number of rows."""
         return sum(chosen.size for chosen in self.chunks)
 
     def windows(self, encoding: Encoding, scratch: Path | None = None) -> list[list[StoredBlock]]:
-        """For each chunk, its rows in stretches that are small enough to encode."""
+        """For each chunk, its rows as blocks that are small enough for `encoding` to fill in.
+
+        The blocks keep their scratch arrays in the folder `scratch`, or else only while they are loaded.
+        """
         dataset = self.dataset
+        array = dataset.arrays.features
         encoding = encoding.without_names()
         complete = bool((dataset.moments.present[encoding.sources] == dataset.size).all())
-        step = encoding.window(dataset.manifest.capacity)
-        chunks, index, array = [], 0, dataset.arrays.features
+        max_rows = encoding.window(dataset.manifest.capacity)
+        by_chunk = []
+        index = 0
         for chosen in self.chunks:
-            windows, offsets = [], dataset.offsets.only(chosen.chunk)
-            for start in range(0, chosen.size, step):
-                size = min(step, chosen.size - start)
-                windows.append(
+            offsets = dataset.offsets.only(chosen.chunk)
+            blocks = []
+            for start in range(0, chosen.size, max_rows):
+                size = min(max_rows, chosen.size - start)
+                blocks.append(
                     StoredBlock(index, array, chosen, start, size, offsets, encoding, complete, scratch)
                 )
                 index += 1
-            chunks.append(windows)
-        return chunks
+            by_chunk.append(blocks)
+        return by_chunk
 
     def matrix(
         self, encoding: Encoding, engine: Engine, listener: Listener = ignore, scratch: Path | None = None
     ) -> Matrix:
-        return Matrix(
-            [block for windows in self.windows(encoding, scratch) for block in windows],
-            encoding,
-            engine,
-            listener,
-            remembers=scratch is not None,
-        )
+        """The rows under `encoding`, for passes on `engine` that report to `listener`. See `windows` for `scratch`."""
+        blocks = [block for windows in self.windows(encoding, scratch) for block in windows]
+        return Matrix(blocks, encoding, engine, listener, remembers=scratch is not None)
 
     def cut(self, size: int) -> tuple[Self, Self]:
         """The first `size` rows, and the rest."""
-        before = np.cumsum([0, *(chosen.size for chosen in self.chunks)])[:-1]
-        heads = np.clip(size - before, 0, [chosen.size for chosen in self.chunks]).tolist()
-        return self._both(
-            heads, [(partial(_stretch, 0, head), partial(_stretch, head, None)) for head in heads]
-        )
+        divisions = []
+        remaining = int(size)
+        for chosen in self.chunks:
+            head = min(max(remaining, 0), chosen.size)
+            divisions.append(_Division(head, partial(_between, 0, head), partial(_between, head, None)))
+            remaining -= chosen.size
+        return self._divided(divisions)
 
     def cut_at(self, column: int, limit: float, engine: Engine) -> tuple[Self, Self]:
-        """The rows whose stored `column` is below `limit` or missing, and the rest."""
-        limits = (limit - self.dataset.offsets.of_column(column)).tolist()
-        steps = [
-            (partial(_below, column, each, True), partial(_below, column, each, False)) for each in limits
+        """The rows whose stored `column` is below `limit` or missing, and the rest. It takes a pass on `engine`."""
+        chunk_limits = (limit - self.dataset.offsets.of_column(column)).tolist()
+        below = [partial(_below, column, chunk_limit) for chunk_limit in chunk_limits]
+        at_least = [partial(_at_least, column, chunk_limit) for chunk_limit in chunk_limits]
+        uncounted = [
+            chosen._replace(steps=(*chosen.steps, step))
+            for chosen, step in zip(self.chunks, below, strict=True)
         ]
-        work = [
-            chosen._replace(steps=(*chosen.steps, below))
-            for chosen, (below, _) in zip(self.chunks, steps, strict=True)
-        ]
-        sizes = engine.map(
-            "split", partial(_count, self.dataset.arrays.features, None, 1), work, self.size * 5e-9
-        )
-        return self._both([int(size[0]) for size in sizes], steps)
+        count = partial(_count_rows, self.dataset.arrays.features)
+        sizes = engine.map("split", count, uncounted, self.size * COUNT_SECONDS_PER_ROW)
+        return self._divided([_Division(*fields) for fields in zip(sizes, below, at_least, strict=True)])
 
     def hold_out(self, share: float, seed: int, engine: Engine) -> tuple[Self, Self]:
-        """The rest, and a random `share` of each class. The rest keep a row of every class."""
-        before, after = self._class_ranks(engine)
-        held = (np.ceil(after * share - 1e-9) - np.ceil(before * share - 1e-9)).astype(np.int64)
-        counts = after - before
-        for emptied in np.flatnonzero(counts.any(0) & (held == counts).all(0)):
-            held[held[:, emptied].argmax(), emptied] -= 1
-        return self._dealt(np.stack([counts - held, held], -1), seed, 1)
+        """A stratified split: the rest, and a random `share` of each class, drawn by `seed`.
 
-    def folds(self, count: int, seed: int, engine: Engine) -> list[tuple[Self, Self]]:
-        """For each fold, the other rows and its own. Each class is spread evenly.
-
-        A class's only row is in no fold, so that every fit has it.
+        The rest keep a row of every class. One pass on `engine` counts the classes, if there are any.
         """
         before, after = self._class_ranks(engine)
         counts = after - before
+        held_before = np.ceil(before * share - ROUNDING_SLACK)
+        held_after = np.ceil(after * share - ROUNDING_SLACK)
+        held = (held_after - held_before).astype(np.int64)
+        for emptied in np.flatnonzero(counts.any(0) & (held == counts).all(0)):
+            held[held[:, emptied].argmax(), emptied] -= 1
+        quotas = np.stack([counts - held, held], -1)
+        return self._stratified(quotas, seed, fold=1)
+
+    def folds(self, count: int, seed: int, engine: Engine) -> list[tuple[Self, Self]]:
+        """For each of `count` stratified folds, drawn by `seed`: the other rows, and its own.
+
+        A class's only row is in no fold, so that every fit has it. One pass on `engine` counts the classes.
+        """
+        before, after = self._class_ranks(engine)
+        counts = after - before
+        # The ranks go to the folds in turn, so a fold has `(rank + shift) // count` of those below `rank`.
         shifts = count - 1 - np.arange(count)
         quotas = (after[..., None] + shifts) // count - (before[..., None] + shifts) // count
         quotas[:, counts.sum(0) == 1] = 0
-        quotas = np.dstack([quotas, counts - quotas.sum(-1)])
-        return [self._dealt(quotas, seed, fold) for fold in range(count)]
+        in_no_fold = counts - quotas.sum(-1)
+        quotas = np.dstack([quotas, in_no_fold])
+        return [self._stratified(quotas, seed, fold) for fold in range(count)]
 
     def class_counts(self, engine: Engine) -> Array:
-        """A (chunk, class) array. Rows without classes are all of one."""
-        if self.dataset.class_column is None:
+        """A (chunk, class) array of rows, from one pass on `engine`. Rows without classes are all of one."""
+        dataset = self.dataset
+        if dataset.class_column is None:
             return np.array([[chosen.size] for chosen in self.chunks])
-        count = partial(
-            _count,
-            self.dataset.arrays.features,
-            self.dataset.class_column,
-            len(self.dataset.manifest.schema.classes),
-        )
-        return np.array(list(engine.map("split", count, self.chunks, self.size * 5e-9)))
+        classes = len(dataset.manifest.schema.classes)
+        count = partial(_count_classes, dataset.arrays.features, dataset.class_column, classes)
+        return np.array(list(engine.map("split", count, self.chunks, self.size * COUNT_SECONDS_PER_ROW)))
 
     def _class_ranks(self, engine: Engine) -> tuple[Array, Array]:
-        """With the rows lined up class by class: how many come before and after each chunk's of each class."""
+        """With the rows sorted by class: the ranks at which each (chunk, class) starts and stops."""
         counts = self.class_counts(engine)
         after = np.cumsum(counts.T).reshape(counts.T.shape).T
         return after - counts, after
 
-    def _dealt(self, quotas: Array, seed: int, hand: int) -> tuple[Self, Self]:
-        column = self.dataset.class_column
-        steps = [
-            tuple(
-                partial(_in_hand, column, quota, (seed, chosen.chunk, len(chosen.steps)), hand, wanted)
-                for wanted in (False, True)
-            )
-            for chosen, quota in zip(self.chunks, quotas, strict=True)
-        ]
-        return self._both((quotas.sum((1, 2)) - quotas[..., hand].sum(1)).tolist(), steps)
+    def _stratified(self, quotas: Array, seed: int, fold: int) -> tuple[Self, Self]:
+        """The rows outside one fold, and those in it. `quotas` is a (chunk, class, fold) array of counts."""
+        divisions = []
+        for chosen, quota in zip(self.chunks, quotas, strict=True):
+            # The number of steps keeps a split of a split from repeating its draws.
+            key = (seed, chosen.chunk, len(chosen.steps))
+            select = partial(_by_fold, self.dataset.class_column, quota, key, fold)
+            outside = int(quota.sum() - quota[:, fold].sum())
+            divisions.append(_Division(outside, partial(select, False), partial(select, True)))
+        return self._divided(divisions)
 
-    def _both(self, sizes: list[int], steps: Sequence[Sequence[Step]]) -> tuple[Self, Self]:
-        each = list(zip(self.chunks, sizes, steps, strict=True))
-        return (
-            replace(self, chunks=[chosen.then(size, step) for chosen, size, (step, _) in each]),
-            replace(self, chunks=[chosen.then(chosen.size - size, step) for chosen, size, (_, step) in each]),
-        )
+    def _divided(self, divisions: list[_Division]) -> tuple[Self, Self]:
+        firsts = []
+        seconds = []
+        for chosen, division in zip(self.chunks, divisions, strict=True):
+            firsts.append(chosen.narrowed(division.first_size, division.first))
+            seconds.append(chosen.narrowed(chosen.size - division.first_size, division.second))
+        return replace(self, chunks=firsts), replace(self, chunks=seconds)
 
 
-def _stretch(start: int, stop: int | None, values: Array, rows: Array) -> slice:
+def _between(start: int, stop: int | None, values: Array, rows: Array) -> slice:
     return slice(start, stop)
 
 
-def _below(column: int, limit: float, wanted: bool, values: Array, rows: Array) -> Array:
-    return (values[column, rows].astype(float) >= limit) != wanted
+def _at_least(column: int, limit: float, values: Array, rows: Array) -> Array:
+    return values[column, rows].astype(float) >= limit
 
 
-def _classes(column: int | None, values: Array, rows: Array) -> Array:
-    """A class that only a test input has counts as the first."""
-    return np.zeros(len(rows), np.int32) if column is None else values[column, rows].astype(np.int32).clip(0)
+def _below(column: int, limit: float, values: Array, rows: Array) -> Array:
+    """A missing value counts as below."""
+    return ~_at_least(column, limit, values, rows)
 
 
-def _in_hand(
+def _by_fold(
     column: int | None,
     quotas: Array,
     key: tuple[int, ...],
-    hand: int,
-    wanted: bool,
+    fold: int,
+    inside: bool,
     values: Array,
     rows: Array,
 ) -> Array:
+    """Assign the rows to folds at random, and keep those inside one fold, or those outside it."""
     draws = np.random.default_rng(key).random(len(rows))
-    return deal(_classes(column, values, rows), draws, quotas.copy(), hand, wanted)
+    return deal(_classes(column, values, rows), draws, quotas.copy(), fold, inside)
 
 
-def _count(array: BlockArray, column: int | None, classes: int, chosen: SelectedRows) -> Array:
+def _classes(column: int | None, values: Array, rows: Array) -> Array:
+    """Each row's class. One that only a test input has counts as the first."""
+    if column is None:
+        return np.zeros(len(rows), np.int32)
+    return values[column, rows].astype(np.int32).clip(0)
+
+
+def _count_rows(array: BlockArray, chosen: SelectedRows) -> int:
+    return len(chosen.rows(array.read(chosen.chunk)))
+
+
+def _count_classes(array: BlockArray, column: int, classes: int, chosen: SelectedRows) -> Array:
     values = array.read(chosen.chunk)
     return np.bincount(_classes(column, values, chosen.rows(values)), minlength=classes)
