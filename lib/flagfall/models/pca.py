@@ -216,7 +216,7 @@ def _tiled_block_scatter(design: Design, block: Block) -> _Scatter:
     side = 1 + block.encoding.width
     half = np.zeros((side, side))
     for tile in design.tiles(block):
-        tile.add_products(half)
+        tile.add_gram(half)
     gram = half + half.T
     sums = gram[0, 1:]  # a tile's first column is all ones
     return _Scatter.from_sums(block.size, sums, gram[1:, 1:]).shifted(_origin(design, block.encoding))

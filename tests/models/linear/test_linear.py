@@ -1,3 +1,5 @@
+import pickle
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -10,6 +12,15 @@ from sklearn.metrics import root_mean_squared_error
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import flagfall
+from flagfall.dataset.encoding import Encoding
+from flagfall.dataset.matrix import Block, Matrix
+from flagfall.engine.passes import Threads
+from flagfall.inputs.config import DataSettings
+from flagfall.models.linear.design import Design
+from flagfall.models.linear.factors import Factoriser
+from flagfall.models.linear.logistic import LogisticSettings
+from flagfall.models.linear.ordinary import LinearSettings
+from flagfall.schema.features import Feature, Schema
 from tests.support.tables import make_table
 
 ESTIMATORS = ["LinearRegression", "Ridge", "Lasso", "ElasticNet", "LogisticRegression"]
@@ -80,6 +91,57 @@ def test_a_formula_runs_no_code(formula, tmp_path):
     with pytest.raises(flagfall.UserError, match=r"model\.formula cannot be"):
         flagfall.fit(make_table(30), model="linear", set={"model.formula": formula})
     assert not (tmp_path / "made").exists()
+
+
+def test_settings_imply_a_copy_of_the_data_table_and_checking_changes_nothing():
+    data = DataSettings(hints={"a": "continuous"})
+    settings = LinearSettings(kind="linear", formula="y ~ a + a:C(b)")
+    implied = settings.data_for(data)
+    settings.check(implied)
+    hints = {"a": "continuous", "b": "categorical"}
+    assert implied == DataSettings(target="y", features=["a", "b"], hints=hints, task="regression")
+    assert data == DataSettings(hints={"a": "continuous"})
+
+    data = DataSettings(target="y")
+    assert LogisticSettings().data_for(data).task == "classification"
+    for settings in (LogisticSettings(), LinearSettings()):
+        settings.check(data)
+    assert data == DataSettings(target="y")
+
+
+@pytest.mark.parametrize(
+    ("settings", "task", "message"),
+    [
+        (LinearSettings(), "classification", "Use logistic"),
+        (LogisticSettings(), "regression", "Use linear"),
+        (LinearSettings(formula="z ~ a"), None, "predicts z, but data.target is y"),
+    ],
+)
+def test_settings_that_contradict_the_data_table_are_refused(settings, task, message):
+    with pytest.raises(flagfall.UserError, match=message):
+        settings.check(settings.data_for(DataSettings(target="y", task=task)))
+
+
+def test_a_block_of_many_levels_returns_only_the_nonzero_products():
+    class Weighing(Threads):
+        def map(self, *arguments):
+            self.results = list(super().map(*arguments))
+            return iter(self.results)
+
+    rng = np.random.default_rng(0)
+    levels = [str(level) for level in range(200)]
+    categories = [Feature(name, "categorical", categories=levels) for name in "ab"]
+    encoding = Encoding.of(Schema(categories, [Feature("y", "continuous")]))
+    values = np.vstack([rng.integers(200, size=(2, 3000)), rng.normal(size=3000)])
+    engine = Weighing(1)
+    matrix = Matrix([Block(0, 3000, values, np.zeros(3), encoding)], encoding, engine)
+    grams = Factoriser(Design.of(encoding), np.zeros(1)).fold_grams(matrix, folds=10, seed=0)
+
+    indicators = np.hstack(np.eye(200)[values[:2].astype(int)])
+    columns = np.column_stack([np.ones(3000), indicators, values[2]])
+    np.testing.assert_allclose(grams.sum(0), columns.T @ columns, atol=1e-9)
+    assert grams[:, 0, 0].tolist() == [300] * 10
+    assert len(pickle.dumps(engine.results)) < grams.nbytes / 50
 
 
 def test_a_collinear_column_is_named_and_an_ill_conditioned_one_is_solved(fit):

@@ -12,7 +12,7 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight
 
-from flagfall.api.estimators.array_blocks import array_matrix, checked, is_lazy
+from flagfall.api.estimators.array_blocks import array_matrix, checked, is_lazy, map_rows
 from flagfall.dataset.matrix import Block, Matrix
 from flagfall.engine.options import Device
 from flagfall.kernels.arrays import Array, Doubles
@@ -22,22 +22,38 @@ from flagfall.models.clustering.lloyd import Descent, require_finite, sweep
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.models.placement import Placement, device_name
 
-COUNT = Interval(Integral, 1, None, closed="left")
+_COUNT = Interval(Integral, 1, None, closed="left")
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
     """Like `sklearn.cluster.KMeans`, for NumPy and Dask arrays. A Dask array gives lazy Dask results.
 
     `n_init` restarts run on a weighted sample, and exact Lloyd steps on all rows follow from the best.
-    Distances are computed in float32 and summed in float64. `device` is "auto", "cpu" or "gpu".
-    After fitting, `device_` names the one used, and `device_note_` says why "auto" left a GPU idle.
+    Distances are computed in float32 and summed in float64.
+
+    Args:
+        n_clusters: How many centres to find.
+        init: "k-means++" (or "k-means||", which is the same here), "random", or the starting centres.
+        n_init: How many restarts to make, or "auto".
+        max_iter: The most Lloyd steps to take.
+        tol: The movement of the centres, relative to the variance, at which they have converged.
+        random_state: As in scikit-learn.
+        device: "auto", "cpu" or "gpu".
+
+    Attributes:
+        cluster_centers_: A (cluster, column) array.
+        labels_: Each row's cluster.
+        inertia_: The sum of the rows' squared distances to their centres.
+        n_iter_: How many Lloyd steps were taken.
+        device_: The device that was used.
+        device_note_: Why "auto" left a GPU idle, if it did.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_clusters": [COUNT],
+        "n_clusters": [_COUNT],
         "init": [StrOptions({"k-means++", "k-means||", "random"}), "array-like"],
-        "n_init": [StrOptions({"auto"}), COUNT],
-        "max_iter": [COUNT],
+        "n_init": [StrOptions({"auto"}), _COUNT],
+        "max_iter": [_COUNT],
         "tol": [Interval(Real, 0, None, closed="left")],
         "random_state": ["random_state"],
         "device": [StrOptions({"auto", "cpu", "gpu"})],
@@ -54,10 +70,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         random_state: Any = None,
         device: Device = "auto",
     ) -> None:
-        self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
-        self.max_iter, self.tol, self.random_state, self.device = max_iter, tol, random_state, device
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows `X`, each with its `sample_weight`, and return this estimator. `y` is ignored."""
         self._validate_params()
         X = checked(self, X, fitting=True)
         settings = self._settings()
@@ -68,10 +90,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             matrix = on_cpu.on(placement.choose(settings.estimate(None, on_cpu)))
             if matrix.size < self.n_clusters:
                 raise ValueError(f"n_samples={matrix.size} should be >= n_clusters={self.n_clusters}.")
-            seed = (
-                0 if not isinstance(self.init, str) else check_random_state(self.random_state).randint(2**31)
-            )
-            [descent] = settings.descend(matrix, partial(measure_spread, matrix), seed)
+            [descent] = settings.descend(matrix, partial(measure_spread, matrix), self._seed())
             if descent.too_few_rows:  # scikit-learn's own contract: a warning, and repeated centres
                 warn(str(too_few_distinct_rows(self.n_clusters)), ConvergenceWarning, stacklevel=2)
             self.cluster_centers_ = matrix.encoding.to_own_units(descent.centers).astype(X.dtype)
@@ -81,34 +100,35 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self.device_note_ = placement.note()
             self._n_features_out = self.n_clusters
             if is_lazy(X):
-                self.labels_, self.inertia_ = self._lazy_labels(X), sweep(shards, [descent], "")[0].inertia
+                self.labels_ = self._lazy_labels(X)
+                self.inertia_ = _inertia(shards, descent)
             else:
                 self.labels_, self.inertia_ = _label(shards, descent)
         return self
 
     def predict(self, X: Any) -> Any:
+        """The index of the nearest centre to each row of `X`."""
         X = checked(self, X, fitting=False)
         if is_lazy(X):
             return self._lazy_labels(X)
         # Never "gpu": a fitted estimator must also predict on a machine without one.
-        return _nearest(self.cluster_centers_, X, "cpu" if self.device == "cpu" else "auto")
+        device: Device = "cpu" if self.device == "cpu" else "auto"
+        return _nearest(self.cluster_centers_, X, device)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Call `fit` with `X` and `sample_weight`, and return `labels_`. `y` is ignored."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def transform(self, X: Any) -> Any:
-        """Each row's distance to each centre."""
+        """A (row, cluster) array of the distance from each row of `X` to each centre."""
         X = checked(self, X, fitting=False)
-        distances = partial(_distances, self.cluster_centers_)
-        if is_lazy(X):
-            return X.map_blocks(distances, chunks=(X.chunks[0], (self.n_clusters,)), dtype=X.dtype)
-        return distances(X)
+        return map_rows(partial(_distances, self.cluster_centers_), X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The inertia of X, negated."""
+        """The negated inertia of the rows `X`, each with its `sample_weight`. `y` is ignored."""
         X = checked(self, X, fitting=False)
         with array_matrix(X, _weights(X, sample_weight)) as matrix:
-            return -sweep(matrix, [_at(self.cluster_centers_, matrix)], "")[0].inertia
+            return -_inertia(matrix, _descent_at(self.cluster_centers_, matrix))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -116,17 +136,29 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return tags
 
     def _settings(self) -> KMeansSettings:
-        given = None if isinstance(self.init, str) else check_array(self.init).tolist()
+        init: Any
+        if not isinstance(self.init, str):
+            init = check_array(self.init).tolist()
+        elif self.init == "random":
+            init = "random"
+        else:
+            init = "k-means++"
         return KMeansSettings(
             k=int(self.n_clusters),
-            init=given or ("random" if self.init == "random" else "k-means++"),
+            init=init,
             restarts=None if isinstance(self.n_init, str) else self.n_init,
             max_iter=self.max_iter,
             tol=self.tol,
         )
 
+    def _seed(self) -> int:
+        """Given centres need no randomness, and so leave the caller's generator as it was."""
+        if not isinstance(self.init, str):
+            return 0
+        return check_random_state(self.random_state).randint(2**31)
+
     def _lazy_labels(self, X: Any) -> Any:
-        return X.map_blocks(partial(_nearest, self.cluster_centers_), drop_axis=1, meta=np.empty(0, np.int32))
+        return map_rows(partial(_nearest, self.cluster_centers_), X)
 
 
 def _weights(X: Any, sample_weight: Any) -> Any:
@@ -135,23 +167,29 @@ def _weights(X: Any, sample_weight: Any) -> Any:
     return _check_sample_weight(sample_weight, X, ensure_non_negative=True)
 
 
-def _at(centers: Doubles, matrix: Matrix) -> Descent:
+def _descent_at(centers: Doubles, matrix: Matrix) -> Descent:
     clustering = Clustering.of(matrix.encoding.to_scaled(centers))
     return Descent(clustering.prototypes, steps=clustering.steps)
 
 
+def _inertia(matrix: Matrix, descent: Descent) -> float:
+    [totals] = sweep(matrix, [descent], "")
+    return totals.inertia
+
+
 def _label(matrix: Matrix, descent: Descent) -> tuple[Array, float]:
-    labels, ends = np.zeros(matrix.size, np.int32), np.cumsum([block.size for block in matrix.blocks])
+    """Each row's cluster, and the inertia. Tasks write into one array, so they must run in this process."""
+    labels = np.zeros(matrix.size, np.int32)
+    ends = np.cumsum([block.size for block in matrix.blocks])
 
     def label(block: Block) -> float:
-        return descent.steps.totals(
-            block, descent.centers, labels[: ends[block.index]][-block.size :]
-        ).inertia
+        end = ends[block.index]
+        return descent.steps.totals(block, descent.centers, labels[end - block.size : end]).inertia
 
+    nanoseconds_per_row = descent.steps.nanoseconds_per_row(*descent.centers.shape)
     with descent.steps.running():
-        return labels, sum(
-            matrix.map("label", label, descent.steps.nanoseconds_per_row(*descent.centers.shape))
-        )
+        inertia = sum(matrix.map("label", label, nanoseconds_per_row))
+    return labels, inertia
 
 
 def _nearest(centers: Doubles, X: Array, device: Device = "cpu") -> Array:

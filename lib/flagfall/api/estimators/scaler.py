@@ -14,24 +14,40 @@ from flagfall.kernels.columns.values import row_moments
 
 
 class StandardScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Like `sklearn.preprocessing.StandardScaler`, in one pass over a NumPy or Dask array or frame."""
+    """Like `sklearn.preprocessing.StandardScaler`, in one pass over a NumPy or Dask array or frame.
+
+    Args:
+        with_mean: Whether `transform` subtracts the means.
+        with_std: Whether it divides by the standard deviations.
+
+    Attributes:
+        mean_: Each column's mean. Missing values are skipped.
+        var_: Each column's variance.
+        scale_: Each column's standard deviation, or 1 for a constant.
+        n_samples_seen_: The number of rows, or one for each column if missing values make them differ.
+    """
 
     def __init__(self, *, with_mean: bool = True, with_std: bool = True) -> None:
-        self.with_mean, self.with_std = with_mean, with_std
+        self.with_mean = with_mean
+        self.with_std = with_std
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Measure the columns of `X`, and return this estimator. `y` is ignored."""
         with array_matrix(checked(self, X, fitting=True, allow_nan=True)) as matrix:
             moments = reduce(Moments.merge, matrix.map("scale", _block_moments, matrix.width))
         counts = moments.present.astype(np.int64)
         self.n_samples_seen_ = counts if np.ptp(counts) else counts[0]
-        self.mean_, self.var_ = moments.mean, moments.variance(ddof=0)
+        self.mean_ = moments.mean
+        self.var_ = moments.variance(ddof=0)
         self.scale_ = np.sqrt(np.where(self.var_ > 0, self.var_, 1))
         return self
 
     def transform(self, X: Any) -> Any:
+        """A scaled copy of `X`. A Dask array or frame gives a lazy one."""
         return self._apply(_scale, X)
 
     def inverse_transform(self, X: Any) -> Any:
+        """A copy of `X` with the scaling undone. A Dask array or frame gives a lazy one."""
         return self._apply(_unscale, X)
 
     def __sklearn_tags__(self) -> Tags:
@@ -42,7 +58,7 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
 
     def _apply(self, function: Any, X: Any) -> Any:
         values = checked(self, X, fitting=False, allow_nan=True)
-        mean = self.mean_ * self.with_mean
+        mean = self.mean_ if self.with_mean else np.zeros_like(self.mean_)
         scale = self.scale_ if self.with_std else np.ones_like(mean)
         if not is_lazy(X):
             return function(values, mean, scale)

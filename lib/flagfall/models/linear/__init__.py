@@ -1,1 +1,1 @@
-"""Linear models, fitted from small sums that a pass gathers."""
+"""Linear models, fitted from the small Gram matrices and sums that a pass gathers."""

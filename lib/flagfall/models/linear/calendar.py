@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from flagfall.dataset.problem import Problem
 from flagfall.models.linear.design import Design
 
+DAY_ROUNDING = 1e-3  # added to a count of days, so that rounding cannot move a midnight into the day before
+
 
 def without_false_trends(design: Design, problem: Problem) -> tuple[Design, list[str]]:
-    """The design, with those parts unused, and the notes that say so."""
+    """A copy of `design` with those parts of `problem`'s dates marked unused, and the notes that say so."""
     schema = problem.schema
     encoding = problem.matrix.encoding
     unused: set[int] = set()
@@ -25,12 +27,8 @@ def without_false_trends(design: Design, problem: Problem) -> tuple[Design, list
         sources = [slot.start + feature.date_parts.index(part) for part in parts]
         columns = np.flatnonzero(np.isin(encoding.sources, sources)).tolist()
         unused.update(columns)
-        names = [encoding.names[column] for column in columns]
-        if names:
-            notes.append(
-                f"{feature.name}.elapsed carries the trend, by the day. Training cannot tell {' or '.join(names)} "
-                "from it, so what is left out has the coefficient 0."
-            )
+        if columns:
+            notes.append(_trend_note(feature.name, [encoding.names[column] for column in columns]))
     return replace(design, unused=design.columns_using(unused)), notes
 
 
@@ -39,8 +37,7 @@ def _false_trends(problem: Problem, elapsed: int) -> list[str]:
     days = np.array([problem.moments.low[elapsed], problem.moments.high[elapsed]])
     if not np.isfinite(days).all():
         return []
-    # Rounding must not move a midnight back into the day before.
-    dates = np.floor(days + 1e-3).astype(np.int64).astype("M8[D]")
+    dates = np.floor(days + DAY_ROUNDING).astype(np.int64).astype("M8[D]")
     first, last = dates.astype("M8[M]").astype(np.int64)
     months = last - first + 1
     parts = ["year"]
@@ -49,3 +46,10 @@ def _false_trends(problem: Problem, elapsed: int) -> list[str]:
     if months == 1:
         parts.append("day")
     return parts
+
+
+def _trend_note(feature: str, left_out: list[str]) -> str:
+    return (
+        f"{feature}.elapsed carries the trend, by the day. Training cannot tell {' or '.join(left_out)} "
+        "from it, so what is left out has the coefficient 0."
+    )

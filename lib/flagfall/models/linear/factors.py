@@ -1,15 +1,20 @@
-"""One pass reduces any number of rows to their sums of products, or to a small triangle `R` that has the same."""
+"""One pass reduces any number of rows to their Gram matrix, or to a triangular factor of it.
+
+The factor is the `R` of the rows' QR decomposition. Its few rows have the same Gram matrix as all of the data,
+so a least-squares problem on them has the same solution.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from flagfall.dataset.matrix import Block, Matrix
 from flagfall.engine.passes import one_blas_thread
-from flagfall.kernels.arrays import Doubles
+from flagfall.kernels.arrays import Array, Doubles
 from flagfall.models.linear.design import Design, require_narrow
 from flagfall.models.linear.tiles import Tile
 
@@ -17,94 +22,160 @@ MAX_ROWS_SHUFFLED = 20_000
 WELL_CONDITIONED = 1e-3  # the least part of a column, by length, that the columns before it leave unexplained
 REDUNDANT = {"float32": 1e-6, "float64": 1e-11}  # of a column's length: less is rounding
 MAX_PRODUCTS_FILLED = 1e10  # up to here, filling in the indicators for QR takes under a second
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Factoriser:
-    """The columns are the intercept, the design, then the outputs less `means`.
+    """Reduces rows whose columns are the intercept, the design's columns, and then the outputs.
 
-    A class is an output of 0 or 1, with a mean of 0.
+    Attributes:
+        design: The input columns.
+        means: What is subtracted from each output.
+        has_classes: Whether there is an output of 0 or 1 for each class, and not one for each target.
+            The `means` of classes must be 0.
+        left_out: Encoded columns of indicators that are known to be redundant, and are held at 0.
     """
 
     design: Design
     means: Doubles
     has_classes: bool = False
-    left_out: tuple[int, ...] = ()  # indicators that are known to be redundant
+    left_out: tuple[int, ...] = ()
+
+    @property
+    def width(self) -> int:
+        """The number of columns, with the intercept and the outputs."""
+        return 1 + len(self.design.names) + len(self.means)
 
     def factor(self, matrix: Matrix, dtype: str) -> tuple[Doubles, float]:
-        """`R`, and the share of a column's length below which it tells nothing, for values stored as `dtype`."""
-        if (
-            self.design.has_indicators(matrix.encoding)
-            and matrix.size * matrix.width**2 > MAX_PRODUCTS_FILLED
-        ):
-            return gram_root(self.products(matrix)[0]), REDUNDANT["float32"]
-        return self._pass(matrix, self._factor, _stacked, 1), REDUNDANT[dtype]
+        """Find the triangular factor in one pass.
 
-    def products(self, matrix: Matrix, folds: int = 1, seed: int = 0) -> Doubles:
-        """Each fold's sums of products."""
-        return self._pass(matrix, partial(self._fold_products, folds, seed), np.add, folds)
+        Args:
+            matrix: The rows.
+            dtype: The type in which their values were stored.
+
+        Returns:
+            The factor, and its precision: the share of a column's length below which it tells nothing.
+        """
+        require_narrow(self.design)
+        is_slow_to_fill = matrix.size * matrix.width**2 > MAX_PRODUCTS_FILLED
+        if self.design.has_indicators(matrix.encoding) and is_slow_to_fill:
+            return gram_factor(self.gram(matrix)), REDUNDANT["float32"]
+        with one_blas_thread():
+            factor = reduce(_stacked, self._map(matrix, self._block_factor))
+        return factor, REDUNDANT[dtype]
+
+    def gram(self, matrix: Matrix) -> Doubles:
+        """The Gram matrix of `matrix`'s rows, from one pass."""
+        return self.fold_grams(matrix, folds=1, seed=0)[0]
+
+    def fold_grams(self, matrix: Matrix, folds: int, seed: int) -> Doubles:
+        """Split `matrix`'s rows into so many `folds` by `seed`, and stack their Gram matrices, in one pass."""
+        require_narrow(self.design)
+        grams = np.zeros((folds, self.width, self.width))
+        with one_blas_thread():
+            if self.design.has_indicators(matrix.encoding) and matrix.encoding.is_sparse:
+                for triangles in self._map(matrix, partial(self._sparse_grams, folds, seed), folds):
+                    for gram, triangle in zip(grams, triangles, strict=True):
+                        triangle.add_to(gram)
+                for gram in grams:
+                    gram += np.triu(gram, 1).T
+            else:
+                for block_grams in self._map(matrix, partial(self._dense_grams, folds, seed), folds):
+                    grams += block_grams
+        return grams
 
     def outputs(self, block: Block, part: slice = slice(None)) -> Doubles:
-        """An (output, row) array."""
-        (first, last), values = block.encoding.targets, block.values[:, : block.size]
+        """The (output, row) array of the rows `part` of `block`, less the `means`."""
+        start, stop = block.encoding.targets
+        values = block.values[:, : block.size]
         if self.has_classes:
-            return (values[first, part] == np.arange(len(self.means))[:, None]).astype(float)
-        return values[first:last, part] + (block.offsets[first:last] - self.means)[:, None]
+            classes = np.arange(len(self.means))
+            return (values[start, part] == classes[:, None]).astype(float)
+        shifts = block.offsets[start:stop] - self.means
+        return values[start:stop, part] + shifts[:, None]
 
-    def _pass(
-        self, matrix: Matrix, of_block: Callable[[Block], Doubles], merge: Callable[..., Doubles], folds: int
-    ) -> Doubles:
-        require_narrow(self.design)
+    def tiles(self, block: Block) -> Iterator[Tile]:
+        """Yield the design's tiles of `block`, with the outputs filled in."""
+        for tile in self.design.tiles(block, len(self.means)):
+            tile.numbers[-len(self.means) :] = self.outputs(block, tile.part)
+            for column in self.left_out:
+                tile.indices[tile.indices == 1 + column] = 0
+            yield tile
+
+    def _map(self, matrix: Matrix, function: Callable[[Block], Result], folds: int = 1) -> Iterator[Result]:
         width = len(self.design.names)
-        of_results = 5 * folds * width**2 * len(matrix.blocks) / matrix.size
-        with one_blas_thread():
-            return reduce(merge, matrix.map("fit", of_block, 20 + 2 * width + width**2 / 50 + of_results))
+        result_cost = 5 * folds * width**2 * len(matrix.blocks) / matrix.size
+        return matrix.map("fit", function, nanoseconds_per_row=20 + 2 * width + width**2 / 50 + result_cost)
 
-    def _fold_products(self, folds: int, seed: int, block: Block) -> Doubles:
-        if folds == 1:
-            return self._products(block)[None]
-        # In a large block every tenth row mixes as well as a shuffle, and is much faster to gather.
-        rng = np.random.default_rng([seed, block.index])
-        order = (rng.permutation if block.size <= MAX_ROWS_SHUFFLED else np.arange)(block.size)
-        parts = (block.take(order[(fold + block.index) % folds :: folds]) for fold in range(folds))
-        return np.array([self._products(part) for part in parts])
+    def _dense_grams(self, folds: int, seed: int, block: Block) -> Doubles:
+        return np.array([self._block_gram(fold) for fold in _block_folds(block, folds, seed)])
 
-    def _products(self, block: Block) -> Doubles:
-        half = np.zeros((1 + len(self.design.names) + len(self.means),) * 2)
+    def _sparse_grams(self, folds: int, seed: int, block: Block) -> "list[_SparseTriangle]":
+        return [_SparseTriangle.of(self._block_gram(fold)) for fold in _block_folds(block, folds, seed)]
+
+    def _block_gram(self, block: Block) -> Doubles:
+        half = np.zeros((self.width, self.width))
         for tile in self.tiles(block):
-            tile.add_products(half)
+            tile.add_gram(half)
         if not np.isfinite(half.diagonal()).all():
             raise ValueError("Input contains NaN, infinity or a value too large.")
         return half + half.T
 
-    def _factor(self, block: Block) -> Doubles:
-        """Cholesky of the sums of products is fast but squares the condition number, so QR takes hard blocks."""
-        products = self._products(block)
-        lengths = np.sqrt(products.diagonal())
-        used, factor = np.ix_(lengths > 0, lengths > 0), np.zeros_like(products)
+    def _block_factor(self, block: Block) -> Doubles:
+        """Cholesky of the Gram matrix is fast but squares the condition number, so QR takes the hard blocks."""
+        gram = self._block_gram(block)
+        lengths = np.sqrt(gram.diagonal())
+        nonzero = np.ix_(lengths > 0, lengths > 0)
+        factor = np.zeros_like(gram)
         with suppress(np.linalg.LinAlgError):
-            factor[used] = np.linalg.cholesky(products[used]).T
+            factor[nonzero] = np.linalg.cholesky(gram[nonzero]).T
             if (factor.diagonal() >= WELL_CONDITIONED * lengths).all():
                 return factor
-        return reduce(_stacked, (tile.filled().T for tile in self.tiles(block)), np.zeros_like(products))
-
-    def tiles(self, block: Block) -> Iterator[Tile]:
-        for tile in self.design.tiles(block, len(self.means)):
-            tile.numbers[-len(self.means) :] = self.outputs(block, tile.part)
-            for place in self.left_out:
-                tile.places[tile.places == 1 + place] = 0
-            yield tile
+        rows_by_tile = (tile.filled().T for tile in self.tiles(block))
+        return reduce(_stacked, rows_by_tile, np.zeros_like(gram))
 
 
-def gram_root(products: Doubles) -> Doubles:
-    """The factor of sums of products that may be singular."""
+class _SparseTriangle(NamedTuple):
+    """The nonzero entries of a Gram matrix's upper triangle. Most pairs of levels never meet in one block."""
+
+    flat_indices: Array
+    values: Doubles
+
+    @classmethod
+    def of(cls, gram: Doubles) -> Self:
+        flat_indices = np.flatnonzero(np.triu(gram != 0))
+        return cls(flat_indices.astype(np.uint32), gram.take(flat_indices))
+
+    def add_to(self, gram: Doubles) -> None:
+        gram.reshape(-1)[self.flat_indices] += self.values
+
+
+def _block_folds(block: Block, folds: int, seed: int) -> Iterator[Block]:
+    """The block's rows of each fold."""
+    if folds == 1:
+        yield block
+        return
+    if block.size <= MAX_ROWS_SHUFFLED:
+        order = np.random.default_rng([seed, block.index]).permutation(block.size)
+    else:
+        # In a large block every tenth row mixes as well as a shuffle, and is much faster to gather.
+        order = np.arange(block.size)
+    for fold in range(folds):
+        first = (fold + block.index) % folds  # so that the same folds do not get every block's odd rows
+        yield block.take(order[first::folds])
+
+
+def gram_factor(gram: Doubles) -> Doubles:
+    """The triangular factor of a `gram` matrix that may be singular, by pivoted Cholesky."""
     from scipy.linalg.lapack import dpstrf
 
-    lengths = np.sqrt(products.diagonal())
+    lengths = np.sqrt(gram.diagonal())
     scales = np.where(lengths > 0, lengths, 1)
-    triangle, order, rank, _ = dpstrf(products / scales / scales[:, None], tol=REDUNDANT["float32"] ** 2)
+    triangle, pivots, rank, _ = dpstrf(gram / scales / scales[:, None], tol=REDUNDANT["float32"] ** 2)
     triangle[rank:] = 0
-    return _stacked(np.triu(triangle)[:, np.argsort(order)] * lengths)
+    unpivoted = np.triu(triangle)[:, np.argsort(pivots)]
+    return _stacked(unpivoted * lengths)
 
 
 def _stacked(*factors: Doubles) -> Doubles:
@@ -113,13 +184,16 @@ def _stacked(*factors: Doubles) -> Doubles:
 
 
 def independent_columns(factor: Doubles, precision: float) -> list[int]:
-    """The columns that those before them do not already span."""
-    basis, kept = np.empty_like(factor.T), list[int]()
-    for place, column in enumerate(factor.T):
-        rest = column
-        for _ in range(2):  # the second time removes what rounding left
-            rest = rest - (basis[: len(kept)] @ rest) @ basis[: len(kept)]
-        if np.linalg.norm(rest) > precision * np.linalg.norm(column):
-            basis[len(kept)] = rest / np.linalg.norm(rest)
-            kept.append(place)
+    """The indices of `factor`'s columns that those before them do not span, to within `precision` of their length."""
+    basis = np.empty_like(factor.T)
+    kept: list[int] = []
+    for index, column in enumerate(factor.T):
+        spanned = basis[: len(kept)]
+        remainder = column
+        for _ in range(2):  # Gram-Schmidt, and again to remove what rounding left
+            remainder = remainder - (spanned @ remainder) @ spanned
+        length = np.linalg.norm(remainder)
+        if length > precision * np.linalg.norm(column):
+            basis[len(kept)] = remainder / length
+            kept.append(index)
     return kept

@@ -17,38 +17,45 @@ from flagfall.dataset.matrix import Block, Matrix
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.linear.indicators import add_gram_product, add_level_sums
 from flagfall.models.linear.design import MAX_COLUMNS, Design
-from flagfall.models.linear.factors import REDUNDANT, Factoriser, gram_root
+from flagfall.models.linear.factors import REDUNDANT, Factoriser, gram_factor
 from flagfall.schema.features import MAX_INDICATORS
 
 FEW_COLUMNS = 1000  # up to here, factoring every column takes about a second
-FEW_LEVELS = 50
+FEW_LEVELS = 50  # a category with no more stays in the factor, if there is room
 MAX_STEPS = 5000
 TOLERANCE = 1e-17  # of a column's sum of squares: the squared residual at which its regression has converged
 PRECISION = 1e-5  # subtracting the levels' part costs digits, so less of a column's length is rounding
 
 
 def columns_to_absorb(design: Design, encoding: Encoding) -> list[int]:
-    """Places in `encoding.one_hots`. None are absorbed while the whole design is cheap to factor."""
+    """The categories to absorb, as indices in `encoding.one_hots`. None are while `design` is cheap to factor."""
     width = len(design.names)
-    plain = design.plain_columns()
-    levels = {
-        place: len(one_hot.indicators)
-        for place, one_hot in enumerate(encoding.one_hots)
-        if one_hot.indicators and all(column in plain for column in one_hot.indicators)
-    }
+    level_counts = _absorbable_level_counts(design, encoding)
     # Up to this many levels are worth a slower factor, because it gives each a standard error.
-    modest = max(levels.values(), default=0) <= MAX_INDICATORS + 1
-    if width <= (MAX_COLUMNS if modest else FEW_COLUMNS):
+    is_modest = max(level_counts.values(), default=0) <= MAX_INDICATORS + 1
+    max_width = MAX_COLUMNS if is_modest else FEW_COLUMNS
+    if width <= max_width:
         return []
-    large = [place for place, count in levels.items() if count > FEW_LEVELS]
-    remaining = width - sum(levels[place] for place in large)
-    return large if remaining <= FEW_COLUMNS else list(levels)
+    large = [category for category, count in level_counts.items() if count > FEW_LEVELS]
+    remaining = width - sum(level_counts[category] for category in large)
+    return large if remaining <= FEW_COLUMNS else list(level_counts)
+
+
+def _absorbable_level_counts(design: Design, encoding: Encoding) -> dict[int, int]:
+    """The number of levels of each category whose indicators are all in the design as they are."""
+    plain = design.plain_columns()
+    level_counts = {}
+    for category, one_hot in enumerate(encoding.one_hots):
+        if one_hot.indicators and all(column in plain for column in one_hot.indicators):
+            level_counts[category] = len(one_hot.indicators)
+    return level_counts
 
 
 @dataclass(frozen=True)
 class FixedEffects:
-    """Arrays have a line for each encoded column, of which only the absorbed levels' are used.
+    """The regression of every other column on the absorbed levels, and what it leaves.
 
+    `counts` and `fits` have a line for each encoded column, of which only the absorbed levels' are used.
     The columns of `fits` and `factor` are those of the factoriser: the intercept, its design, the outputs.
     """
 
@@ -60,7 +67,11 @@ class FixedEffects:
 
     @classmethod
     def absorb(cls, matrix: Matrix, factoriser: Factoriser, absorbed: list[int]) -> Self:
-        gram = factoriser.products(matrix)[0]
+        """Regress `factoriser`'s columns of `matrix` on the levels of the `absorbed` categories.
+
+        It takes two passes, and one more for each step of conjugate gradients.
+        """
+        gram = factoriser.gram(matrix)
         squares = gram.diagonal()
         totals = _sum_by_level(matrix, partial(_level_sums, factoriser), absorbed, 1 + len(gram), "levels")
         counts = totals[:, 0]
@@ -71,15 +82,17 @@ class FixedEffects:
 
         fits, residuals, converged = _conjugate_gradients(multiply, sums, counts, TOLERANCE * squares)
         # The Schur complement. Its last term cancels the first-order error of stopping early.
-        left = gram - sums.T @ fits - fits.T @ residuals
-        explained = left.diagonal() <= REDUNDANT["float32"] ** 2 * squares
-        left[explained] = 0
-        left[:, explained] = 0
-        return cls(counts, fits, gram_root((left + left.T) / 2), squares, converged)
+        remainder = gram - sums.T @ fits - fits.T @ residuals
+        is_explained = remainder.diagonal() <= REDUNDANT["float32"] ** 2 * squares
+        remainder[is_explained] = 0
+        remainder[:, is_explained] = 0
+        factor = gram_factor((remainder + remainder.T) / 2)
+        return cls(counts, fits, factor, squares, converged)
 
     def effects(self, weights: Doubles) -> Doubles:
-        """An (encoded column, output) array, given the (intercept and column, output) weights of the rest."""
-        return self.fits[:, len(weights) :] - self.fits[:, : len(weights)] @ weights
+        """The levels' (encoded column, output) effects, given the (intercept and column, output) `weights`."""
+        input_fits, output_fits = np.hsplit(self.fits, [len(weights)])
+        return output_fits - input_fits @ weights
 
 
 def _conjugate_gradients(
@@ -89,10 +102,10 @@ def _conjugate_gradients(
 
     `A` is singular with several categories, but the equations are consistent, so one solution is found.
     """
-    inverse = 1 / diagonal.clip(1)[:, None]
+    preconditioner = 1 / diagonal.clip(1)[:, None]
     solution = np.zeros_like(right)
     residuals = right.copy()
-    directions = inverse * residuals
+    directions = preconditioner * residuals
     errors = (residuals * directions).sum(0)
     for step in range(1, MAX_STEPS + 1):
         # A column that has converged must stop, or rounding would send it along the null space.
@@ -103,40 +116,41 @@ def _conjugate_gradients(
         lengths = np.divide(errors, (directions * products).sum(0), out=np.zeros_like(errors), where=active)
         solution += lengths * directions
         residuals -= lengths * products
-        previous = errors
-        errors = (inverse * residuals**2).sum(0)
-        directions *= np.divide(errors, previous, out=np.zeros_like(errors), where=active)
-        directions += inverse * residuals
+        previous_errors = errors
+        errors = (preconditioner * residuals**2).sum(0)
+        directions *= np.divide(errors, previous_errors, out=np.zeros_like(errors), where=active)
+        directions += preconditioner * residuals
     return solution, residuals, False
 
 
-AddSums = Callable[[Block, Array, Doubles], None]
+_AddSums = Callable[[Block, Array, Doubles], None]
 
 
-def _sum_by_level(matrix: Matrix, add: AddSums, absorbed: list[int], columns: int, detail: str) -> Doubles:
-    """One pass, in which `add(block, places, sums)` adds to an (encoded column, column) array."""
+def _sum_by_level(matrix: Matrix, add: _AddSums, absorbed: list[int], columns: int, detail: str) -> Doubles:
+    """One pass, in which `add(block, indices, sums)` adds to an (encoded column, column) array."""
     total = np.zeros((matrix.width, columns))
-    cost = 20 + 2 * len(absorbed) * (2 + columns)
-    for levels, sums in matrix.map("fit", partial(_block_sums, add, absorbed, columns), cost, detail):
+    nanoseconds_per_row = 20 + 2 * len(absorbed) * (2 + columns)
+    of_block = partial(_block_sums, add, absorbed, columns)
+    for levels, sums in matrix.map("fit", of_block, nanoseconds_per_row, detail):
         total[levels] += sums
     return total
 
 
-def _block_sums(add: AddSums, absorbed: list[int], columns: int, block: Block) -> tuple[Array, Doubles]:
+def _block_sums(add: _AddSums, absorbed: list[int], columns: int, block: Block) -> tuple[Array, Doubles]:
     """Only of the levels that the block has, so that the result grows no larger than the block."""
-    places = block.encoding.indicators(block.values, slice(0, block.size))[absorbed]
+    indices = block.encoding.indicators(block.values, slice(0, block.size))[absorbed]
     sums = np.zeros((block.encoding.width, columns))
-    add(block, places, sums)
-    levels = np.flatnonzero(np.bincount(places[places >= 0]))
+    add(block, indices, sums)
+    levels = np.flatnonzero(np.bincount(indices[indices >= 0]))
     return levels, sums[levels]
 
 
-def _level_sums(factoriser: Factoriser, block: Block, places: Array, sums: Doubles) -> None:
+def _level_sums(factoriser: Factoriser, block: Block, indices: Array, sums: Doubles) -> None:
     """Each level's number of rows, and then its sum of each column."""
     for tile in factoriser.tiles(block):
         columns = np.vstack([np.ones(tile.numbers.shape[1]), tile.numbers])
-        add_level_sums(np.ascontiguousarray(places[:, tile.part]), columns, sums)
+        add_level_sums(np.ascontiguousarray(indices[:, tile.part]), columns, sums)
 
 
-def _gram_product(vectors: Doubles, block: Block, places: Array, sums: Doubles) -> None:
-    add_gram_product(places, np.require(vectors, requirements=["C", "W"]), sums)
+def _gram_product(vectors: Doubles, block: Block, indices: Array, sums: Doubles) -> None:
+    add_gram_product(indices, np.require(vectors, requirements=["C", "W"]), sums)

@@ -1,8 +1,8 @@
-"""Ridge, lasso and elastic net. One pass gives each fold's sums of products, on which cross-validation works."""
+"""The `ridge`, `lasso` and `elasticnet` kinds. One pass gives each fold's Gram matrix, for cross-validation."""
 
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -12,157 +12,184 @@ from flagfall.dataset.matrix import Block, Matrix
 from flagfall.dataset.problem import Problem
 from flagfall.engine.passes import Threads, one_blas_thread, usable_cores
 from flagfall.kernels.arrays import Doubles
-from flagfall.kernels.linear.coordinate_descent import penalised_path
 from flagfall.models.contract import Fitted, Positive
 from flagfall.models.linear.calendar import without_false_trends
 from flagfall.models.linear.design import Design, LinearKind, LinearModel
 from flagfall.models.linear.factors import Factoriser
-from flagfall.schema.features import MAX_INDICATORS
+from flagfall.models.linear.penalty_path import PenaltyPath
+from flagfall.schema.features import MAX_INDICATORS, Schema
 
-PATH_POINTS = 100
-PATHS_KEPT = 30
-JITTER = 1e-13  # of a diagonal: what rounding can take from it
+PATHS_KEPT = 30  # in the summary: those of the columns whose weights grow largest
+RARE_CODES = slice(MAX_INDICATORS, -2)  # of `OneHot.columns`: the levels that share an indicator
+
+
+class AlphaSearch(NamedTuple):
+    """The cross-validation of a path of penalties, from the largest down."""
+
+    alphas: Doubles
+    errors: Doubles  # the mean squared error on held-out rows
+    weights: Doubles  # (alpha, intercept and column, output), fitted on all rows
+
+
+class PenalisedSolution(NamedTuple):
+    """A fitted penalised regression."""
+
+    weights: Doubles  # (intercept and column, output), on the design
+    alpha: float
+    search: AlphaSearch | None  # if `alpha` was cross-validated
 
 
 class PenalisedSettings(LinearKind):
-    """`alpha` means what it does in scikit-learn's estimator of the same name."""
+    """Penalised least squares. With classes, each is an output of 0 or 1.
+
+    Attributes:
+        alpha: The penalty, as in scikit-learn's estimator of the same name. If unset, it is cross-validated.
+        folds: For that cross-validation.
+    """
 
     pools_levels: ClassVar[bool] = False  # see `_rare_amounts`
     alpha: Positive | None = None
     folds: Annotated[int, Meta(ge=2, le=100)] = 10
 
-    def fit(self, problem: Problem) -> Fitted:
-        schema, classes = problem.schema, problem.schema.classes
-        means = np.zeros(len(classes)) if classes else np.array([target.mean for target in schema.targets])
-        design, notes = without_false_trends(Design.of(problem.matrix.encoding), problem)
-        factoriser = Factoriser(design, means, bool(classes))
-        weights, summary = self.solve(problem.matrix, factoriser, problem.seed)
-        model = LinearModel(design, weights.tolist(), "shares" if classes else "identity")
-        if "path" in summary and summary["alpha"] == summary["path"]["alphas"][-1]:
-            notes.append(
-                "The least penalty tried was the best, so a smaller model.alpha, or none, may do better."
-            )
-        for place, one_hot in enumerate(problem.matrix.encoding.one_hots):
-            if (rare := len(one_hot.columns[MAX_INDICATORS:-2])) > 1:
-                amounts = self._rare_amounts(problem.matrix, factoriser, model, one_hot, summary["alpha"])
-                model = replace(model, rare=model.rare | {place: amounts.tolist()})
-                notes.append(
-                    f"The {rare:,} rarest categories of {problem.matrix.encoding.owners[one_hot.start]} share the "
-                    "coefficient (other). Each adds its own amount, fitted afterwards under the same penalty."
-                )
-        return Fitted(model, model.coefficients(schema) | summary, notes)
-
-    def solve(self, matrix: Matrix, factoriser: Factoriser, seed: int = 0) -> tuple[Doubles, dict[str, Any]]:
-        outputs = len(factoriser.means)
-        folds = factoriser.products(matrix, 1 if self.alpha else min(self.folds, matrix.size), seed)
-        whole = folds.sum(0)
-        alphas = np.array([self.alpha]) if self.alpha else self._alphas(whole, outputs)
-        path, best, summary = self._path(whole, outputs, alphas), 0, {}
-        if len(folds) > 1:
-            scored = partial(self._fold_errors, whole, outputs, alphas)
-            with one_blas_thread(), Threads(min(matrix.engine.threads, usable_cores())) as threads:
-                errors = np.sum(list(threads.map("fit", scored, list(folds), whole.size * 1e-6)), 0)
-            best, sizes = int(errors.argmin()), np.abs(path[:, 1:, 0]).max(0)
-            shown = {
-                factoriser.design.names[each]: path[:, 1 + each, 0]
-                for each in np.argsort(-sizes)[:PATHS_KEPT]
-            }
-            summary["path"] = {
-                "alphas": alphas,
-                "errors": errors / matrix.size / outputs,
-                "coefficients": shown,
-            }
-        weights = (
-            path[best] if self.lasso_share or self.alpha else self._path(whole, outputs, alphas[[best]])[0]
-        )
-        weights[0] += factoriser.means
-        return weights, summary | {"alpha": float(alphas[best])}
-
     @property
     def lasso_share(self) -> float:
+        """The L1 penalty's share of `alpha`. The rest is an L2 penalty."""
         raise NotImplementedError
 
-    def _alphas(self, products: Doubles, outputs: int) -> Doubles:
-        """From the penalty that leaves no coefficient, down."""
-        centred = _centred(products)
-        if self.lasso_share:
-            largest = np.abs(centred[:-outputs, -outputs:]).max() / products[0, 0] / self.lasso_share
-            return (largest or 1) * np.logspace(0, -4, PATH_POINTS)
-        return (centred.diagonal()[:-outputs].max() or 1) * np.logspace(2, -10, PATH_POINTS)
+    def fit(self, problem: Problem) -> Fitted:
+        """See `Settings.fit`. It takes one pass, and one more for each category with too many levels."""
+        matrix = problem.matrix
+        has_classes = bool(problem.schema.classes)
+        design, notes = without_false_trends(Design.of(matrix.encoding), problem)
+        factoriser = Factoriser(design, _output_means(problem.schema), has_classes)
+        solution = self.solve(matrix, factoriser, problem.seed)
+        model = LinearModel(design, solution.weights.tolist(), "shares" if has_classes else "identity")
+        notes += _search_notes(solution)
 
-    def _fold_errors(self, whole: Doubles, outputs: int, alphas: Doubles, fold: Doubles) -> Doubles:
-        """For each alpha, the fold's squared error under the weights that the other rows give."""
-        if fold[0, 0] == whole[0, 0]:
-            return np.zeros(len(alphas))
-        weights = self._path(whole - fold, outputs, alphas).transpose(0, 2, 1)
-        inputs, with_outputs = fold[:-outputs, :-outputs], fold[-outputs:, :-outputs]
-        fitted = (weights.reshape(-1, len(inputs)) @ inputs).reshape(weights.shape)
-        return ((fitted - 2 * with_outputs) * weights).sum((1, 2)) + np.trace(fold[-outputs:, -outputs:])
+        for category, one_hot in enumerate(matrix.encoding.one_hots):
+            rare_levels = len(one_hot.columns[RARE_CODES])
+            if rare_levels > 1:
+                amounts = self._rare_amounts(matrix, factoriser, model, one_hot, solution.alpha)
+                model = replace(model, rare=model.rare | {category: amounts.tolist()})
+                notes.append(_rare_levels_note(matrix.encoding.owners[one_hot.start], rare_levels))
 
-    def _path(self, products: Doubles, outputs: int, alphas: Doubles) -> Doubles:
-        """(alpha, intercept and column, output) weights."""
-        centred, rows = _centred(products), products[0, 0]
-        inputs, with_outputs = centred[:-outputs, :-outputs], centred[:-outputs, -outputs:]
-        if self.lasso_share:
-            penalties = alphas * self.lasso_share, alphas * (1 - self.lasso_share)
-            paths = [
-                penalised_path(inputs / rows, each / rows, squares / rows, *penalties)
-                for each, squares in zip(with_outputs.T, centred.diagonal()[-outputs:], strict=True)
-            ]
-            slopes = np.stack(paths, -1)
-        elif len(alphas) == 1:  # more precise than the path, where columns differ widely in size
-            slopes = np.array(
-                [np.linalg.solve(inputs + np.diag(alphas + JITTER * inputs.diagonal()), with_outputs)]
-            )
+        summary = model.coefficients(problem.schema)
+        if solution.search:
+            summary["path"] = _path_summary(solution.search, design)
+        summary["alpha"] = solution.alpha
+        return Fitted(model, summary, notes)
+
+    def solve(self, matrix: Matrix, factoriser: Factoriser, seed: int = 0) -> PenalisedSolution:
+        """Fit `factoriser`'s columns of `matrix` in one pass. `seed` draws the folds, if `alpha` is unset."""
+        path = PenaltyPath(self.lasso_share, outputs=len(factoriser.means))
+        folds = 1 if self.alpha else min(self.folds, matrix.size)
+        fold_grams = factoriser.fold_grams(matrix, folds, seed)
+        gram = fold_grams.sum(0)
+
+        search = None
+        if self.alpha:
+            alpha = self.alpha
+        elif folds == 1:  # a single row
+            alpha = path.alphas(gram)[0]
         else:
-            sizes, basis = np.linalg.eigh(inputs)
-            slopes = basis @ (basis.T @ with_outputs / (sizes.clip(0) + alphas[:, None])[..., None])
-        intercepts = (products[0, -outputs:] - products[0, 1:-outputs] @ slopes) / rows
-        return np.concatenate([intercepts[:, None], slopes], axis=1)
+            search = _cross_validate(path, gram, fold_grams, matrix.engine.threads)
+            alpha = search.alphas[search.errors.argmin()]
+
+        if search and self.lasso_share:
+            weights = search.weights[search.errors.argmin()].copy()
+        else:  # for ridge, solving again for one alpha is more precise than the path
+            [weights] = path.weights(gram, np.array([alpha], float))
+        weights[0] += factoriser.means
+        return PenalisedSolution(weights, float(alpha), search)
 
     def _rare_amounts(
         self, matrix: Matrix, factoriser: Factoriser, model: LinearModel, one_hot: OneHot, alpha: float
     ) -> Doubles:
-        """What each level past the indicators adds, with all else held. Their sums of products would not fit."""
+        """The (output, code) amounts that rare levels add, with all else held. Their Gram matrix would not fit."""
+        of_block = partial(_residuals_by_code, factoriser, model, one_hot)
         with model.running():
-            totals = sum(
-                matrix.map("fit", partial(_residuals, factoriser, model, one_hot), 50, "rare categories")
-            )
-        counts, sums = np.split(np.asarray(totals), [1])
-        penalty = alpha * (matrix.size if self.lasso_share else 1)
-        pull = np.sign(sums) * (np.abs(sums) - penalty * self.lasso_share).clip(0)
-        amounts = pull / np.maximum(counts + penalty * (1 - self.lasso_share), 1)
-        amounts[:, :MAX_INDICATORS] = amounts[:, -2:] = 0
+            totals = np.asarray(sum(matrix.map("fit", of_block, 50, "rare categories")))
+        counts = totals[0, RARE_CODES]
+        residuals = totals[1:, RARE_CODES]
+        # The lasso's alpha goes with the mean squared error, and ridge's with the sum.
+        penalty = alpha * matrix.size if self.lasso_share else alpha
+        soft_thresholded = np.sign(residuals) * (np.abs(residuals) - penalty * self.lasso_share).clip(0)
+        amounts = np.zeros_like(totals[1:])
+        amounts[:, RARE_CODES] = soft_thresholded / np.maximum(counts + penalty * (1 - self.lasso_share), 1)
         return amounts
 
 
-def _centred(products: Doubles) -> Doubles:
-    """Those of the rows less their mean, without the intercept."""
-    return products[1:, 1:] - np.outer(products[0, 1:], products[0, 1:]) / products[0, 0]
-
-
-def _residuals(factoriser: Factoriser, model: LinearModel, one_hot: OneHot, block: Block) -> Doubles:
-    """For each code: its rows, and the sum of their errors in each output."""
-    errors = factoriser.outputs(block) + factoriser.means[:, None] - model.scores(block)
-    codes = one_hot.through(np.arange(len(one_hot.columns)), block.values, slice(0, block.size))
-    return np.array([np.bincount(codes, each, len(one_hot.columns)) for each in (None, *errors)], float)
-
-
 class RidgeSettings(PenalisedSettings):
+    """Least squares with an L2 penalty."""
+
     @property
     def lasso_share(self) -> float:
+        """See `PenalisedSettings.lasso_share`."""
         return 0
 
 
 class LassoSettings(PenalisedSettings):
+    """Least squares with an L1 penalty."""
+
     @property
     def lasso_share(self) -> float:
+        """See `PenalisedSettings.lasso_share`."""
         return 1
 
 
 class ElasticNetSettings(PenalisedSettings):
+    """Least squares with both penalties. `l1_ratio` is the L1 penalty's share."""
+
     l1_ratio: Annotated[float, Meta(gt=0, le=1)] = 0.5
 
     @property
     def lasso_share(self) -> float:
+        """See `PenalisedSettings.lasso_share`."""
         return self.l1_ratio
+
+
+def _output_means(schema: Schema) -> Doubles:
+    if schema.classes:
+        return np.zeros(len(schema.classes))
+    return np.array([target.mean for target in schema.targets])
+
+
+def _cross_validate(path: PenaltyPath, gram: Doubles, fold_grams: Doubles, max_threads: int) -> AlphaSearch:
+    """It reads no rows, so it runs on threads in this process."""
+    alphas = path.alphas(gram)
+    weights = path.weights(gram, alphas)
+    score_fold = partial(path.fold_errors, gram, alphas)
+    with one_blas_thread(), Threads(min(max_threads, usable_cores())) as threads:
+        fold_errors = list(threads.map("fit", score_fold, list(fold_grams), seconds=gram.size * 1e-6))
+    rows = gram[0, 0]
+    return AlphaSearch(alphas, np.sum(fold_errors, 0) / rows / path.outputs, weights)
+
+
+def _residuals_by_code(factoriser: Factoriser, model: LinearModel, one_hot: OneHot, block: Block) -> Doubles:
+    """A line of each code's rows, and then, for each output, a line of each code's total residual."""
+    residuals = factoriser.outputs(block) + factoriser.means[:, None] - model.scores(block)
+    code_count = len(one_hot.columns)
+    codes = one_hot.through(np.arange(code_count), block.values, slice(0, block.size))
+    counts = np.bincount(codes, minlength=code_count)
+    totals = [np.bincount(codes, of_output, code_count) for of_output in residuals]
+    return np.array([counts, *totals], float)
+
+
+def _path_summary(search: AlphaSearch, design: Design) -> dict[str, Any]:
+    slopes = search.weights[:, 1:, 0]  # of the first output
+    largest_first = np.argsort(-np.abs(slopes).max(0))
+    coefficients = {design.names[column]: slopes[:, column] for column in largest_first[:PATHS_KEPT]}
+    return {"alphas": search.alphas, "errors": search.errors, "coefficients": coefficients}
+
+
+def _search_notes(solution: PenalisedSolution) -> list[str]:
+    if solution.search and solution.alpha == solution.search.alphas[-1]:
+        return ["The least penalty tried was the best, so a smaller model.alpha, or none, may do better."]
+    return []
+
+
+def _rare_levels_note(feature: str, count: int) -> str:
+    return (
+        f"The {count:,} rarest categories of {feature} share the coefficient (other). "
+        "Each adds its own amount, fitted afterwards under the same penalty."
+    )

@@ -1,4 +1,4 @@
-"""Some rows of a linear model's columns. Categories' indicators are nearly all zero, so only their places are held."""
+"""Some rows of a linear model's columns. Categories' indicators are nearly all zero, so they are held as indices."""
 
 from typing import NamedTuple
 
@@ -11,51 +11,54 @@ NO_WEIGHTS = np.empty(0)
 
 
 class Tile(NamedTuple):
-    """The columns are ones, numbers, `indicators`, and then any outputs."""
+    """Few enough rows to stay in the cache. The columns are ones, numbers, indicators, and then any outputs."""
 
-    part: slice  # of the block
+    part: slice  # the rows of the block that it holds
     numbers: Doubles  # (column, row): every column but the indicators
-    indicators: slice
-    places: Array  # (category column, row): the indicator that is 1, or 0 for none
+    indicators: slice  # where the indicators lie among the columns
+    indices: Array  # (category column, row): the column of the indicator that is 1, or 0 for none
 
     @property
     def width(self) -> int:
+        """The number of columns, with the indicators."""
         return len(self.numbers) + self.indicators.stop - self.indicators.start
 
     def filled(self) -> Doubles:
         """Every column, as a (column, row) array."""
-        if not len(self.places):
+        if not len(self.indices):
             return self.numbers
         columns = np.zeros((self.width, self.numbers.shape[1]))
-        np.put_along_axis(columns, self.places, 1, 0)
-        columns[self._number_places] = self.numbers
+        np.put_along_axis(columns, self.indices, 1, 0)
+        columns[self._number_columns] = self.numbers
         return columns
 
     def scores(self, weights: Doubles) -> Doubles:
-        """(output, column) weights times the columns."""
+        """The (output, row) product of (output, column) `weights` and a tile that has no outputs."""
         scores = weights[:, : len(self.numbers)] @ self.numbers
-        of_indicators = weights * (np.arange(weights.shape[1]) > 0)
-        for places in self.places:
-            scores += of_indicators.take(places, 1, mode="clip")
+        indicator_weights = weights.copy()
+        indicator_weights[:, 0] = 0  # for rows that have no indicator
+        for indices in self.indices:
+            scores += indicator_weights.take(indices, 1, mode="clip")
         return scores
 
-    def sums(self, factors: Doubles) -> Doubles:
-        """For each line of (output, row) factors, the columns' sums weighted by it."""
-        sums = np.zeros((len(factors), self.width))
-        for places in self.places:
-            sums += [np.bincount(places, line, self.width) for line in factors]
-        sums[:, : len(self.numbers)] = factors @ self.numbers.T
+    def sums(self, row_weights: Doubles) -> Doubles:
+        """The (output, column) sums of a tile that has no outputs, under (output, row) `row_weights`."""
+        sums = np.zeros((len(row_weights), self.width))
+        for indices in self.indices:
+            sums += [np.bincount(indices, weights, self.width) for weights in row_weights]
+        sums[:, : len(self.numbers)] = row_weights @ self.numbers.T
         return sums
 
-    def add_products(self, half: Doubles, weights: Doubles = NO_WEIGHTS) -> None:
-        """Add to `half`, so that `half + half.T` gains the columns' weighted sums of products."""
-        products = symmetric_product(self.numbers * weights if len(weights) else self.numbers, self.numbers)
-        if len(self.places):
-            half[np.ix_(self._number_places, self._number_places)] += products / 2
-            add_indicator_products(self.places, self.numbers, self.indicators.start, weights, half)
+    def add_gram(self, half: Doubles, row_weights: Doubles = NO_WEIGHTS) -> None:
+        """Add to `half`, so that `half + half.T` gains the columns' Gram matrix under the `row_weights`, if any."""
+        weighted = self.numbers * row_weights if len(row_weights) else self.numbers
+        gram = symmetric_product(weighted, self.numbers)
+        if len(self.indices):
+            half[np.ix_(self._number_columns, self._number_columns)] += gram / 2
+            add_indicator_products(self.indices, self.numbers, self.indicators.start, row_weights, half)
         else:
-            half += products / 2
+            half += gram / 2
 
     @property
-    def _number_places(self) -> Array:
+    def _number_columns(self) -> Array:
         return np.r_[: self.indicators.start, self.indicators.stop : self.width]

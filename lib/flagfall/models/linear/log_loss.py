@@ -1,0 +1,136 @@
+"""The objective of logistic regression, and its derivatives. Each evaluation is one pass.
+
+Weights are an (output, intercept and column) array. Two classes have one output: the second's log odds.
+"""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from flagfall.dataset.matrix import Block, Matrix
+from flagfall.events import Measured
+from flagfall.kernels.arrays import Array, Doubles
+from flagfall.models.linear.design import Design, probabilities
+
+
+class LossDerivatives(NamedTuple):
+    """A loss at some weights."""
+
+    loss: float
+    gradient: Doubles  # shaped like the weights
+    hessian: Doubles  # over the flattened weights. It is empty if it was not asked for.
+
+    @classmethod
+    def zero(cls, weights: Doubles, with_hessian: bool) -> "LossDerivatives":
+        """Those of no rows, shaped for `weights`, with room for a Hessian if `with_hessian`."""
+        side = weights.size if with_hessian else 0
+        return cls(0.0, np.zeros_like(weights), np.zeros((side, side)))
+
+
+@dataclass(frozen=True)
+class PenalisedLogLoss:
+    """The rows' total log loss plus an L2 penalty on all but the intercepts, over the number of rows."""
+
+    matrix: Matrix
+    design: Design
+    strength: float  # of the penalty: 1 / C
+    losses: list[float] = field(default_factory=list)  # the mean log loss of each evaluation so far
+
+    def evaluate(self, weights: Doubles, with_hessian: bool) -> LossDerivatives:
+        """The objective and its gradient at `weights`, and its Hessian if `with_hessian`. It adds to `losses`."""
+        rows = self.matrix.size
+        loss, gradient, hessian = self._sum_over_rows(weights, with_hessian)
+        if not np.isfinite(gradient).all():
+            raise ValueError("Input contains NaN, infinity or a value too large.")
+        self.losses.append(loss / rows)
+        self.matrix.listener(Measured("loss", len(self.losses), self.losses[-1]))
+
+        penalties = np.full(weights.shape, self.strength)
+        penalties[:, 0] = 0
+        loss += (penalties * weights**2).sum() / 2
+        gradient += penalties * weights
+        if with_hessian:
+            hessian += np.diag(penalties.ravel())
+        return LossDerivatives(loss / rows, gradient / rows, hessian / rows)
+
+    def rough_curvature(self, outputs: int) -> Doubles:
+        """The Hessian's diagonal for a model of so many `outputs` that gives every row the classes' shares."""
+        rows = self.matrix.size
+        counts = np.zeros(max(outputs, 2))
+        squares = np.zeros(1 + len(self.design.names))
+        of_block = partial(_block_squares, self.design, len(counts))
+        for block_counts, block_squares in self.matrix.map("fit", of_block, 40, "scaling"):
+            counts += block_counts
+            squares += block_squares
+        shares = counts[-outputs:] / rows
+        return (np.outer(shares * (1 - shares), squares) + self.strength) / rows
+
+    def _sum_over_rows(self, weights: Doubles, with_hessian: bool) -> LossDerivatives:
+        nanoseconds_per_row: float = 40 + weights.size
+        if with_hessian:
+            nanoseconds_per_row += weights.size**2 / 40
+        of_block = partial(_block_derivatives, self.design, weights, with_hessian)
+        loss, gradient, hessian = LossDerivatives.zero(weights, with_hessian)
+        for part in self.matrix.map("fit", of_block, nanoseconds_per_row, f"pass {len(self.losses) + 1}"):
+            loss += part.loss
+            gradient += part.gradient
+            hessian += part.hessian
+        return LossDerivatives(loss, gradient, hessian)
+
+
+def _block_squares(design: Design, classes: int, block: Block) -> tuple[Array, Doubles]:
+    """Each class's rows, and each column's sum of squares."""
+    squares = np.zeros(1 + len(design.names))
+    for tile in design.tiles(block):
+        ones = np.ones((1, tile.numbers.shape[1]))
+        squares += tile._replace(numbers=tile.numbers**2).sums(ones)[0]
+    counts = np.bincount(block.targets()[:, 0].astype(int), minlength=classes)
+    return counts, squares
+
+
+def _block_derivatives(design: Design, weights: Doubles, with_hessian: bool, block: Block) -> LossDerivatives:
+    """Of the block's total log loss, with no penalty."""
+    loss, gradient, half_hessian = LossDerivatives.zero(weights, with_hessian)
+    classes = block.targets()[:, 0]
+    is_binary = len(weights) == 1
+    for tile in design.tiles(block):
+        scores = tile.scores(weights)
+        if is_binary:
+            predicted, log_normaliser = _sigmoid(scores)
+            observed = classes[None, tile.part]
+        else:
+            predicted, log_normaliser = _softmax(scores)
+            observed = classes[tile.part] == np.arange(len(weights))[:, None]
+        loss += log_normaliser
+        loss -= (scores * observed).sum()
+        gradient += tile.sums(predicted - observed)
+        if with_hessian and is_binary:
+            tile.add_gram(half_hessian, (predicted * (1 - predicted))[0])
+        elif with_hessian:
+            _add_multinomial_hessian(tile.filled(), predicted, half_hessian)
+    return LossDerivatives(loss, gradient, half_hessian + half_hessian.T)
+
+
+def _sigmoid(scores: Doubles) -> tuple[Doubles, float]:
+    """The second class's probabilities, and the sum of `log(1 + exp(scores))`. Neither can overflow."""
+    lesser_odds = np.exp(-np.abs(scores))
+    predicted = np.where(scores > 0, 1, lesser_odds) / (1 + lesser_odds)
+    return predicted, np.log1p(lesser_odds).sum() + np.maximum(scores, 0).sum()
+
+
+def _softmax(scores: Doubles) -> tuple[Doubles, float]:
+    """The (class, row) probabilities, and the sum of the rows' log-sum-exp."""
+    predicted = probabilities(scores)
+    return predicted, (scores.max(0) - np.log(predicted.max(0))).sum()
+
+
+def _add_multinomial_hessian(columns: Doubles, predicted: Doubles, half: Doubles) -> None:
+    """Add to `half`, so that `half + half.T` gains `kron(diag(p) - outer(p, p), outer(x, x))` for each row."""
+    width = len(columns)
+    weighted = (predicted[:, None] * columns).reshape(len(half), -1)
+    half -= weighted @ weighted.T / 2
+    for start in range(0, len(half), width):
+        of_class = slice(start, start + width)
+        half[of_class, of_class] += weighted[of_class] @ columns.T / 2
