@@ -11,7 +11,7 @@ from flagfall.events import Measured
 
 
 def fit(table, target="grade", options=None, **model):
-    """`options` are those of `flagfall.fit`, and the rest are the model's settings."""
+    """A run that predicts `target` from `table`. `options` are those of `flagfall.fit`."""
     model = {"hidden": [8], "epochs": 4, "batch_size": 32} | model
     settings = {f"model.{key}": value for key, value in model.items()}
     return flagfall.fit(
@@ -26,7 +26,7 @@ def fit(table, target="grade", options=None, **model):
 
 
 def save_images(count=90, shape=(6, 6, 3)):
-    """Noise, of which the second class is brighter."""
+    """Save `count` noisy images of `shape` and their labels. The second class is brighter."""
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=count)
     images = rng.integers(200, size=(count, *shape)) + 50 * labels.reshape(-1, 1, 1, 1)
@@ -35,18 +35,20 @@ def save_images(count=90, shape=(6, 6, 3)):
 
 
 def fit_images(options=None, **model):
-    """On what `save_images` saved."""
-    settings = {f"model.{key}": value for key, value in ({"epochs": 4, "batch_size": 16} | model).items()}
+    """A run on what `save_images` saved. `options` are those of `flagfall.fit`."""
+    model = {"epochs": 4, "batch_size": 16} | model
+    settings = {f"model.{key}": value for key, value in model.items()}
     settings |= {"data.labels": "y.npy", "data.test_fraction": 0}
     return flagfall.fit("x.npy", target="label", set=settings, report=False, **(options or {}))
 
 
 def weights(run):
+    """The tensors that `run` stored, by name."""
     return load_file(run.path / "model/weights.safetensors")
 
 
 def interrupt(train, step, options=None, **model):
-    """Run `train` into the folder `run` until `step`, with a checkpoint after each earlier step."""
+    """Call `train` with `options` into the folder "run" until `step`, with a checkpoint after each earlier step."""
 
     def stop(event):
         if isinstance(event, Measured) and event.step == step:
@@ -57,12 +59,17 @@ def interrupt(train, step, options=None, **model):
 
 
 def interrupt_and_resume(train, step, options=None, **model):
+    """Interrupt `train` at `step`, call it again with the same `options`, and return that run."""
     interrupt(train, step, options, **model)
     return train(options=(options or {}) | {"out": "run"}, checkpoint_seconds=0, **model)
 
 
 def plain_training(run, table, optimizer, scheduler=None, max_grad_norm=None, autocast=False, smoothing=0):
-    """The weights that an ordinary loop gives for `fit(table, batch_size="full")`."""
+    """The weights that an ordinary torch loop gives for `run`, which is `fit(table, batch_size="full")`.
+
+    `optimizer` and `scheduler` make torch's objects. `max_grad_norm`, `autocast` and `smoothing` stand for
+    gradient clipping, bfloat16 and label smoothing.
+    """
     rows = torch.tensor(run.schema.to_dask_array(table).compute())
     truth = torch.tensor(np.unique(table.grade, return_inverse=True)[1])
     torch.manual_seed(0)

@@ -5,7 +5,7 @@ from torch import nn
 
 import flagfall
 from flagfall.engine.passes import Threads
-from flagfall.models.network.batches import Batches
+from flagfall.models.network.batches import BatchLoader
 from tests.support.networks import fit, weights
 from tests.support.tables import make_table
 
@@ -82,19 +82,21 @@ def test_an_epoch_in_bounded_memory_holds_each_row_once_and_mixes_sorted_input(
     in_this_process, small_blocks, monkeypatch
 ):
     monkeypatch.setattr("flagfall.models.network.batches.POOL_VALUES", 20_000)
-    seen, real_epoch = [], Batches.epoch
+    seen = []
+    real_batches = BatchLoader.batches
 
-    def epoch(self, key, batch_size, *others):
-        for batch in real_epoch(self, key, batch_size, *others):
-            seen.extend([batch] * (batch_size == 32))
-            assert self.room < 6000
+    def batches(self, epoch, batch_size, *others):
+        for batch in real_batches(self, epoch, batch_size, *others):
+            if batch_size == 32:
+                seen.append(batch)
+            assert self.pool_capacity < 6000
             yield batch
 
-    monkeypatch.setattr(Batches, "epoch", epoch)
+    monkeypatch.setattr(BatchLoader, "batches", batches)
     fit(make_table(6000).sort_values("grade"), epochs=1)
     assert (
         len(torch.cat([batch.rows for batch in seen]).unique(dim=0))
-        == sum(batch.size for batch in seen)
+        == sum(batch.global_size for batch in seen)
         == 6000
     )
     assert np.mean([len(batch.targets.unique()) > 1 for batch in seen]) > 0.95

@@ -16,7 +16,7 @@ import flagfall
 from flagfall.dataset.matrix import Block
 from flagfall.engine.gpu import gpu_memory
 from flagfall.engine.gpu.devices import installed_gpus
-from flagfall.models.network.estimator import Network
+from flagfall.models.network.model import Network
 from flagfall.pipeline.saved_model import ModelCard
 from tests.support.networks import fit, fit_images, interrupt_and_resume, plain_training, save_images, weights
 from tests.support.tables import make_table
@@ -90,7 +90,7 @@ def test_a_module_and_loss_on_the_card_are_used_and_left_there(options):
     assert loss.weight.is_cuda
     assert torch.equal(module.weight, before)
     sent = ModelCard.read(run.path / "model").load_model(run.path / "model", module)
-    assert not sent.settings.module.weight.is_cuda
+    assert not sent.architecture.module.weight.is_cuda
 
 
 def test_the_cards_memory_is_given_back():

@@ -13,26 +13,31 @@ from flagfall.models.network.layers import as_images
 
 @dataclass(frozen=True)
 class Augmentation:
-    shape: tuple[int, ...]
-    flip: bool
-    padding: int
+    """Pads each image with zeros, crops it back to its size at a random offset, and may mirror it."""
+
+    shape: tuple[int, ...]  # of an image, as it is stored
+    flip: bool  # whether half of the images are mirrored left to right
+    padding: int  # pixels on each side
 
     def draw(self, rng: np.random.Generator, images: int) -> Array:
-        """For each image: its crop's top and left edges, and 1 if it is mirrored."""
-        places = 2 * self.padding + 1
-        return rng.integers([places, places, 2 if self.flip else 1], size=(images, 3))
+        """Draw from `rng` a row for each of `images` images: its crop's top and left, and 1 to mirror it."""
+        offsets = 2 * self.padding + 1
+        orientations = 2 if self.flip else 1
+        return rng.integers([offsets, offsets, orientations], size=(images, 3))
 
     def apply(self, rows: Tensor, draws: Tensor) -> Tensor:
+        """New rows from the flattened images in `rows`, each cropped and mirrored by its row of `draws`."""
         images = as_images(rows, self.shape)
         count, _, height, width = images.shape
         top, left, mirrored = draws.split(1, dim=1)
-        down = torch.arange(height, device=rows.device)
-        across = torch.arange(width, device=rows.device)
-        lines = top + down
-        columns = left + torch.where(mirrored == 1, width - 1 - across, across)
-        each = torch.arange(count, device=rows.device)
+        y = torch.arange(height, device=rows.device)
+        x = torch.arange(width, device=rows.device)
+        source_y = top + y
+        source_x = left + torch.where(mirrored == 1, width - 1 - x, x)
+        image_index = torch.arange(count, device=rows.device)
+        # With the channels last, one gather makes all the crops.
         padded = functional.pad(images, [self.padding] * 4).permute(0, 2, 3, 1)
-        crops = padded[each[:, None, None], lines[:, :, None], columns[:, None, :]]
+        crops = padded[image_index[:, None, None], source_y[:, :, None], source_x[:, None, :]]
         if channels_first(self.shape):
             crops = crops.permute(0, 3, 1, 2)
         return crops.contiguous().view(rows.shape)

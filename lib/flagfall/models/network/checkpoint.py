@@ -10,71 +10,84 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flagfall.models.network.losses import Totals
-from flagfall.models.network.optimisation import Optimisation
+from flagfall.models.network.losses import LossSums
+from flagfall.models.network.optimisation import ScheduledOptimizer
 from flagfall.store.files import make_folder, write_whole
 
+CHECKPOINT_FILE = "network.pt"
 PLAIN_TYPES = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size)
 
 
 @dataclass
-class Progress:
+class TrainingState:
     """How far training has come. Every rank holds the same."""
 
     rows: int = 0  # seen in all epochs, which is the position in the data
     steps: int = 0
-    history: dict[str, list[float | None]] = field(default_factory=dict)
-    epoch_totals: Totals = field(default_factory=Totals)  # up to the history's last point
-    best_loss: float = float("inf")
+    history: dict[str, list[float | None]] = field(default_factory=dict)  # the learning curves, by name
+    epoch_totals: LossSums = field(default_factory=LossSums)  # of this epoch, up to the history's last point
+    best_loss: float = float("inf")  # on the validation rows
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     stopped_by_callback: bool = False
 
 
 class NotPlainData(Exception):
-    """The state holds an object that only running code could load."""
+    """The state holds an object that only running code could load. The message is its type's name."""
 
 
 def save(
-    path: Path, module: nn.Module, optimisation: Optimisation, progress: Progress, recent: Totals
+    path: Path, module: nn.Module, optimizer: ScheduledOptimizer, state: TrainingState, recent: LossSums
 ) -> None:
-    """`recent` is of the rows since the history's last point."""
-    state = {
+    """Write a checkpoint of `module`, `optimizer` and `state` to `path`.
+
+    `recent` holds the sums over all ranks' rows since the history's last point.
+
+    Raises:
+        NotPlainData: The state of the optimiser or its scheduler cannot be stored without code.
+    """
+    checkpoint = {
         "module": module.state_dict(),
-        "optimisation": _plain(optimisation.state_dict()),
-        "progress": vars(progress) | {"epoch_totals": tuple(progress.epoch_totals)},
+        "optimisation": _as_plain_data(optimizer.state_dict()),
+        "progress": vars(state) | {"epoch_totals": tuple(state.epoch_totals)},
         "recent": tuple(recent),
     }
     content = BytesIO()
-    torch.save(state, content)
+    torch.save(checkpoint, content)
     make_folder(path.parent)
     write_whole(path, content.getvalue())
 
 
-def resume(path: Path | None, module: nn.Module, optimisation: Optimisation) -> tuple[Progress, Totals]:
-    """Load what `save` stored into `module` and `optimisation`, and return the rest."""
+def resume(
+    path: Path | None, module: nn.Module, optimizer: ScheduledOptimizer
+) -> tuple[TrainingState, LossSums]:
+    """Load the checkpoint at `path` into `module` and `optimizer`.
+
+    Returns:
+        The state and the recent sums that `save` was given, or new ones if no checkpoint can be read.
+    """
     if path is None or not path.exists():
-        return Progress(), Totals()
+        return TrainingState(), LossSums()
     try:
-        state = torch.load(BytesIO(path.read_bytes()), "cpu", weights_only=True)
+        checkpoint = torch.load(BytesIO(path.read_bytes()), map_location="cpu", weights_only=True)
     except Exception:  # a damaged checkpoint costs only the time to train again
-        return Progress(), Totals()
-    module.load_state_dict(state["module"])
-    optimisation.load_state_dict(state["optimisation"])
-    progress = Progress(**state["progress"])
-    progress.epoch_totals = Totals(*progress.epoch_totals)
-    return progress, Totals(*state["recent"])
+        return TrainingState(), LossSums()
+    module.load_state_dict(checkpoint["module"])
+    optimizer.load_state_dict(checkpoint["optimisation"])
+    state = TrainingState(**checkpoint["progress"])
+    state.epoch_totals = LossSums(*state.epoch_totals)
+    return state, LossSums(*checkpoint["recent"])
 
 
-def _plain(value: Any) -> Any:
-    """As `weights_only` can load it. A schedule that is written with NumPy leaves NumPy's scalars."""
-    kind = type(value)
-    if isinstance(value, np.generic):
+def _as_plain_data(value: Any) -> Any:
+    """The value in the types that `torch.load(weights_only=True)` accepts."""
+    if isinstance(value, np.generic):  # a schedule that is written with NumPy leaves NumPy's scalars
         return value.item()
-    if kind in PLAIN_TYPES or isinstance(value, Tensor):
+    value_type = type(value)
+    if value_type in PLAIN_TYPES or isinstance(value, Tensor):
         return value
-    if kind in (list, tuple, set):
-        return kind(map(_plain, value))
-    if kind in (dict, OrderedDict, Counter):
-        return kind({_plain(key): _plain(each) for key, each in value.items()})
-    raise NotPlainData(kind.__name__)
+    if value_type in (list, tuple, set):
+        return value_type(_as_plain_data(item) for item in value)
+    if value_type in (dict, OrderedDict, Counter):
+        return value_type({_as_plain_data(key): _as_plain_data(item) for key, item in value.items()})
+    raise NotPlainData(value_type.__name__)

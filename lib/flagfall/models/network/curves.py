@@ -8,114 +8,138 @@ import torch
 from torch import nn
 
 from flagfall.engine.gang.rank import Rank
-from flagfall.models.network.batches import Batches
-from flagfall.models.network.checkpoint import Progress
-from flagfall.models.network.estimator import Training
-from flagfall.models.network.losses import Objective, Tally, Totals
+from flagfall.models.network.batches import BatchLoader
+from flagfall.models.network.checkpoint import TrainingState
+from flagfall.models.network.losses import Criterion, LossAccumulator, LossSums
+from flagfall.models.network.plan import TrainingPlan
 from flagfall.models.network.rendezvous import sum_over_ranks
 
-CURVE_POINTS = 40  # at least, so short trainings are also measured within an epoch
-FIRST_POINT_ROWS, MEASURE_ROWS = 8192, 1024
-FIRST_POINT_VALUES, MEASURE_VALUES = 1 << 23, 1 << 22  # wide rows, such as large images, are fewer
+CURVE_POINTS = 40  # a training of few epochs is also measured within them, to have about this many
+MIN_STEPS_PER_POINT = 10
+# The limits on values matter for wide rows, such as large images.
+FIRST_POINT_ROWS = 8192
+FIRST_POINT_VALUES = 1 << 23
+EVALUATION_BATCH_ROWS = 1024
+EVALUATION_BATCH_VALUES = 1 << 22
 
 
 class Diverged(Exception):
     """The loss or a weight is NaN or infinite."""
 
 
-class Curves:
-    """It adds the ranks' figures up, so all ranks must make the same calls."""
+class LearningCurves:
+    """Records the history and the best epoch in `state`.
+
+    It adds up the ranks' figures, so all ranks must make the same calls. A method that measures raises
+    `Diverged` if the loss is not finite. `recent` holds a checkpoint's sums since the history's last point.
+
+    Attributes:
+        accumulator: Where the trainer adds this rank's batches. It is replaced at each point.
+    """
 
     def __init__(
         self,
         rank: Rank,
-        training: Training,
+        plan: TrainingPlan,
         module: nn.Module,
-        objective: Objective,
-        progress: Progress,
-        recent: Totals,
+        criterion: Criterion,
+        state: TrainingState,
+        recent: LossSums,
     ) -> None:
-        self.rank = rank
-        self.training = training
-        self.module = module
-        self.objective = objective
-        self.progress = progress
-        self.has_classes = bool(training.schema.classes)
-        self.epoch_rows = sum(block.size for block in training.blocks)
-        most_points = self.epoch_rows // (10 * training.batch_size)
-        self.points_per_epoch = max(1, min(CURVE_POINTS // training.epochs, most_points))
-        self.validation = None
-        if training.validation:
-            self.validation = Batches(training.validation, training.schema, training.width, rank)
-        # Of this rank's rows since the last point. A checkpoint has those of all ranks.
-        self.tally = Tally(self.has_classes, recent if rank.index == 0 else None)
+        self._rank = rank
+        self._plan = plan
+        self._module = module
+        self._criterion = criterion
+        self._state = state
+        self._has_classes = bool(plan.architecture.schema.classes)
+        self._epoch_rows = plan.rows
+        max_points_per_epoch = self._epoch_rows // (MIN_STEPS_PER_POINT * plan.batch_size)
+        self._points_per_epoch = max(1, min(CURVE_POINTS // plan.epochs, max_points_per_epoch))
+        self._validation = None
+        if plan.validation:
+            self._validation = BatchLoader(plan.validation, plan, rank)
+        # `recent` is already summed over the ranks, so only one of them may start from it.
+        self.accumulator = LossAccumulator(self._has_classes, recent if rank.index == 0 else None)
 
-    def add_first_point(self, batches: Batches) -> None:
-        rows = min(FIRST_POINT_ROWS, FIRST_POINT_VALUES // self.training.width)
-        self._record(self._measure(batches, rows))
+    def add_first_point(self, loader: BatchLoader) -> None:
+        """Measure the untrained module on a sample of the training rows, which `loader` holds."""
+        rows = min(FIRST_POINT_ROWS, FIRST_POINT_VALUES // self._plan.architecture.width)
+        self._add_point(self._evaluate(loader, rows))
 
     def after_step(self, step_rows: int) -> None:
-        """Add a point if one is due. One always is at the end of an epoch."""
-        rows = self.progress.rows
-        points_before = (rows - step_rows) * self.points_per_epoch // self.epoch_rows
-        if rows * self.points_per_epoch // self.epoch_rows == points_before:
+        """Add a point if one became due in a step of `step_rows` rows. One always does as an epoch ends."""
+        state = self._state
+        if self._points_due(state.rows) == self._points_due(state.rows - step_rows):
             return
-        recent = self.recent()
-        self.tally = Tally(self.has_classes)
-        self.progress.epoch_totals = self.progress.epoch_totals.plus(recent)
-        self._record(recent)
+        recent = self.recent_sums()
+        self.accumulator = LossAccumulator(self._has_classes)
+        state.epoch_totals = state.epoch_totals.plus(recent)
+        self._add_point(recent)
 
     def end_epoch(self) -> dict[str, Any]:
-        """The last point, but with the training figures of the whole epoch."""
-        progress = self.progress
-        figures: dict[str, Any] = {name: values[-1] for name, values in progress.history.items()}
-        figures |= self._means("train", progress.epoch_totals)
-        figures["epoch"] = progress.rows // self.epoch_rows
-        progress.epoch_totals = Totals()
+        """Start a new epoch's sums, and return the last point with the whole epoch's training figures."""
+        state = self._state
+        figures: dict[str, Any] = {name: values[-1] for name, values in state.history.items()}
+        figures.update(self._means("train", state.epoch_totals))
+        figures["epoch"] = state.rows // self._epoch_rows
+        state.epoch_totals = LossSums()
         return figures
 
-    def recent(self) -> Totals:
-        """Of all ranks' training rows since the last point."""
-        return self._of_all_ranks(self.tally)
+    def recent_sums(self) -> LossSums:
+        """The sums over all ranks' training rows since the last point."""
+        return self._sum_over_ranks(self.accumulator)
 
-    def _record(self, recent: Totals) -> None:
-        """The training rows since the last point, and after an epoch the held-out rows."""
-        progress = self.progress
-        epoch, within = divmod(progress.rows, self.epoch_rows)
-        point = {"epoch": progress.rows / self.epoch_rows} | self._means("train", recent)
-        if self.validation and within:
-            point |= dict.fromkeys(self._means("validation", recent))
-        elif self.validation:
-            point |= self._means("validation", self._measure(self.validation, self.validation.size))
-            if point["validation loss"] < progress.best_loss:
-                progress.best_loss = point["validation loss"]
-                progress.best_epoch = epoch
-                progress.best_weights = deepcopy(self.module.state_dict())
+    def _points_due(self, rows: int) -> int:
+        return rows * self._points_per_epoch // self._epoch_rows
+
+    def _add_point(self, train_sums: LossSums) -> None:
+        state = self._state
+        epoch, rows_into_epoch = divmod(state.rows, self._epoch_rows)
+        point: dict[str, Any] = {"epoch": state.rows / self._epoch_rows}
+        point.update(self._means("train", train_sums))
+        if self._validation and rows_into_epoch:
+            # Validation runs only between epochs. The gaps keep all the curves one length.
+            for name in self._means("validation", train_sums):
+                point[name] = None
+        elif self._validation:
+            validation_sums = self._evaluate(self._validation, self._validation.size)
+            point.update(self._means("validation", validation_sums))
+            self._keep_if_best(epoch, point["validation loss"])
         for name, value in point.items():
-            progress.history.setdefault(name, []).append(value)
+            state.history.setdefault(name, []).append(value)
 
-    def _measure(self, batches: Batches, most_rows: int) -> Totals:
-        tally = Tally(self.has_classes)
-        affordable = max(MEASURE_VALUES // self.training.width, self.training.batch_size)
-        seen = 0
-        self.module.eval()
+    def _keep_if_best(self, epoch: int, validation_loss: float) -> None:
+        state = self._state
+        if validation_loss < state.best_loss:
+            state.best_loss = validation_loss
+            state.best_epoch = epoch
+            state.best_weights = deepcopy(self._module.state_dict())
+
+    def _evaluate(self, loader: BatchLoader, enough_rows: int) -> LossSums:
+        """The sums in evaluation mode, over batches until there are enough rows."""
+        plan = self._plan
+        affordable_rows = max(EVALUATION_BATCH_VALUES // plan.architecture.width, plan.batch_size)
+        batch_size = min(EVALUATION_BATCH_ROWS, affordable_rows)
+        accumulator = LossAccumulator(self._has_classes)
+        rows_seen = 0
+        self._module.eval()
         with torch.no_grad():
-            for batch in batches.epoch((self.training.seed, 0), min(MEASURE_ROWS, affordable)):
-                self.objective.loss(self.module, batch, tally)
-                seen += batch.size
-                if seen >= most_rows:
+            for batch in loader.batches(epoch=0, batch_size=batch_size):
+                self._criterion.loss(self._module, batch, accumulator)
+                rows_seen += batch.global_size
+                if rows_seen >= enough_rows:
                     break
-        self.module.train()
-        return self._of_all_ranks(tally)
+        self._module.train()
+        return self._sum_over_ranks(accumulator)
 
-    def _of_all_ranks(self, tally: Tally) -> Totals:
-        totals = Totals(*sum_over_ranks(self.rank, tally.totals()))
-        if not isfinite(totals.loss):
+    def _sum_over_ranks(self, accumulator: LossAccumulator) -> LossSums:
+        sums = LossSums(*sum_over_ranks(self._rank, accumulator.sums()))
+        if not isfinite(sums.loss):
             raise Diverged
-        return totals
+        return sums
 
-    def _means(self, part: str, totals: Totals) -> dict[str, Any]:
-        means = {f"{part} loss": totals.loss / totals.rows}
-        if self.has_classes:
-            means[f"{part} accuracy"] = totals.right / totals.rows
+    def _means(self, split: str, sums: LossSums) -> dict[str, float]:
+        means = {f"{split} loss": sums.loss / sums.rows}
+        if self._has_classes:
+            means[f"{split} accuracy"] = sums.correct / sums.rows
         return means

@@ -1,101 +1,116 @@
-"""The loss of a batch, and the totals of many batches."""
+"""The loss of a batch, and its sums over many batches."""
 
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from flagfall.models.network import layers, torch_state
-from flagfall.models.network.batches import Batch
-from flagfall.models.network.estimator import NetworkSettings
-from flagfall.schema.features import Schema
+from flagfall.models.network.batches import TrainingBatch
+from flagfall.models.network.config import NetworkConfig
+from flagfall.models.network.plan import TrainingPlan
 
-MAX_PENDING_BATCHES, MAX_PENDING_VALUES = 256, 1 << 20
-Loss = Callable[[Tensor, Tensor], Tensor]  # from a batch's outputs and targets to its mean
-
-
-class Objective:
-    def __init__(self, settings: NetworkSettings, schema: Schema, device: torch.device) -> None:
-        self.settings = settings
-        self.schema = schema
-        self.device = device
-        self.function = _loss_function(settings, bool(schema.classes), device)
-        self.in_bfloat16 = settings.precision == "bfloat16" and torch_state.has_bfloat16(device)
-
-    def loss(self, module: nn.Module, batch: Batch, tally: "Tally") -> Tensor:
-        """The mean over this rank's rows, of which there may be none. It is also added to `tally`."""
-        if self.in_bfloat16:
-            with torch.autocast(self.device.type, torch.bfloat16):
-                outputs = layers.forward(module, self.settings, self.schema, batch.rows).float()
-        else:
-            outputs = layers.forward(module, self.settings, self.schema, batch.rows)
-        if not len(batch.rows):
-            return outputs.sum()
-        loss = self.function(outputs, batch.targets)
-        tally.add(loss, outputs, batch.targets)
-        return loss
+MAX_PENDING_BATCHES = 256
+MAX_PENDING_VALUES = 1 << 20
+LossFunction = Callable[[Tensor, Tensor], Tensor]  # from a batch's outputs and targets to its mean loss
 
 
-def _loss_function(settings: NetworkSettings, has_classes: bool, device: torch.device) -> Loss:
-    if isinstance(settings.loss, nn.Module):  # it can hold tensors, such as the classes' weights
-        return deepcopy(settings.loss).to(device)
-    if callable(settings.loss):
-        return settings.loss
-    if not has_classes:
-        return functional.mse_loss
-    if settings.loss == "mse":
-        return _brier_score
-    return partial(functional.cross_entropy, label_smoothing=settings.label_smoothing)
-
-
-def _brier_score(outputs: Tensor, targets: Tensor) -> Tensor:
-    classes = outputs.shape[1]
-    return classes * functional.mse_loss(outputs.softmax(1), functional.one_hot(targets, classes).float())
-
-
-class Totals(NamedTuple):
-    """Sums over rows."""
+class LossSums(NamedTuple):
+    """The sums from which a mean loss and an accuracy are worked out."""
 
     loss: float = 0
-    right: float = 0
+    correct: float = 0  # rows whose class was predicted; 0 for regression
     rows: float = 0
 
-    def plus(self, other: "Totals") -> "Totals":
-        return Totals(self.loss + other.loss, self.right + other.right, self.rows + other.rows)
+    def plus(self, other: Self) -> "LossSums":
+        """The sums over these rows and those of `other`."""
+        return LossSums(self.loss + other.loss, self.correct + other.correct, self.rows + other.rows)
 
 
-class Tally:
-    """Adds batches up many at a time, so that a step launches nothing for it and never waits for a GPU."""
+class LossAccumulator:
+    """Adds batches to the sums in `start`, and counts correct predictions if the target `has_classes`.
 
-    def __init__(self, has_classes: bool, start: Totals | None = None) -> None:
+    It holds batches back and adds many at once, so that a step launches no GPU kernel for it and never waits.
+    """
+
+    def __init__(self, has_classes: bool, start: LossSums | None = None) -> None:
         self._has_classes = has_classes
-        self._totals = start or Totals()
+        self._sums = start or LossSums()
         self._pending: list[tuple[Tensor, Tensor, Tensor]] = []
         self._pending_values = 0
 
     def add(self, loss: Tensor, outputs: Tensor, targets: Tensor) -> None:
+        """Add a batch's mean `loss`, with its `outputs` and `targets`, which must not change afterwards."""
         self._pending.append((loss.detach(), outputs.detach(), targets))
         self._pending_values += outputs.numel()
         if len(self._pending) >= MAX_PENDING_BATCHES or self._pending_values >= MAX_PENDING_VALUES:
-            self._settle()
+            self._flush()
 
-    def totals(self) -> Totals:
+    def sums(self) -> LossSums:
+        """The sums over all batches so far. This waits for the GPU."""
         if self._pending:
-            self._settle()
-        return self._totals
+            self._flush()
+        return self._sums
 
-    def _settle(self) -> None:
+    def _flush(self) -> None:
         losses, outputs, targets = zip(*self._pending, strict=True)
-        loss, right, rows = self._totals
-        for mean, batch in zip(torch.stack(losses).flatten().tolist(), targets, strict=True):
-            loss += mean * len(batch)
-            rows += len(batch)
+        loss, correct, rows = self._sums
+        mean_losses = torch.stack(losses).flatten().tolist()
+        for mean_loss, batch_targets in zip(mean_losses, targets, strict=True):
+            loss += mean_loss * len(batch_targets)
+            rows += len(batch_targets)
         if self._has_classes:
-            right += int((torch.cat(outputs).argmax(1) == torch.cat(targets)).count_nonzero())
-        self._totals = Totals(loss, right, rows)
+            is_correct = torch.cat(outputs).argmax(1) == torch.cat(targets)
+            correct += int(is_correct.count_nonzero())
+        self._sums = LossSums(loss, correct, rows)
         self._pending = []
         self._pending_values = 0
+
+
+class Criterion:
+    """The forward pass and the loss function that `plan` asks for, on `device`.
+
+    Attributes:
+        uses_bfloat16: Whether bfloat16 was asked for and the device has it.
+    """
+
+    def __init__(self, plan: TrainingPlan, device: torch.device) -> None:
+        self._architecture = plan.architecture
+        self._device = device
+        self._function = _loss_function(plan.config, bool(plan.architecture.schema.classes), device)
+        self.uses_bfloat16 = plan.config.precision == "bfloat16" and torch_state.has_bfloat16(device)
+
+    def loss(self, module: nn.Module, batch: TrainingBatch, accumulator: LossAccumulator) -> Tensor:
+        """The mean loss of `module` on this rank's slice of `batch`. It is also added to `accumulator`."""
+        if self.uses_bfloat16:
+            with torch.autocast(self._device.type, torch.bfloat16):
+                outputs = layers.forward(module, self._architecture, batch.rows).float()
+        else:
+            outputs = layers.forward(module, self._architecture, batch.rows)
+        if len(batch.rows) == 0:
+            return outputs.sum()  # zero, but with a graph, so that this rank still joins the backward pass
+        loss = self._function(outputs, batch.targets)
+        accumulator.add(loss, outputs, batch.targets)
+        return loss
+
+
+def _loss_function(config: NetworkConfig, has_classes: bool, device: torch.device) -> LossFunction:
+    if isinstance(config.loss, nn.Module):  # it can hold tensors, such as the classes' weights
+        return deepcopy(config.loss).to(device)
+    if callable(config.loss):
+        return config.loss
+    if not has_classes:
+        return functional.mse_loss
+    if config.loss == "mse":
+        return _brier_score
+    return partial(functional.cross_entropy, label_smoothing=config.label_smoothing)
+
+
+def _brier_score(outputs: Tensor, targets: Tensor) -> Tensor:
+    class_count = outputs.shape[1]
+    one_hot = functional.one_hot(targets, class_count).float()
+    return class_count * functional.mse_loss(outputs.softmax(1), one_hot)

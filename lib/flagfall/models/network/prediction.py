@@ -1,5 +1,8 @@
 """Predict a block, on the CPU or on the running task's GPU."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,51 +12,70 @@ from flagfall.engine.gpu import gpu_memory
 from flagfall.engine.gpu.devices import current_gpu
 from flagfall.kernels.arrays import Array
 from flagfall.models.network import layers
-from flagfall.models.network.estimator import Network
+from flagfall.models.network.architecture import Architecture
 from flagfall.models.network.torch_state import device_of, using_threads, without_tf32
 
-# Multiplications in one forward call, which bounds its activations too, and the fewest and most rows.
-CPU_WORK, CPU_ROWS = 1 << 28, (64, 4096)
-GPU_WORK, GPU_ROWS = 1 << 33, (256, 1 << 16)
+
+class _BatchLimits(NamedTuple):
+    """The size of one forward call."""
+
+    work: int  # multiplications, which bound the memory of its activations too
+    min_rows: int
+    max_rows: int
 
 
-def predict(network: Network, block: Block) -> Array:
+CPU_LIMITS = _BatchLimits(work=1 << 28, min_rows=64, max_rows=4096)
+GPU_LIMITS = _BatchLimits(work=1 << 33, min_rows=256, max_rows=1 << 16)
+
+
+def predict(
+    architecture: Architecture, block: Block, load_module: Callable[[], nn.Module], cache_key: str
+) -> Array:
+    """Predict a block with a trained network.
+
+    Args:
+        architecture: What the module was built from.
+        block: The rows to predict.
+        load_module: Builds the trained module on the CPU.
+        cache_key: Names the module on a GPU, where it is kept for the job's later tasks.
+
+    Returns:
+        A (row, class) array of probabilities, or a (row, target) array in the targets' own units.
+    """
     rows = layers.as_tensor(block.dense())
     gpu = current_gpu.get()
     with using_threads(1):  # tasks already fill the cores
-        outputs = _on_cpu(network, rows) if gpu is None else _on_gpu(network, rows, gpu)
-    schema = network.schema
+        if gpu is None:
+            outputs = _outputs(architecture, load_module(), rows, CPU_LIMITS)
+        else:
+            outputs = _outputs_on_gpu(architecture, load_module, cache_key, rows, gpu)
+    schema = architecture.schema
     if schema.classes:
         return outputs.numpy()
     mean, std = schema.target_scaling(schema.scale == "standard")
     return outputs.numpy() * std + mean
 
 
-def _on_cpu(network: Network, rows: Tensor) -> Tensor:
-    return _outputs(network, network.native(), rows, _batch_size(network, CPU_WORK, CPU_ROWS))
-
-
-def _on_gpu(network: Network, rows: Tensor, gpu: int) -> Tensor:
+def _outputs_on_gpu(
+    architecture: Architecture, load_module: Callable[[], nn.Module], cache_key: str, rows: Tensor, gpu: int
+) -> Tensor:
     device = device_of(gpu)
     with torch.cuda.device(device):
-        module = gpu_memory.keep(("network", network.identity), lambda: network.native().to(device))
+        module = gpu_memory.keep(("network", cache_key), lambda: load_module().to(device))
         rows = rows.to(device)
-        # It also holds a lock, so threads take turns with the one module. They copy side by side.
+        # `without_tf32` holds a lock, so threads take turns with the one module. Their copies overlap.
         with without_tf32():
-            outputs = _outputs(network, module, rows, _batch_size(network, GPU_WORK, GPU_ROWS))
+            outputs = _outputs(architecture, module, rows, GPU_LIMITS)
         return outputs.cpu()
 
 
-def _outputs(network: Network, module: nn.Module, rows: Tensor, batch_size: int) -> Tensor:
+def _outputs(architecture: Architecture, module: nn.Module, rows: Tensor, limits: _BatchLimits) -> Tensor:
     """Probabilities, or scaled targets."""
+    work_per_row = max(architecture.work_per_row(), 1)
+    batch_size = int(np.clip(limits.work // work_per_row, limits.min_rows, limits.max_rows))
     with torch.inference_mode():
-        parts = [
-            layers.forward(module, network.settings, network.schema, part) for part in rows.split(batch_size)
-        ]
+        parts = [layers.forward(module, architecture, batch) for batch in rows.split(batch_size)]
         outputs = torch.cat(parts).double()
-        return outputs.softmax(1) if network.schema.classes else outputs
-
-
-def _batch_size(network: Network, work: int, limits: tuple[int, int]) -> int:
-    work_per_row = max(network.settings.work_per_row(network.schema, network.width), 1)
-    return int(np.clip(work // work_per_row, *limits))
+        if architecture.schema.classes:
+            return outputs.softmax(1)
+        return outputs

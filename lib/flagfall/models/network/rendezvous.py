@@ -16,17 +16,9 @@ TIMEOUT = timedelta(minutes=5)  # the driver sees a lost rank at once; this ends
 
 
 def join_group(rank: Rank) -> None:
-    """Rank 0 binds a free port on its worker's own address, so two jobs never meet and none listens widely."""
-    for interface, addresses in psutil.net_if_addrs().items():
-        if any(each.address == socket.gethostbyname(rank.host) for each in addresses):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
-    listener = socket.create_server((rank.host, 0)) if rank.index == 0 else None
-    host, port = rank.share(listener.getsockname() if listener else None)
-    descriptor = listener.detach() if listener else None
-    store = distributed.TCPStore(
-        host, port, rank.count, rank.index == 0, TIMEOUT, master_listen_fd=descriptor
-    )
+    """Make `rank` a member of torch's default process group. Every rank must call this."""
+    _use_interface_of(rank.host)
+    store = _connect_store(rank)
     backend = "gloo" if rank.gpu is None else "nccl"
     distributed.init_process_group(
         backend, store=store, rank=rank.index, world_size=rank.count, timeout=TIMEOUT
@@ -34,7 +26,7 @@ def join_group(rank: Rank) -> None:
 
 
 def sum_over_ranks(rank: Rank, values: Sequence[float]) -> list[float]:
-    """Every rank must call this."""
+    """The element-wise sums of the `values` of every `rank`. Every rank must call this."""
     if rank.count == 1:
         return list(values)
     sums = torch.tensor(values, dtype=torch.float64, device=device_of(rank.gpu))
@@ -43,5 +35,29 @@ def sum_over_ranks(rank: Rank, values: Sequence[float]) -> list[float]:
 
 
 def from_rank_0(rank: Rank, value: float) -> float:
-    """Every rank must call this."""
-    return sum_over_ranks(rank, [value if rank.index == 0 else 0])[0]
+    """Rank 0's `value`, whichever `rank` this is. Every rank must call this."""
+    contribution = value if rank.index == 0 else 0
+    [total] = sum_over_ranks(rank, [contribution])
+    return total
+
+
+def _use_interface_of(host: str) -> None:
+    """Keep Gloo and NCCL to the network interface of the worker's address, unless the user chose one."""
+    host_address = socket.gethostbyname(host)
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(entry.address == host_address for entry in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+
+
+def _connect_store(rank: Rank) -> distributed.TCPStore:
+    """The key-value store through which the ranks find each other. Rank 0 serves it."""
+    if rank.index != 0:
+        host, port = rank.share(None)
+        return distributed.TCPStore(host, port, rank.count, is_master=False, timeout=TIMEOUT)
+    # A free port, so that two jobs never meet, and only on the worker's own address.
+    server = socket.create_server((rank.host, 0))
+    host, port = rank.share(server.getsockname())
+    return distributed.TCPStore(
+        host, port, rank.count, is_master=True, timeout=TIMEOUT, master_listen_fd=server.detach()
+    )

@@ -7,21 +7,28 @@ from typing import Any
 
 import torch
 
-LOCK = RLock()  # trials and tasks share a process
+_LOCK = RLock()  # trials and tasks share a process
+MIN_BFLOAT16_CAPABILITY = 8  # NVIDIA's compute capability, from Ampere on
 
 
 def device_of(gpu: int | None) -> torch.device:
+    """The torch device for the GPU of index `gpu`, or the CPU for None."""
     return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
 
 
 @contextmanager
-def own_random_state(gpu: int | None = None) -> Iterator[None]:
-    with LOCK, torch.random.fork_rng([] if gpu is None else [gpu], device_type="cuda"):
+def isolated_random_state(gpu: int | None = None) -> Iterator[None]:
+    """Restore the random generators of the CPU and of any `gpu` on leaving. Threads take turns inside."""
+    gpus = [] if gpu is None else [gpu]
+    with _LOCK, torch.random.fork_rng(gpus, device_type="cuda"):
         yield
 
 
 def seed_generators(seed: int, device: torch.device) -> None:
-    """Not `torch.manual_seed`, which is slow, and also seeds the cards that are not ours."""
+    """Give `seed` to the random generators of the CPU and of `device`.
+
+    `torch.manual_seed` is slow, and also seeds the GPUs that are not ours.
+    """
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)
@@ -29,6 +36,7 @@ def seed_generators(seed: int, device: torch.device) -> None:
 
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
+    """Run torch's operations on `count` threads."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -39,7 +47,7 @@ def using_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def flushing_denormals() -> Iterator[None]:
-    """Adam's averages decay into denormals, which are very slow."""
+    """Treat denormal numbers as zero. Adam's averages decay into them, and they are very slow."""
     torch.set_flush_denormal(True)
     try:
         yield
@@ -49,15 +57,14 @@ def flushing_denormals() -> Iterator[None]:
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """By default cuDNN rounds float32 operands to TensorFloat-32, which keeps only three digits."""
+    """Stop cuDNN from rounding float32 to TensorFloat-32, which keeps three digits. Threads take turns inside."""
     cudnn: Any = torch.backends.cudnn
+    changes: list[tuple[Any, str, Any]]
     if hasattr(cudnn, "conv"):
-        changes: list[tuple[Any, str, Any]] = [
-            (operation, "fp32_precision", "ieee") for operation in (cudnn.conv, cudnn.rnn)
-        ]
+        changes = [(cudnn.conv, "fp32_precision", "ieee"), (cudnn.rnn, "fp32_precision", "ieee")]
     else:  # torch 2.8
         changes = [(cudnn, "allow_tf32", False)]
-    with LOCK, ExitStack() as undo:
+    with _LOCK, ExitStack() as undo:
         for owner, name, value in changes:
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
@@ -65,9 +72,10 @@ def without_tf32() -> Iterator[None]:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Emulating it is slower than float32."""
+    """Whether `device` has bfloat16 in hardware. Emulating it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
+        major, _ = torch.cuda.get_device_capability(device)
+        return major >= MIN_BFLOAT16_CAPABILITY
     if not hasattr(torch.cpu, "get_capabilities"):  # older releases
         return torch.cpu._is_avx512_bf16_supported()
     capabilities = torch.cpu.get_capabilities()
