@@ -1,4 +1,4 @@
-"""What the classical kinds share: a stated sample to train on, and a model that is only arrays."""
+"""What the classical kinds share: a sample of bounded size to train on, and a model that is only arrays."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -17,90 +17,110 @@ from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.models.contract import Count, Fitted, Model, Settings, load_arrays, save_arrays
 from flagfall.schema.features import Schema
 
-SAMPLE_VALUES = 1 << 25
+MAX_SAMPLE_VALUES = 1 << 25  # rows times encoded columns
 
 
-class Training(NamedTuple):
+class TrainingSample(NamedTuple):
     """The sample that scikit-learn is given, and how to run it."""
 
-    rows: Floats
-    targets: Array
-    classes: Array  # those among the targets; none for regression
-    class_weights: Doubles  # for each of them, how many training rows a sampled row stands for
+    rows: Floats  # (row, encoded column)
+    targets: Array  # as `scaled_targets` gives them
+    classes: Array  # the indices of the classes that are among the targets; none for regression
+    class_weights: Doubles  # for each of those classes, how many training rows a sampled row stands for
     seed: int
     threads: int
     listener: Listener
 
     @property
-    def classifies(self) -> bool:
+    def has_classes(self) -> bool:
+        """Whether the task is classification."""
         return len(self.classes) > 0
 
 
 @dataclass(frozen=True)
 class ArrayModel(Model):
-    """`arrays["classes"]` lists the classes that its rows had, which may not be all."""
+    """A model that is a set of named arrays.
+
+    `arrays["classes"]` holds the indices of the classes that the sample had, which may not be all of the
+    schema's. Each subclass describes its other arrays.
+    """
 
     schema: Schema
     arrays: dict[str, Array]
 
     @abstractmethod
     def outputs(self, rows: Floats) -> Array:
-        """A (row, output) array: probabilities of its own classes, or scaled targets."""
+        """A (row, output) array for encoded `rows`: probabilities of the sample's classes, or scaled targets."""
 
     def predict(self, block: Block) -> Array:
+        """See `Model.predict`. A class that the sample lacked has probability 0."""
         outputs = self.outputs(block.dense())
         if not self.schema.classes:
             mean, std = self.schema.target_scaling()
             return outputs * std + mean
-        if outputs.shape[1] == len(self.schema.classes):
+        class_count = len(self.schema.classes)
+        if outputs.shape[1] == class_count:
             return outputs
-        chances = np.zeros((block.size, len(self.schema.classes)))
-        chances[:, self.arrays["classes"]] = outputs
-        return chances
+        probabilities = np.zeros((block.size, class_count))
+        probabilities[:, self.arrays["classes"]] = outputs
+        return probabilities
 
     def save(self, folder: Path) -> None:
+        """Write the arrays into `folder`."""
         save_arrays(folder, **self.arrays)
 
 
 class SampledSettings(Settings):
+    """A kind that is fitted in memory, on at most `max_rows` rows. A subclass gives `train` and `model_type`."""
+
     model_type: ClassVar[type[ArrayModel]]
     # What the note on over-sampled classes says of the probabilities.
     oversampling_effect: ClassVar[str] = "Their rows' votes are weighted down to match."
     max_rows: Count = 1_000_000
 
     def fit(self, problem: Problem) -> Fitted:
-        sample = self._sample(problem)
-        training = _training(problem, sample)
+        """See `Settings.fit`."""
+        drawn = self._draw_sample(problem)
+        sample = _as_training_sample(problem, drawn)
         try:
-            arrays = self.train(training)
+            arrays = self.train(sample)
         except ValueError as error:
             raise UserError(
                 f"The model kind {self.kind} cannot fit these rows: {first_line(error)}. "
                 "Change its settings, or give more rows."
             ) from error
-        model = self.model_type(problem.schema, arrays | {"classes": training.classes})
-        return Fitted(model, {"rows": sample.block.size}, self._sample_notes(problem, sample))
+        model = self.model_type(problem.schema, arrays | {"classes": sample.classes})
+        return Fitted(model, {"rows": drawn.block.size}, self._sample_notes(problem, drawn))
 
     def load(self, folder: Path, schema: Schema) -> Model:
+        """See `Settings.load`."""
         return self.model_type(schema, load_arrays(folder))
 
-    def train(self, training: Training) -> dict[str, Any]:
+    def train(self, sample: TrainingSample) -> dict[str, Any]:
+        """Fit `sample`, and return the arrays of `model_type`, except "classes".
+
+        Raises:
+            ValueError: The rows do not suit the settings. `fit` words it for the user.
+        """
         raise NotImplementedError
 
-    def _sample(self, problem: Problem) -> ClassSample:
-        size = min(self.max_rows, SAMPLE_VALUES // problem.matrix.width)
-        if classes := problem.schema.classes:
+    def _draw_sample(self, problem: Problem) -> ClassSample:
+        size = min(self.max_rows, MAX_SAMPLE_VALUES // problem.matrix.width)
+        classes = problem.schema.classes
+        if classes:
             return sample_classes(problem.matrix, len(classes), size, problem.seed)
-        return ClassSample(sample_rows(problem.matrix, size, problem.seed), np.empty(0), np.empty(0, bool))
+        block = sample_rows(problem.matrix, size, problem.seed)
+        return ClassSample(block, weights=np.empty(0), oversampled=np.empty(0, bool))
 
-    def _sample_notes(self, problem: Problem, sample: ClassSample) -> list[str]:
-        if sample.block.size == problem.matrix.size:
+    def _sample_notes(self, problem: Problem, drawn: ClassSample) -> list[str]:
+        if drawn.block.size == problem.matrix.size:
             return []
         notes = [
-            f"{self.kind} was trained on a random {sample.block.size:,} "
+            f"{self.kind} was trained on a random {drawn.block.size:,} "
             f"of the {problem.matrix.size:,} training rows (model.max_rows)."
         ]
-        if rare := [problem.schema.classes[each] for each in np.flatnonzero(sample.oversampled)]:
+        rare = [problem.schema.classes[index] for index in np.flatnonzero(drawn.oversampled)]
+        if rare:
             notes.append(
                 f"The sample has more than their share of the rare classes ({some_of(rare)}), so that none is "
                 f"lost. {self.oversampling_effect}"
@@ -108,20 +128,32 @@ class SampledSettings(Settings):
         return notes
 
 
-def _training(problem: Problem, sample: ClassSample) -> Training:
-    targets = scaled_targets(problem.schema, sample.block)
-    classes = np.unique(targets) if problem.schema.classes else np.empty(0, int)
-    # Without over-sampling the weights differ only by rounding, which would break ties between classes.
-    weights = sample.weights[classes] if sample.oversampled.any() else np.ones(len(classes))
-    threads = min(problem.matrix.engine.threads, usable_cores())
-    rows = sample.block.dense()
-    return Training(rows, targets, classes, weights, problem.seed, threads, problem.matrix.listener)
-
-
 def scaled_targets(schema: Schema, block: Block) -> Array:
-    """Numbers are scaled, so that a support vector machine's margin suits any unit."""
+    """The targets of `block` as scikit-learn takes them: class indices, or numbers standardised by `schema`.
+
+    Scaling makes a support vector machine's margin suit any unit. One target gives a vector, and several give
+    a (row, target) array.
+    """
     if schema.classes:
         return block.targets()[:, 0].astype(int)
     mean, std = schema.target_scaling()
     scaled = (block.targets() - mean) / std
-    return scaled[:, 0] if scaled.shape[1] == 1 else scaled
+    if scaled.shape[1] == 1:
+        return scaled[:, 0]
+    return scaled
+
+
+def _as_training_sample(problem: Problem, drawn: ClassSample) -> TrainingSample:
+    targets = scaled_targets(problem.schema, drawn.block)
+    classes = np.unique(targets) if problem.schema.classes else np.empty(0, int)
+    # Without over-sampling the weights differ only by rounding, which would break ties between classes.
+    class_weights = drawn.weights[classes] if drawn.oversampled.any() else np.ones(len(classes))
+    return TrainingSample(
+        rows=drawn.block.dense(),
+        targets=targets,
+        classes=classes,
+        class_weights=class_weights,
+        seed=problem.seed,
+        threads=min(problem.matrix.engine.threads, usable_cores()),
+        listener=problem.matrix.listener,
+    )

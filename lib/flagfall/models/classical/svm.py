@@ -6,52 +6,63 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from flagfall.dataset.matrix import BlockHandle
 from flagfall.dataset.problem import Problem
 from flagfall.errors import UserError
 from flagfall.kernels.arrays import Array, Doubles, Floats
-from flagfall.models.classical.sampled import ArrayModel, SampledSettings, Training, scaled_targets
+from flagfall.models.classical.sampled import ArrayModel, SampledSettings, TrainingSample
+from flagfall.models.classical.svm_sgd import fit_by_sgd
 from flagfall.models.contract import Count, Fitted, Positive, require_extra
 from flagfall.models.linear.design import probabilities
-from flagfall.schema.features import Schema
 
-TILE_VALUES = 1 << 17
+TILE_VALUES = 1 << 17  # the kernel matrix is computed this many values at a time
+NANOSECONDS_PER_WEIGHT = 3
+LOGIT_PER_SCORE = 2  # the probabilities are a softmax of scaled scores, and are not calibrated
 
 
 @dataclass(frozen=True)
-class Machine(ArrayModel):
-    """Scores are `kernel(rows, vectors) @ weights + intercepts`; without vectors the kernel is the rows."""
+class SupportVectorMachine(ArrayModel):
+    """Its scores are `kernel(rows, vectors) @ weights + intercepts`.
+
+    The RBF kernel has the arrays "vectors", their squared "norms" and "gamma". The linear kernel has none of
+    them: its "weights" apply to the rows directly. If "pairwise" is true, there is a score for each pair of
+    classes.
+    """
 
     def outputs(self, rows: Floats) -> Array:
-        weights, count = self.arrays["weights"], len(self.arrays["classes"])
-        tiles = np.array_split(rows, 1 + len(rows) * len(weights) // TILE_VALUES)
-        scores = np.vstack([self._kernel(tile) @ weights for tile in tiles]) + self.arrays["intercepts"]
-        if not count:
+        """See `ArrayModel.outputs`."""
+        scores = self._decision_function(rows)
+        class_count = len(self.arrays["classes"])
+        if not class_count:
             return scores
         if self.arrays["pairwise"]:
-            # Each pair votes, and the margins, squeezed below a third of a vote, break ties.
-            signs = np.array(
-                [np.eye(count)[one] - np.eye(count)[other] for one, other in combinations(range(count), 2)]
-            )
-            margins = scores @ signs
-            scores = np.where(scores >= 0, 0.5, -0.5) @ signs + margins / (3 * (np.abs(margins) + 1))
-        return probabilities(2 * scores.T).T
+            scores = _one_vs_one_votes(scores, class_count)
+        return probabilities(LOGIT_PER_SCORE * scores.T).T
+
+    def nanoseconds_per_row(self) -> float:
+        """See `Model.nanoseconds_per_row`."""
+        return NANOSECONDS_PER_WEIGHT * len(self.arrays["weights"])
+
+    def _decision_function(self, rows: Floats) -> Array:
+        weights = self.arrays["weights"]
+        tile_count = 1 + len(rows) * len(weights) // TILE_VALUES
+        products = [self._kernel(tile) @ weights for tile in np.array_split(rows, tile_count)]
+        return np.vstack(products) + self.arrays["intercepts"]
 
     def _kernel(self, rows: Floats) -> Array:
         if "vectors" not in self.arrays:
             return rows
-        vectors, gamma = self.arrays["vectors"], self.arrays["gamma"]
-        exponents = 2 * gamma * rows.astype(float) @ vectors.T
-        exponents -= gamma * np.square(rows, dtype=float).sum(1)[:, None]
+        # exp(-gamma * |row - vector|^2), with the square expanded so that one matrix product does the work.
+        gamma = self.arrays["gamma"]
+        exponents = 2 * gamma * rows.astype(float) @ self.arrays["vectors"].T
+        exponents -= gamma * np.square(rows, dtype=float).sum(axis=1)[:, None]
         exponents -= gamma * self.arrays["norms"]
         return np.exp(exponents, out=exponents)
 
-    def nanoseconds_per_row(self) -> float:
-        return 3 * len(self.arrays["weights"])
-
 
 class SvmSettings(SampledSettings):
-    model_type: ClassVar[type[ArrayModel]] = Machine
+    """The `svm` kind. `kernel`, `C` and `gamma` are scikit-learn's."""
+
+    model_type: ClassVar[type[ArrayModel]] = SupportVectorMachine
     # Its scores are not calibrated, and weighting them would lose the rare classes again.
     oversampling_effect: ClassVar[str] = "It may therefore predict them more often than they occur."
     kernel: Literal["rbf", "linear"] = "rbf"
@@ -61,93 +72,77 @@ class SvmSettings(SampledSettings):
     epochs: Count = 3  # of the linear kernel above `max_rows`, which learns block by block
 
     def fit(self, problem: Problem) -> Fitted:
+        """See `Settings.fit`. The linear kernel is never sampled: above `max_rows` it is fitted by SGD."""
         if len(problem.schema.targets) > 1:
             raise UserError("The model kind svm predicts one target. Choose one, or another kind.")
-        if self.kernel == "rbf" or problem.matrix.size <= self.max_rows:
-            return super().fit(problem)
-        fitted = self._incrementally(problem)
-        arrays = {
-            "weights": np.atleast_2d(fitted.coef_).T,
-            "intercepts": fitted.intercept_,
-            "pairwise": np.array(False),
-        }
-        model = Machine(problem.schema, arrays | {"classes": np.arange(len(problem.schema.classes))})
-        return Fitted(model, {"rows": problem.matrix.size}, [])
+        if self.kernel == "linear" and problem.matrix.size > self.max_rows:
+            return self._fit_on_all_rows(problem)
+        return super().fit(problem)
 
-    def train(self, training: Training) -> dict[str, Any]:
+    def train(self, sample: TrainingSample) -> dict[str, Any]:
+        """See `SampledSettings.train`."""
         from sklearn.svm import SVC, SVR
 
-        rows = training.rows
-        gamma = 1 / (rows.shape[1] * rows.var(dtype=float) or 1) if self.gamma == "scale" else self.gamma
-        estimator = SVC if training.classifies else SVR
-        fitted = estimator(kernel=self.kernel, C=self.C, gamma=gamma).fit(rows, training.targets)
-        vectors = fitted.support_vectors_
-        pairwise = len(training.classes) > 2
-        weights = _by_pair(fitted) if pairwise else fitted.dual_coef_.T
-        common = {"intercepts": fitted.intercept_, "pairwise": np.array(pairwise)}
+        gamma = self._resolve_gamma(sample.rows)
+        estimator_type = SVC if sample.has_classes else SVR
+        estimator = estimator_type(kernel=self.kernel, C=self.C, gamma=gamma)
+        estimator.fit(sample.rows, sample.targets)
+        vectors = estimator.support_vectors_
+        is_pairwise = len(sample.classes) > 2
+        weights = _dual_coefficients_by_pair(estimator) if is_pairwise else estimator.dual_coef_.T
+        arrays = {"intercepts": estimator.intercept_, "pairwise": np.array(is_pairwise)}
         if self.kernel == "linear":
-            return common | {"weights": vectors.T @ weights}
-        return common | {
-            "weights": weights,
-            "vectors": vectors,
-            "norms": np.square(vectors).sum(1),
-            "gamma": np.array(gamma),
-        }
+            arrays["weights"] = vectors.T @ weights
+        else:
+            arrays["weights"] = weights
+            arrays["vectors"] = vectors
+            arrays["norms"] = np.square(vectors).sum(axis=1)
+            arrays["gamma"] = np.array(gamma)
+        return arrays
 
-    def _incrementally(self, problem: Problem) -> Any:
+    def _resolve_gamma(self, rows: Floats) -> float:
+        if self.gamma != "scale":
+            return self.gamma
+        variance = rows.var(dtype=float)
+        if variance == 0:
+            return 1.0
+        return 1 / (rows.shape[1] * variance)
+
+    def _fit_on_all_rows(self, problem: Problem) -> Fitted:
         require_extra(f"A linear svm on more than {self.max_rows:,} rows", "dask-ml", ("dask_ml",))
-        import dask
-        import dask.array as da
-        from dask_ml.wrappers import Incremental
-        from sklearn.linear_model import SGDClassifier, SGDRegressor
-
-        matrix, schema = problem.matrix, problem.schema
-        options = {
-            "alpha": 1 / (self.C * matrix.size),
-            "learning_rate": "invscaling",
-            "eta0": 0.1,
-            "power_t": 0.25,
-            "average": True,
-            "random_state": problem.seed,
+        estimator = fit_by_sgd(problem, self.C, self.epochs)
+        arrays = {
+            "weights": np.atleast_2d(estimator.coef_).T,
+            "intercepts": estimator.intercept_,
+            "pairwise": np.array(False),
+            "classes": np.arange(len(problem.schema.classes)),
         }
-        learner = (
-            SGDClassifier(**options) if schema.classes else SGDRegressor("epsilon_insensitive", **options)
-        )
-        loaded = [
-            (dask.delayed(_Loader(schema, block), pure=False, nout=2)(), block.size)
-            for block in matrix.blocks
-        ]
-        rows = da.concatenate(
-            [da.from_delayed(each[0], (size, matrix.width), float) for each, size in loaded]
-        )
-        targets = da.concatenate(
-            [da.from_delayed(each[1], (size,), int if schema.classes else float) for each, size in loaded]
-        )
-        incremental = Incremental(learner, random_state=np.random.RandomState(problem.seed))
-        classes = {"classes": np.arange(len(schema.classes))} if schema.classes else {}
-        with dask.config.set(scheduler="synchronous"):  # each block needs the model that the last one left
-            for _ in range(self.epochs):
-                incremental.partial_fit(rows, targets, **classes)
-        return incremental.estimator_
+        return Fitted(SupportVectorMachine(problem.schema, arrays), {"rows": problem.matrix.size}, [])
 
 
-def _by_pair(fitted: Any) -> Doubles:
-    """A (vector, pair of classes) array, from libsvm's, in which each vector lists the other classes."""
-    owners = np.repeat(np.arange(len(fitted.classes_)), fitted.n_support_)
-    pairs = combinations(range(len(fitted.classes_)), 2)
-    return np.column_stack(
-        [
-            fitted.dual_coef_[other - 1] * (owners == one) + fitted.dual_coef_[one] * (owners == other)
-            for one, other in pairs
-        ]
-    )
+def _dual_coefficients_by_pair(estimator: Any) -> Doubles:
+    """A (support vector, pair of classes) array, which is 0 where the vector is of neither class.
+
+    In libsvm's layout the vectors are sorted by class, and each has a coefficient for every class but its own.
+    """
+    class_count = len(estimator.classes_)
+    vector_classes = np.repeat(np.arange(class_count), estimator.n_support_)
+    weights = np.zeros((len(vector_classes), class_count * (class_count - 1) // 2))
+    for pair, (first, second) in enumerate(combinations(range(class_count), 2)):
+        in_first = vector_classes == first
+        in_second = vector_classes == second
+        weights[in_first, pair] = estimator.dual_coef_[second - 1, in_first]
+        weights[in_second, pair] = estimator.dual_coef_[first, in_second]
+    return weights
 
 
-@dataclass(frozen=True)
-class _Loader:
-    schema: Schema
-    handle: BlockHandle
-
-    def __call__(self) -> tuple[Array, Array]:
-        block = self.handle.load()
-        return block.dense().astype(float), scaled_targets(self.schema, block)
+def _one_vs_one_votes(scores: Array, class_count: int) -> Array:
+    """From (row, pair of classes) scores to (row, class) scores, ranked as by `SVC(break_ties=True)`."""
+    identity = np.eye(class_count)
+    pairs = combinations(range(class_count), 2)
+    # For each pair: 1 for the class that a positive score favours, and -1 for the other.
+    signs = np.array([identity[first] - identity[second] for first, second in pairs])
+    votes = np.where(scores >= 0, 0.5, -0.5) @ signs
+    # The margins, squeezed below a third of a vote, only break ties.
+    margins = scores @ signs
+    return votes + margins / (3 * (np.abs(margins) + 1))
