@@ -8,13 +8,14 @@ import xgboost
 
 import flagfall
 from flagfall.dataset.matrix import Block
-from flagfall.models.boosting.trees import Trees
+from flagfall.models.boosting.model import BoostedTrees
 from tests.support.tables import make_table
 
 MODELS = ["one target", "two targets", "two classes", "three classes"]
 
 
 def table_with_gaps():
+    """A table with missing values in a number and in a category."""
     table = make_table(2000)
     table.loc[::17, "a"] = np.nan
     table.loc[::23, "colour"] = None
@@ -22,6 +23,7 @@ def table_with_gaps():
 
 
 def fit(target, device, **settings):
+    """A run that predicts `target` from `table_with_gaps` on `device`, with the model's `settings`."""
     features = [name for name in ("a", "b", "colour") if name not in np.atleast_1d(target)]
     return flagfall.fit(
         table_with_gaps(),
@@ -35,6 +37,7 @@ def fit(target, device, **settings):
 
 
 def tune_depth(device):
+    """The `tune` result of a search over two depths on `device`."""
     job = {
         "data": {"target": "amount", "features": ["a", "b", "colour"]},
         "model": {"kind": "xgboost", "rounds": 10},
@@ -44,7 +47,7 @@ def tune_depth(device):
 
 
 def boosted_trees(model):
-    """Trees that split on a number and on a category, and a block with missing values in both."""
+    """Trees for `model`, one of `MODELS`, that split on a number and a category, and a block with gaps in both."""
     rng = np.random.default_rng(0)
     number = rng.normal(size=500)
     category = rng.integers(0, 40, 500)
@@ -59,10 +62,11 @@ def boosted_trees(model):
     rows[rng.random(rows.shape) < 0.1] = np.nan
     matrix = xgboost.DMatrix(rows, labels, feature_types=["q", "c"], enable_categorical=True, nthread=1)
     booster = xgboost.train(parameters | {"nthread": 1}, matrix, num_boost_round=5)
-    trees = Trees(bytes(booster.save_raw("ubj")), classes, comparisons=30)
+    trees = BoostedTrees(bytes(booster.save_raw("ubj")), classes, comparisons=30)
     block = Block.of(rows)
     return trees, replace(block, encoding=replace(block.encoding, targets=(2, 2)))
 
 
 def booster_device(booster):
+    """The device that `booster` is set to, such as "cuda:0"."""
     return json.loads(booster.save_config())["learner"]["generic_param"]["device"]

@@ -1,4 +1,4 @@
-"""What XGBoost decides about GPUs, with fake worker_slots and a fake card whose work the CPU does."""
+"""What XGBoost decides about GPUs, with fake worker slots and a fake GPU whose work the CPU does."""
 
 import sys
 import threading
@@ -15,8 +15,8 @@ import flagfall
 from flagfall.engine.gang.rank import Rank
 from flagfall.engine.gpu import devices, gpu_memory
 from flagfall.engine.passes import WorkerSlot
-from flagfall.models.boosting import estimator, gpus, ranks
-from flagfall.models.boosting.storage import Storage, choose_storage
+from flagfall.models.boosting import cross_validation, gpus, ranks, training
+from flagfall.models.boosting.storage import MatrixStorage, choose_storage
 from tests.support.boosted import MODELS, boosted_trees, fit, table_with_gaps, tune_depth
 
 GB = 10**9
@@ -56,8 +56,8 @@ def ranks_on_card_3(fake_card, monkeypatch):
     def on_the_card(entry):
         return lambda rank, payload: entry(replace(rank, gpu=3), payload)
 
-    monkeypatch.setattr(estimator, "train", on_the_card(estimator.train))
-    monkeypatch.setattr(estimator, "cross_validate", on_the_card(estimator.cross_validate))
+    monkeypatch.setattr(training, "train", on_the_card(training.train))
+    monkeypatch.setattr(cross_validation, "cross_validate", on_the_card(cross_validation.cross_validate))
     return fake_card
 
 
@@ -65,7 +65,7 @@ def test_one_machine_trains_on_one_card_with_all_its_threads_and_says_so():
     assert ranks.choose_worker_slots(EIGHT_CARDS, None, blocks=20) == [
         WorkerSlot("worker", "127.0.0.1", 16, 8 * GB, 0)
     ]
-    [note] = ranks.seating_notes(EIGHT_CARDS, None, blocks=20, ranks=1)
+    [note] = ranks.shortfall_notes(EIGHT_CARDS, None, blocks=20, ranks=1)
     assert "1 of the 8 GPUs" in note
     assert "every interface" in note
 
@@ -77,7 +77,7 @@ def test_without_an_outside_address_each_card_has_one_rank(asked, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("asked", "blocks", "ranks", "notes"),
+    ("asked", "blocks", "rank_count", "notes"),
     [
         (None, 9, 4, []),
         (2, 9, 2, ["XGBoost trained on 2 of the 4 GPUs: model.ranks is 2."]),
@@ -85,26 +85,26 @@ def test_without_an_outside_address_each_card_has_one_rank(asked, monkeypatch):
         (6, 9, 4, ["XGBoost ran as 4 of the 6 ranks asked for: a rank needs a GPU of its own."]),
     ],
 )
-def test_a_cluster_uses_its_first_cards(asked, blocks, ranks, notes):
+def test_a_cluster_uses_its_first_cards(asked, blocks, rank_count, notes):
     worker_slots = ranks.choose_worker_slots(TWO_MACHINES, asked, blocks)
-    assert [(seat.host, seat.gpu) for seat in worker_slots] == [
-        (seat.host, seat.gpu) for seat in TWO_MACHINES[:ranks]
+    assert [(slot.host, slot.gpu) for slot in worker_slots] == [
+        (slot.host, slot.gpu) for slot in TWO_MACHINES[:rank_count]
     ]
-    assert ranks.seating_notes(TWO_MACHINES, asked, blocks, ranks) == notes
+    assert ranks.shortfall_notes(TWO_MACHINES, asked, blocks, rank_count) == notes
 
 
 def large_job(rows, columns=10):
     schema = SimpleNamespace(inputs=[SimpleNamespace(stored_names=range(columns))], classes=[], targets=["y"])
     blocks = [SimpleNamespace(size=rows)]
-    return estimator.Boosting(estimator.XgboostSettings(), schema, blocks, [], 1, None, 0, None)
+    return SimpleNamespace(schema=schema, blocks=blocks, validation=[], external_memory=None)
 
 
 @pytest.mark.parametrize(
     ("card_bytes", "host_bytes", "storage"),
     [
-        (80 * GB, GB, Storage(external=False)),
-        (8 * GB, 500 * GB, Storage(external=True, on_host=True, page_bytes=GB // 2)),
-        (8 * GB, GB, Storage(external=True, on_host=False, page_bytes=0)),
+        (80 * GB, GB, MatrixStorage(external=False)),
+        (8 * GB, 500 * GB, MatrixStorage(external=True, on_host=True, page_bytes=GB // 2)),
+        (8 * GB, GB, MatrixStorage(external=True, on_host=False, page_bytes=0)),
     ],
 )
 def test_the_cards_free_memory_decides_on_external_memory(card_bytes, host_bytes, storage, fake_card):

@@ -1,27 +1,37 @@
 """Turn blocks of rows into XGBoost's binned matrices."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from inspect import signature
+from math import ceil
 from typing import Any
 
 import numpy as np
 import xgboost
 
-from flagfall.dataset.matrix import BlockHandle
-from flagfall.models.boosting.storage import Storage
+from flagfall.dataset.matrix import Block, BlockHandle
+from flagfall.kernels.arrays import Array
+from flagfall.models.boosting.storage import MatrixStorage
 from flagfall.schema.features import Schema
 
-PAGE_ROWS = 1 << 20  # of external memory, whose cost is by the page
+# The size of a page of external memory, whose cost is by the page. Wider rows are fewer to a page.
+PAGE_ROWS = 1 << 20
+PAGE_COLUMNS = 8
 
 
-class Blocks(xgboost.DataIter):
-    """Hands XGBoost one block at a time. Categories stay codes, which it splits on directly.
+class BlockIterator(xgboost.DataIter):
+    """Gives XGBoost one block, or one page of blocks, at a time.
 
-    With `cupy`, rows and labels go to CuPy's current card. `cache` is a path for external memory's files.
+    Args:
+        blocks: The rows. Categories stay codes, which XGBoost splits on directly.
+        types: What `feature_types` gives.
+        cupy: The `cupy` module, to copy rows and labels to its current GPU, or None.
+        storage: Where XGBoost keeps the binned rows.
+        cache: The prefix of the paths of external memory's files.
     """
 
     def __init__(
-        self, blocks: list[BlockHandle], types: list[str], cupy: Any, storage: Storage, cache: str = ""
+        self, blocks: list[BlockHandle], types: list[str], cupy: Any, storage: MatrixStorage, cache: str = ""
     ) -> None:
         step = _blocks_per_page(blocks, len(types)) if storage.external else 1
         self.pages = [blocks[start : start + step] for start in range(0, len(blocks), step)]
@@ -36,13 +46,10 @@ class Blocks(xgboost.DataIter):
         )
 
     def next(self, input_data: Callable[..., None]) -> bool:
+        """Pass the next page to XGBoost's callback `input_data`. Returns False if there was none left."""
         if self.position == len(self.pages):
             return False
-        parts = [
-            (block.unencoded(), block.targets())
-            for block in (handle.load() for handle in self.pages[self.position])
-        ]
-        rows, targets = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        rows, targets = _load_page(self.pages[self.position])
         labels = np.ascontiguousarray(targets, np.float32)
         if self.cupy:
             rows = self.cupy.asarray(rows)
@@ -52,16 +59,17 @@ class Blocks(xgboost.DataIter):
         return True
 
     def reset(self) -> None:
+        """Go back to the first page."""
         self.position = 0
 
     def binned(self, threads: int, reference: xgboost.DMatrix | None = None) -> xgboost.DMatrix:
-        """The matrix of these rows, with the bins of `reference` if there is one."""
+        """The matrix of these rows, built on `threads` threads, with the bins of `reference` if there is one."""
         options: dict[str, Any] = {"ref": reference, "nthread": threads, "enable_categorical": True}
         if not self.external:
             return xgboost.QuantileDMatrix(self, **options)
         if not self.cupy:
             return xgboost.ExtMemQuantileDMatrix(self, **options)
-        # Since 3.1 XGBoost would keep pages in half of the card's total memory, however little is free.
+        # Since 3.1 XGBoost would keep pages in half of the GPU's total memory, however little is free.
         if "cache_host_ratio" in signature(xgboost.ExtMemQuantileDMatrix).parameters:
             options["cache_host_ratio"] = 1.0
         # On most machines it warns that other hardware or another allocator would be faster.
@@ -70,12 +78,58 @@ class Blocks(xgboost.DataIter):
 
 
 def feature_types(schema: Schema) -> list[str]:
-    return [
-        "c" if feature.kind == "categorical" else "q"
-        for feature in schema.inputs
-        for _ in feature.stored_names
-    ]
+    """XGBoost's type for each stored input column of `schema`: "c" for categorical, "q" for quantitative."""
+    types = []
+    for feature in schema.inputs:
+        code = "c" if feature.kind == "categorical" else "q"
+        types += [code] * len(feature.stored_names)
+    return types
+
+
+def bins_from_sample(
+    blocks: list[BlockHandle], fraction: float, seed: int, types: list[str], threads: int
+) -> xgboost.DMatrix:
+    """Find the edges of the bins in a sample. Finding them in all rows takes as long as thirty rounds.
+
+    Args:
+        blocks: This rank's rows.
+        fraction: The fraction of each block that is sampled.
+        seed: Decides the sample.
+        types: What `feature_types` gives.
+        threads: How many threads XGBoost may use.
+
+    Returns:
+        A matrix to use as the `reference` of `BlockIterator.binned`.
+    """
+    samples = [_sample_with_extremes(handle.load(), fraction, seed) for handle in blocks]
+    return xgboost.QuantileDMatrix(
+        np.concatenate(samples), feature_types=types, nthread=threads, enable_categorical=True
+    )
+
+
+def _sample_with_extremes(block: Block, fraction: float, seed: int) -> Array:
+    """Random rows, and each column's minimum and maximum, so that every category and rare flag has a bin."""
+    rng = np.random.default_rng([seed, block.index])
+    indices = np.sort(rng.choice(block.size, ceil(fraction * block.size), replace=False))
+    columns = block.values[:, : block.size]
+    extremes = np.column_stack([np.fmin.reduce(columns, axis=1), np.fmax.reduce(columns, axis=1)])
+    sample = np.hstack([columns[:, indices], extremes])
+    return replace(block, size=sample.shape[1], values=sample).unencoded()
+
+
+def _load_page(page: list[BlockHandle]) -> tuple[Array, Array]:
+    """The rows and targets of the blocks, end to end."""
+    rows = []
+    targets = []
+    for handle in page:
+        block = handle.load()
+        rows.append(block.unencoded())
+        targets.append(block.targets())
+    if len(page) == 1:  # saves a copy
+        return rows[0], targets[0]
+    return np.concatenate(rows), np.concatenate(targets)
 
 
 def _blocks_per_page(blocks: list[BlockHandle], columns: int) -> int:
-    return max(1, PAGE_ROWS // max(block.size for block in blocks) * 8 // max(columns, 8))
+    narrow_blocks = PAGE_ROWS // max(block.size for block in blocks)
+    return max(1, narrow_blocks * PAGE_COLUMNS // max(columns, PAGE_COLUMNS))

@@ -1,33 +1,48 @@
-"""Where XGBoost's ranks run."""
+"""Where XGBoost's ranks run, and on how many threads."""
 
 import socket
 from collections import Counter
+from dataclasses import replace
 
 import psutil
 
+from flagfall.engine.gang.rank import Rank
 from flagfall.engine.passes import WorkerSlot
+from flagfall.models.boosting.plan import BoostingPlan
 
-ONE_RANK_ON_ONE_MACHINE = (
-    "one machine runs one rank with many threads, because several would listen on every interface"
-)
+MIN_VALUES_FOR_THREADS = 50_000
+LOOPBACK_ADDRESSES = ("127.0.0.1", "::1")
 
 
 def choose_worker_slots(offered: list[WorkerSlot], asked: int | None, blocks: int) -> list[WorkerSlot]:
-    """One for each machine, or for each GPU. A rank needs a block of its own."""
-    most = 1 if _must_run_alone(offered) else blocks
+    """Place the ranks: by default one on each machine, or one on each GPU.
+
+    Args:
+        offered: The engine's worker slots. Either all of them have a GPU, or none has.
+        asked: The number of ranks that the job asks for, if it does.
+        blocks: The number of blocks to share out. Each rank needs at least one.
+
+    Returns:
+        A slot for each rank, with its share of all the threads and memory of its machine.
+    """
+    max_ranks = 1 if _must_run_alone(offered) else blocks
     if offered[0].gpu is not None:
-        # NCCL refuses two ranks on one card.
-        return _with_all_of_their_hosts(offered[: min(asked or most, most)], offered)
-    first_of_hosts: dict[str, WorkerSlot] = {}
-    for seat in offered:
-        first_of_hosts.setdefault(seat.host, seat)
-    machines = _with_all_of_their_hosts(list(first_of_hosts.values()), offered)
-    ranks = min(asked or len(machines), most)
+        # NCCL refuses two ranks on one GPU, so no slot is used twice.
+        ranks = min(asked or max_ranks, max_ranks)
+        return _with_resources_of_hosts(offered[:ranks], offered)
+    first_slot_by_host: dict[str, WorkerSlot] = {}
+    for slot in offered:
+        first_slot_by_host.setdefault(slot.host, slot)
+    machines = _with_resources_of_hosts(list(first_slot_by_host.values()), offered)
+    ranks = min(asked or len(machines), max_ranks)
     return [machines[rank % len(machines)] for rank in range(ranks)]
 
 
-def seating_notes(offered: list[WorkerSlot], asked: int | None, blocks: int, ranks: int) -> list[str]:
-    """Why there were fewer `ranks` than were asked for, or than there are GPUs."""
+def shortfall_notes(offered: list[WorkerSlot], asked: int | None, blocks: int, ranks: int) -> list[str]:
+    """A note, if fewer `ranks` ran than were `asked` for or than there are GPUs, that says why.
+
+    `offered` and `blocks` are those of `choose_worker_slots`.
+    """
     on_gpus = offered[0].gpu is not None
     if on_gpus and ranks < len(offered):
         shortfall = f"XGBoost trained on {ranks} of the {len(offered)} GPUs"
@@ -40,7 +55,7 @@ def seating_notes(offered: list[WorkerSlot], asked: int | None, blocks: int, ran
     elif on_gpus and ranks == len(offered):
         cause = "a rank needs a GPU of its own"
     elif _must_run_alone(offered):
-        cause = ONE_RANK_ON_ONE_MACHINE
+        cause = "one machine runs one rank with many threads, because several would listen on every interface"
     elif ranks == blocks:
         cause = "a rank needs a block of rows of its own"
     else:
@@ -48,26 +63,36 @@ def seating_notes(offered: list[WorkerSlot], asked: int | None, blocks: int, ran
     return [f"{shortfall}: {cause}."]
 
 
-def _with_all_of_their_hosts(chosen: list[WorkerSlot], offered: list[WorkerSlot]) -> list[WorkerSlot]:
-    """The chosen worker_slots of a machine share the threads and memory of all its worker_slots."""
-    sharing = Counter(seat.host for seat in chosen)
-    worker_slots = []
-    for seat in chosen:
-        neighbours = [each for each in offered if each.host == seat.host]
-        threads = sum(each.threads for each in neighbours) // sharing[seat.host]
-        memory = sum(each.memory for each in neighbours) // sharing[seat.host]
-        worker_slots.append(seat._replace(threads=max(threads, 1), memory=memory))
-    return worker_slots
+def with_useful_threads(rank: Rank, plan: BoostingPlan) -> Rank:
+    """`rank`, or a copy with one thread if `plan` is too small to gain from more."""
+    values = plan.rows * len(plan.schema.stored_names)
+    if values < MIN_VALUES_FOR_THREADS:
+        return replace(rank, threads=1)
+    return rank
+
+
+def _with_resources_of_hosts(chosen: list[WorkerSlot], offered: list[WorkerSlot]) -> list[WorkerSlot]:
+    """The chosen slots of a machine share the threads and memory of all its offered slots."""
+    chosen_per_host = Counter(slot.host for slot in chosen)
+    enlarged = []
+    for slot in chosen:
+        on_same_host = [other for other in offered if other.host == slot.host]
+        threads = sum(other.threads for other in on_same_host) // chosen_per_host[slot.host]
+        memory = sum(other.memory for other in on_same_host) // chosen_per_host[slot.host]
+        enlarged.append(slot._replace(threads=max(threads, 1), memory=memory))
+    return enlarged
 
 
 def _must_run_alone(offered: list[WorkerSlot]) -> bool:
     """XGBoost's ranks listen on every interface, which a job on one machine must not expose."""
-    return len({seat.host for seat in offered}) == 1 and _has_outside_address()
+    hosts = {slot.host for slot in offered}
+    return len(hosts) == 1 and _has_outside_address()
 
 
 def _has_outside_address() -> bool:
-    addresses = (each for found in psutil.net_if_addrs().values() for each in found)
-    return any(
-        each.family in (socket.AF_INET, socket.AF_INET6) and each.address not in ("127.0.0.1", "::1")
-        for each in addresses
-    )
+    for addresses in psutil.net_if_addrs().values():
+        for entry in addresses:
+            is_ip = entry.family in (socket.AF_INET, socket.AF_INET6)
+            if is_ip and entry.address not in LOOPBACK_ADDRESSES:
+                return True
+    return False
