@@ -6,7 +6,8 @@ import pytest
 import xgboost
 
 import flagfall
-from flagfall.models.boosting import base_score
+from flagfall.models.boosting import base_score, checkpoint
+from flagfall.models.boosting.model import parse_booster
 from tests.support.tables import make_table
 
 
@@ -69,6 +70,18 @@ def test_a_model_that_xgboost_3_0_would_misread_is_refused():
     run = flagfall.fit(noise(100, [0.6, 0.3, 0.1]), target="y", set={"model.rounds": 1}, report=False)
     with pytest.raises(flagfall.UserError, match="Upgrade XGBoost"):
         base_score.restore(run.model, (run.path / "model/xgboost.ubj").read_bytes(), "3.0.0")
+
+
+@pytest.mark.parametrize("content", [b"", b'{"round": [0', b'{"round": [0]}\n'])
+def test_a_checkpoint_that_ends_before_its_trees_is_ignored(content, tmp_path):
+    path = tmp_path / "xgboost.checkpoint"
+    path.write_bytes(content)
+    assert checkpoint.resume(path) == (None, {})
+
+
+def test_an_empty_model_is_an_error_and_not_a_crash():
+    with pytest.raises(ValueError, match="empty"):
+        parse_booster(b"")
 
 
 def test_several_targets_and_a_handful_of_rows():

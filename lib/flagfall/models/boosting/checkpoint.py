@@ -5,6 +5,7 @@ from pathlib import Path
 
 import xgboost
 
+from flagfall.models.boosting.model import parse_booster
 from flagfall.models.boosting.plan import History
 from flagfall.store.files import make_folder, write_whole
 
@@ -20,9 +21,8 @@ def resume(path: Path | None) -> tuple[bytearray | None, History]:
     if path is None or not path.exists():
         return None, {}
     history, _, raw = path.read_bytes().partition(b"\n")
-    trees = bytearray(raw)
     try:
-        xgboost.Booster(model_file=trees)
-        return trees, json.loads(history)
+        parse_booster(raw)
+        return bytearray(raw), json.loads(history)
     except ValueError:  # a damaged checkpoint costs only the time to train again
         return None, {}

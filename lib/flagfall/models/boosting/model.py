@@ -53,11 +53,7 @@ class BoostedTrees(Model):
 
     def native(self) -> Any:
         """A new `xgboost.Booster` on the CPU, wherever the trees were trained."""
-        import xgboost
-
-        booster = xgboost.Booster(model_file=bytearray(self.raw))
-        base_score.restore(booster, self.raw, xgboost.__version__)
-        return booster
+        return parse_booster(self.raw)
 
     def save(self, folder: Path) -> None:
         """Write the trees into `folder`."""
@@ -91,6 +87,17 @@ class BoostedTrees(Model):
 
         predictor = gpu_memory.keep(("xgboost", self.raw), build_predictor)
         return thread.submit(predictor.predict, rows).result()
+
+
+def parse_booster(raw: bytes) -> Any:
+    """The `xgboost.Booster` that was saved as `raw`. Raises `ValueError` if the bytes are damaged."""
+    import xgboost
+
+    if not raw:  # XGBoost would abort the process
+        raise ValueError("the file of trees is empty")
+    booster = xgboost.Booster(model_file=bytearray(raw))
+    base_score.restore(booster, raw, xgboost.__version__)
+    return booster
 
 
 class _GpuPredictor:
