@@ -106,7 +106,7 @@ def test_make_gpu_times_the_jobs_after_a_failed_test_and_then_fails(tmp_path):
     assert done.returncode != 0
 
 
-def test_each_card_of_a_host_gets_one_seat():
+def test_each_card_of_a_host_gets_one_worker_slot():
     workers = [
         WorkerSlot("a", "one", 8, 800),
         WorkerSlot("b", "one", 8, 800),

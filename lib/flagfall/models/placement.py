@@ -15,22 +15,26 @@ MIN_SPEED_UP = 1.3
 class GpuLibrary(NamedTuple):
     """How a kind of model uses a GPU."""
 
-    probe: Probe
+    probe: Probe  # run on a worker, to find out whether the library works there
     remedy: str  # what to install, as a sentence without its full stop
-    start_seconds: float  # to load the library and open a card
+    start_seconds: float  # to load the library and open a GPU
 
 
 class Estimate(NamedTuple):
-    """Rough wall times of some work: on an engine's threads, and on one card that is already open."""
+    """Rough wall times of some work: on an engine's threads, and on one GPU that is already open."""
 
     cpu_seconds: float
     gpu_seconds: float
 
 
 class Placement:
-    """Where one piece of work runs. Leaving it gives the cards' memory back.
+    """A context manager that decides where one piece of work runs. Leaving it frees the GPUs' memory.
 
-    `subject` names the work in messages. With a `device` of "gpu", entering fails at once if there is none.
+    Args:
+        engine: The engine whose workers are used, with or without their GPUs.
+        device: "cpu", "auto", or "gpu", with which entering raises `UserError` at once if none can be used.
+        library: How the work uses a GPU, or None if it cannot.
+        subject: What messages call the work.
     """
 
     def __init__(self, engine: Engine, device: Device, library: GpuLibrary | None, subject: str) -> None:
@@ -39,7 +43,7 @@ class Placement:
         self._library = library
         self._subject = subject
         self._gpus: OnGpus | None = None
-        self._why_not = ""
+        self._why_not_gpu = ""
 
     def __enter__(self) -> Self:
         if self._device != "gpu":
@@ -60,36 +64,47 @@ class Placement:
             self._gpus.release()
 
     def choose(self, estimate: Estimate) -> Engine:
-        """The engine for the work. With "auto", no GPU is opened unless it is expected to save time."""
+        """Return the engine for the work. With "auto", no GPU is opened unless `estimate` says it saves time."""
         if self._gpus:
             return self._gpus
         if self._device == "cpu":
             return self._engine
         if self._library is None:
-            self._why_not = "it runs only on a CPU"
+            self._why_not_gpu = "it runs only on a CPU"
             return self._engine
         gpu_seconds = self._library.start_seconds + estimate.gpu_seconds
         if estimate.cpu_seconds < MIN_SPEED_UP * gpu_seconds:
-            self._why_not = (
-                f"it should take {_about(estimate.cpu_seconds)} on the CPU, and {_about(gpu_seconds)} "
-                "on a GPU with its start. Use --device gpu to insist"
-            )
+            self._why_not_gpu = _too_little_gain(estimate.cpu_seconds, gpu_seconds)
             return self._engine
         try:
             self._gpus = OnGpus.find(self._engine, self._library.probe)
         except NoGpu as cause:
-            self._why_not = str(cause) if str(cause) == NO_GPU else f"{cause}. {self._library.remedy}"
-        return self._gpus or self._engine
+            self._why_not_gpu = NO_GPU if str(cause) == NO_GPU else f"{cause}. {self._library.remedy}"
+            return self._engine
+        return self._gpus
 
     def note(self) -> str:
-        """Why "auto" kept to the CPU. Those who have no GPU are not told."""
-        if not self._why_not or not any(self._engine.on_each_worker(has_gpu_driver).values()):
+        """Return a sentence on why "auto" kept to the CPU. It is empty if it did not, or no worker has a GPU."""
+        if not self._why_not_gpu:
             return ""
-        return f"{self._subject} did not use a GPU: {self._why_not}."
+        has_driver = self._engine.on_each_worker(has_gpu_driver)
+        if not any(has_driver.values()):
+            return ""
+        return f"{self._subject} did not use a GPU: {self._why_not_gpu}."
 
 
-def device_name(engine: Engine, cards_used: int | None = None) -> str:
-    return f"gpu ({', '.join(engine.gpus[:cards_used])})" if engine.gpus else "cpu"
+def device_name(engine: Engine, gpus_used: int | None = None) -> str:
+    """Return "cpu", or "gpu (NAMES)" with the first `gpus_used` GPUs of `engine`: by default, all of them."""
+    if not engine.gpus:
+        return "cpu"
+    return f"gpu ({', '.join(engine.gpus[:gpus_used])})"
+
+
+def _too_little_gain(cpu_seconds: float, gpu_seconds: float) -> str:
+    return (
+        f"it should take {_about(cpu_seconds)} on the CPU, and {_about(gpu_seconds)} "
+        "on a GPU with its start. Use --device gpu to insist"
+    )
 
 
 def _about(seconds: float) -> str:

@@ -98,8 +98,8 @@ if sys.argv[1] == "first":
     dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(8, 0))
 narrow = ("float32*", "int64") * 3 + ("float64*", "int64", "int32*", "float32*")
 wide = (*narrow, "int16*", "int64", "float32*", "float32*")
-for maker, constants, parameters in [("narrow_step", (2, 0, 128, 4, 1, 1), narrow), ("wide_step", (8, 1, 1), wide)]:
-    assert machine_code(Variant(maker, constants, parameters, "80", 13)).cubin.startswith(b"\\x7fELF")
+for factory, constants, parameters in [("narrow_step", (2, 0, 128, 4, 1, 1), narrow), ("wide_step", (8, 1, 1), wide)]:
+    assert machine_code(Variant(factory, constants, parameters, "80", 13)).cubin.startswith(b"\\x7fELF")
 print("numba" in sys.modules)
 """
 

@@ -12,12 +12,14 @@ from flagfall.engine.passes import Threads
 from flagfall.kernels.columns.moments import Moments
 from flagfall.kernels.columns.values import row_moments
 from flagfall.models.clustering.lloyd import Lloyd
-from flagfall.models.clustering.seeding import draw_sample
-from flagfall.models.clustering.steps import Bounded, Filtered, Plain, choose_steps
+from flagfall.models.clustering.sampling import Spread, draw_sample
+from flagfall.models.clustering.steps import BruteForce, KdTreeFiltering, TriangleBounds, choose_method
 from flagfall.store.scratch import DiskScratch
 from tests.support import oracle
 
-WAYS = pytest.mark.parametrize("steps", [Plain(), Filtered(), Bounded()], ids=lambda steps: steps.name)
+WAYS = pytest.mark.parametrize(
+    "steps", [BruteForce(), KdTreeFiltering(), TriangleBounds()], ids=lambda steps: steps.name
+)
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -101,13 +103,13 @@ def test_stale_or_damaged_scratch_does_not_change_a_step(steps, tmp_path):
 
 def test_the_way_follows_the_shape():
     shapes = [(6, 4, 10**7, 3), (256, 2, 10**7, 3), (10, 784, 60_000, 20)]
-    assert [choose_steps(*shape).name for shape in shapes] == ["plain", "cells", "bounds"]
+    assert [choose_method(*shape).name for shape in shapes] == ["plain", "cells", "bounds"]
 
 
 def test_the_sample_is_unbiased_and_keeps_a_rare_far_row():
     rows = np.vstack([np.random.default_rng(0).normal(size=(100_000, 3)), [[90, 0, 0]]])
     sample = draw_sample(
-        in_blocks(rows, [30_000]), 2000, len(rows), np.square(rows).sum(1).mean(), 0, Plain()
+        in_blocks(rows, [30_000]), 2000, Spread(len(rows), np.square(rows).sum(1).mean()), 0, BruteForce()
     )
     assert len(sample.rows) == pytest.approx(2000, rel=0.05)
     assert sample.weights.sum() == pytest.approx(len(rows), rel=0.05)

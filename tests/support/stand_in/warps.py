@@ -55,7 +55,7 @@ def run(variant, blocks, threads, arguments):
         function = getattr(value, "py_func", value)
         if getattr(function, "__globals__", None) is vars(device_code):
             names[name] = FunctionType(function.__code__, names)
-    kernel = names[variant.maker](*variant.constants)
+    kernel = names[variant.factory](*variant.constants)
 
     def lane(_):
         with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Stored (column, row) arrays as a model's columns. Each fills `target` from row `start` on."""
+"""Turn stored (column, row) arrays into a model's columns."""
 
 import numpy as np
 
@@ -10,18 +10,36 @@ from flagfall.kernels.jit import kernel
 def scale_columns(
     values: Array, start: int, sources: Array, shift: Doubles, scale: Doubles, fill: Doubles, target: Array
 ) -> None:
-    """`(values[sources[c]] + shift[c]) * scale[c]`, or `fill[c]` in place of NaN."""
+    """Set `target[c]` to `(values[sources[c]] + shift[c]) * scale[c]`, with `fill[c]` in place of NaN.
+
+    Rows are read from `start` on, as many as the (column, row) array `target` holds.
+    """
     for column in range(len(sources)):
-        source, line = values[sources[column], start:], target[column]
-        plus, times, instead = shift[column], scale[column], fill[column]
-        for i in range(len(line)):
-            line[i] = (source[i] + plus) * times if source[i] == source[i] else instead
+        stored = values[sources[column], start:]
+        scaled = target[column]
+        column_shift = shift[column]
+        column_scale = scale[column]
+        column_fill = fill[column]
+        for i in range(len(scaled)):
+            is_present = stored[i] == stored[i]  # only NaN differs from itself
+            scaled[i] = (stored[i] + column_shift) * column_scale if is_present else column_fill
 
 
 @kernel
 def look_up(values: Array, start: int, source: int, table: Array, target: Array) -> None:
-    """A column of codes through a table whose last two entries are for NaN and for -1."""
-    codes, size = values[source, start:], np.float32(len(table))
+    """Look up a column of category codes in a table.
+
+    Args:
+        values: The stored (column, row) array.
+        start: The first row to read.
+        source: The column that holds the codes.
+        table: An entry for each code, then one for a missing value (NaN), then one for an unseen category
+            (a negative code). A code beyond the table counts as unseen.
+        target: Filled with an entry for each row, as many as it holds.
+    """
+    codes = values[source, start:]
+    size = np.float32(len(table))
     for i in range(len(target)):
-        code = codes[i] if codes[i] >= 0 else size - (1 if codes[i] < 0 else 2)
-        target[i] = table[np.uint32(min(code, size - 1))]
+        from_end = 1 if codes[i] < 0 else 2
+        entry = codes[i] if codes[i] >= 0 else size - from_end
+        target[i] = table[np.uint32(min(entry, size - 1))]

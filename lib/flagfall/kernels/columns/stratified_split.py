@@ -1,4 +1,4 @@
-"""Choose rows at random in exact numbers, and gather them."""
+"""Split rows at random into folds with exact class counts, and gather the chosen rows."""
 
 import numpy as np
 
@@ -7,35 +7,54 @@ from flagfall.kernels.jit import kernel
 
 
 @kernel
-def deal(classes: Array, draws: Doubles, quotas: Array, hand: int, wanted: bool) -> Array:
-    """Deal rows so that hand `h` gets `quotas[c, h]` of class `c`, with every such deal equally likely.
+def deal(classes: Array, draws: Doubles, quotas: Array, fold: int, inside: bool) -> Array:
+    """Make a stratified split, in which every way to meet the quotas is equally likely.
 
-    Returns the rows that went to `hand`, or all others if it is not `wanted`. Uses up `quotas`.
+    Each row goes to a fold with a chance proportional to what is left of that fold's quota for its class.
+
+    Args:
+        classes: Each row's class.
+        draws: A uniform random number in [0, 1) for each row.
+        quotas: A (class, fold) array of row counts. Each class's must add up to its number of rows.
+            It is counted down to zero in place.
+        fold: The fold of interest.
+        inside: Whether to return that fold's rows, or all the others.
+
+    Returns:
+        The rows' indices, in increasing order.
     """
-    left = np.zeros(len(quotas), np.int64)
-    for group in range(len(quotas)):
-        for each in range(quotas.shape[1]):
-            left[group] += quotas[group, each]
-    chosen, count = np.empty(len(classes), np.int64), np.uint64(0)
+    class_count, fold_count = quotas.shape
+    rows_left = np.zeros(class_count, np.int64)
+    for label in range(class_count):
+        for candidate in range(fold_count):
+            rows_left[label] += quotas[label, candidate]
+
+    chosen = np.empty(len(classes), np.int64)
+    count = np.uint64(0)
     for i in range(len(classes)):
-        group = np.uint32(classes[i])
-        ticket, to, passed = np.int64(draws[i] * left[group]), np.uint64(0), 0
-        for each in range(quotas.shape[1] - 1):
-            passed += quotas[group, each]
-            to += np.uint64(ticket >= passed)
-        quotas[group, to] -= 1
-        left[group] -= 1
+        label = np.uint32(classes[i])
+        rank = np.int64(draws[i] * rows_left[label])
+        # Branch-free: the row's fold is the number of cumulative quotas that its random rank reaches.
+        row_fold = np.uint64(0)
+        cumulative_quota = 0
+        for candidate in range(fold_count - 1):
+            cumulative_quota += quotas[label, candidate]
+            row_fold += np.uint64(rank >= cumulative_quota)
+        quotas[label, row_fold] -= 1
+        rows_left[label] -= 1
+        # Branch-free: every row is written, and the next overwrites one that is not chosen.
         chosen[count] = i
-        count += np.uint64((to == hand) == wanted)
+        count += np.uint64((row_fold == fold) == inside)
     return chosen[:count]
 
 
 @kernel
 def gather(values: Array, rows: Array) -> Array:
-    """`values[:, rows]`, several times as fast."""
+    """Return `values[:, rows]`, several times as fast as NumPy."""
     taken = np.empty((len(values), len(rows)), values.dtype)
     for column in range(len(values)):
-        source, target = values[column], taken[column]
+        source = values[column]
+        target = taken[column]
         for i in range(len(rows)):
             target[i] = source[rows[i]]
     return taken

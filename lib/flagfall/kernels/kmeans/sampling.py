@@ -1,4 +1,4 @@
-"""Importance sampling of rows, in one sweep and without a random number for each row."""
+"""Importance sampling of rows, in one pass and without a random number for each row."""
 
 import numpy as np
 
@@ -9,34 +9,43 @@ from flagfall.kernels.jit import kernel
 
 @kernel
 def draw_rows(rows: ScaledRows, base: float, slope: float, phase: float) -> tuple[Array, Floats]:
-    """Choose each row with chance `weight * (base + slope * squared length)`, capped at 1.
+    """Choose each of the `rows` with probability `weight * (base + slope * squared norm)`, capped at 1.
 
-    The chances are laid end to end and a row is taken at every whole step from `phase`. Returns the
-    rows' numbers, and weights that make any weighted sum over them unbiased.
+    This is systematic sampling: the probabilities are laid end to end, and a row is taken wherever their
+    running total plus `phase`, a random number in [0, 1), reaches a whole number.
+
+    Returns:
+        The chosen rows' indices, and weights that make any weighted sum over them unbiased.
     """
-    chosen, stands_for, count = np.empty(rows.size, np.int32), np.empty(rows.size, np.float32), 0
-    tile, weights = new_tile(len(rows.shift)), np.ones(TILE, np.float32)
-    chances = np.empty(TILE, np.float32)
-    ahead = 1.0 - phase
+    chosen = np.empty(rows.size, np.int32)
+    chosen_weights = np.empty(rows.size, np.float32)
+    count = 0
+    tile = new_tile(len(rows.shift))
+    weights = np.ones(TILE, np.float32)
+    probabilities = np.empty(TILE, np.float32)
+    until_next = 1.0 - phase
     for start in range(0, rows.size, TILE):
         size = min(TILE, rows.size - start)
         load_tile(rows, start, size, tile, weights)
+
         for i in range(size):
-            chances[i] = base
+            probabilities[i] = base
         for column in range(len(rows.shift)):
             for i in range(size):
-                chances[i] += np.float32(slope) * tile[column, i] * tile[column, i]
-        total = np.float32(0)
+                probabilities[i] += np.float32(slope) * tile[column, i] * tile[column, i]
+        tile_total = np.float32(0)
         for i in range(size):
-            chances[i] = min(chances[i] * weights[i], np.float32(1))
-            total += chances[i]
-        if total < ahead:
-            ahead -= total
+            probabilities[i] = min(probabilities[i] * weights[i], np.float32(1))
+            tile_total += probabilities[i]
+
+        if tile_total < until_next:  # no row of this tile is taken
+            until_next -= tile_total
             continue
         for i in range(size):
-            ahead -= chances[i]
-            if ahead <= 0 and chances[i] > 0:
-                ahead += 1
-                chosen[count], stands_for[count] = start + i, weights[i] / chances[i]
+            until_next -= probabilities[i]
+            if until_next <= 0 and probabilities[i] > 0:
+                until_next += 1
+                chosen[count] = start + i
+                chosen_weights[count] = weights[i] / probabilities[i]
                 count += 1
-    return chosen[:count], stands_for[:count]
+    return chosen[:count], chosen_weights[:count]

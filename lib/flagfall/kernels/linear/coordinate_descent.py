@@ -1,39 +1,54 @@
-"""The lasso and elastic net on sums of products. Importing scikit-learn's takes as long as fitting a month."""
+"""The lasso and elastic net, by coordinate descent on the Gram matrix.
+
+scikit-learn has the same solver, but importing it takes as long as fitting a month of taxi trips.
+"""
 
 import numpy as np
 
 from flagfall.kernels.arrays import Doubles
 from flagfall.kernels.jit import kernel
 
-MAX_SWEEPS = 5000
-TOLERANCE = 1e-16  # of the target's variance: the gain below which a sweep has converged
+_MAX_SWEEPS = 5000
+_TOLERANCE = 1e-16  # as a share of the target's variance: the gain below which a sweep has converged
 
 
 @kernel
-def penalised_path(
-    products: Doubles, with_target: Doubles, variance: float, l1: Doubles, l2: Doubles
-) -> Doubles:
-    """For each pair of penalties, by coordinate descent from the weights of the pair before.
+def penalised_path(gram: Doubles, with_target: Doubles, variance: float, l1: Doubles, l2: Doubles) -> Doubles:
+    """Fit the weights for each pair of penalties, starting from those of the pair before.
 
-    `products` and `with_target` are means over centred rows.
+    Each fit minimises `mean((y - X @ w)**2) / 2 + l1 * sum(abs(w)) + l2 * sum(w**2) / 2`, for centred X and y.
+
+    Args:
+        gram: `X.T @ X`, divided by the number of rows.
+        with_target: `X.T @ y`, divided likewise.
+        variance: The variance of y, which scales the test for convergence.
+        l1: The lasso penalty of each fit.
+        l2: The ridge penalty of each fit.
+
+    Returns:
+        The weights, as a (fit, column) array.
     """
     width = len(with_target)
-    path, weights, unexplained = np.empty((len(l1), width)), np.zeros(width), with_target.copy()
-    for place in range(len(l1)):
-        for _ in range(MAX_SWEEPS):
-            gain = 0.0
+    path = np.empty((len(l1), width))
+    weights = np.zeros(width)
+    with_residual = with_target.copy()  # each column's covariance with `y - X @ weights`
+    for fit in range(len(l1)):
+        for _ in range(_MAX_SWEEPS):
+            largest_gain = 0.0
             for column in range(width):
-                own = products[column, column]
-                pull = unexplained[column] + own * weights[column]
-                shrunk = max(pull - l1[place], 0.0) + min(pull + l1[place], 0.0)
-                step = shrunk / (own + l2[place]) - weights[column] if own > 0 else 0.0
+                diagonal = gram[column, column]
+                if not diagonal > 0:  # a constant column keeps its weight of zero
+                    continue
+                unpenalised = with_residual[column] + diagonal * weights[column]
+                soft_thresholded = max(unpenalised - l1[fit], 0.0) + min(unpenalised + l1[fit], 0.0)
+                step = soft_thresholded / (diagonal + l2[fit]) - weights[column]
                 if step != 0:
                     weights[column] += step
-                    gain = max(gain, own * step * step)
+                    largest_gain = max(largest_gain, diagonal * step * step)
                     for other in range(width):
-                        unexplained[other] -= step * products[column, other]
-            if gain <= TOLERANCE * variance:
+                        with_residual[other] -= step * gram[column, other]
+            if largest_gain <= _TOLERANCE * variance:
                 break
         for column in range(width):
-            path[place, column] = weights[column]
+            path[fit, column] = weights[column]
     return path

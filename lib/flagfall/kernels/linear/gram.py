@@ -1,54 +1,68 @@
-"""Sums of products that BLAS is slow at: of a few long columns, and of indicators."""
+"""The Gram matrices that BLAS is slow at: those of a few long columns, and those of category indicators."""
 
 import numpy as np
 
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.jit import kernel
 
-MAX_COLUMNS = 20
-STEP = 256  # rows that stay in the first-level cache
+_MAX_COLUMNS = 20  # above this, BLAS is faster
+_TILE_ROWS = 256  # they stay in the first-level cache
 
 
 def symmetric_product(left: Doubles, right: Doubles) -> Doubles:
-    """`left @ right.T` for (column, row) arrays, where that is known to be symmetric."""
-    return _symmetric_product(left, right) if len(left) <= MAX_COLUMNS else left @ right.T
+    """Return `left @ right.T` for two (column, row) arrays whose product is known to be symmetric."""
+    if len(left) > _MAX_COLUMNS:
+        return left @ right.T
+    return _symmetric_product(left, right)
 
 
 @kernel
 def _symmetric_product(left: Doubles, right: Doubles) -> Doubles:
-    sums = np.zeros((len(left), len(left)))
-    for start in range(0, left.shape[1], STEP):
-        stop = np.uint64(min(start + STEP, left.shape[1]))
-        for one in range(len(left)):
-            for other in range(one + 1):
+    width, size = left.shape
+    product = np.zeros((width, width))
+    for start in range(0, size, _TILE_ROWS):
+        stop = np.uint64(min(start + _TILE_ROWS, size))
+        for column in range(width):
+            for other in range(column + 1):
                 total = 0.0
                 for i in range(np.uint64(start), stop):
-                    total += left[one, i] * right[other, i]
-                sums[one, other] += total
-                sums[other, one] = sums[one, other]
-    return sums
+                    total += left[column, i] * right[other, i]
+                product[column, other] += total
+                product[other, column] = product[column, other]
+    return product
 
 
 @kernel
 def add_indicator_products(
-    places: Array, numbers: Doubles, before: int, weights: Doubles, half: Doubles
+    indices: Array, numbers: Doubles, first_indicator: int, weights: Doubles, half: Doubles
 ) -> None:
-    """Add to each indicator's line of `half` its products with the numbers and with earlier indicators.
+    """Add the entries of a weighted Gram matrix that involve an indicator, without filling the indicators in.
 
-    The first `before` of the numbers' columns lie before the indicators, and the others after them.
+    The design matrix has some numeric columns, then all the indicators, then the other numeric columns.
+
+    Args:
+        indices: A (category column, row) array of the design column that is 1, or -1 for none.
+            Column 0 is never an indicator, so 0 also means none.
+        numbers: The numeric columns, as a (column, row) array.
+        first_indicator: How many of them come before the indicators.
+        weights: One for each row, or empty if all are 1.
+        half: A square array, added to in place, such that `half + half.T` is the Gram matrix.
     """
-    row, gap = np.empty(len(numbers)), len(half) - len(numbers)
-    for i in range(places.shape[1]):
+    weighted_row = np.empty(len(numbers))
+    indicator_count = len(half) - len(numbers)
+    for i in range(indices.shape[1]):
         weight = weights[i] if len(weights) else 1.0
         for column in range(len(numbers)):
-            row[column] = weight * numbers[column, i]
-        for one in range(len(places)):
-            place = places[one, i]
-            if place > 0:
-                for column in range(before):
-                    half[place, column] += row[column]
-                for column in range(before, len(numbers)):
-                    half[place, gap + column] += row[column]
-                for other in range(one):
-                    half[place, places[other, i]] += weight * (places[other, i] > 0)
-                half[place, place] += weight / 2
+            weighted_row[column] = weight * numbers[column, i]
+        for category in range(len(indices)):
+            indicator = indices[category, i]
+            if indicator > 0:
+                for column in range(first_indicator):
+                    half[indicator, column] += weighted_row[column]
+                for column in range(first_indicator, len(numbers)):
+                    half[indicator, indicator_count + column] += weighted_row[column]
+                for earlier_category in range(category):
+                    # Branch-free: a category with no indicator adds zero to column 0.
+                    other = indices[earlier_category, i]
+                    half[indicator, max(other, 0)] += weight * (other > 0)
+                half[indicator, indicator] += weight / 2

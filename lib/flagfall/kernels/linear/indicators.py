@@ -1,7 +1,7 @@
-"""Products with the indicators of category columns, which are never filled in.
+"""Products with the indicator (one-hot) matrix `Z` of some category columns, which is never filled in.
 
-`places` is a (category column, row) array of the indicator that is 1, or -1 for none. With `Z` the
-(row, indicator) matrix that it stands for, each kernel adds to the (indicator, column) array `sums`.
+`Z` is (row, indicator). It is given by `indices`, a (category column, row) array of the indicator that is 1,
+or -1 for none.
 """
 
 import numpy as np
@@ -11,29 +11,29 @@ from flagfall.kernels.jit import kernel
 
 
 @kernel
-def add_level_sums(places: Array, columns: Doubles, sums: Doubles) -> None:
-    """`Z.T @ columns.T`, for a (column, row) array."""
-    for i in range(places.shape[1]):
-        for category in range(len(places)):
-            place = places[category, i]
-            if place >= 0:
+def add_level_sums(indices: Array, columns: Doubles, sums: Doubles) -> None:
+    """Add `Z.T @ columns.T` to `sums`, where `indices` gives `Z`, and `columns` is a (column, row) array."""
+    for i in range(indices.shape[1]):
+        for category in range(len(indices)):
+            indicator = indices[category, i]
+            if indicator >= 0:
                 for column in range(len(columns)):
-                    sums[place, column] += columns[column, i]
+                    sums[indicator, column] += columns[column, i]
 
 
 @kernel
-def add_gram_product(places: Array, vectors: Doubles, sums: Doubles) -> None:
-    """`Z.T @ Z @ vectors`."""
-    row = np.empty(vectors.shape[1])
-    for i in range(places.shape[1]):
-        row[:] = 0
-        for category in range(len(places)):
-            place = places[category, i]
-            if place >= 0:
-                for column in range(len(row)):
-                    row[column] += vectors[place, column]
-        for category in range(len(places)):
-            place = places[category, i]
-            if place >= 0:
-                for column in range(len(row)):
-                    sums[place, column] += row[column]
+def add_gram_product(indices: Array, vectors: Doubles, sums: Doubles) -> None:
+    """Add `Z.T @ Z @ vectors` to `sums`, where `indices` gives `Z`. Both arrays are (indicator, column)."""
+    product_row = np.empty(vectors.shape[1])  # one row of `Z @ vectors`
+    for i in range(indices.shape[1]):
+        product_row[:] = 0
+        for category in range(len(indices)):
+            indicator = indices[category, i]
+            if indicator >= 0:
+                for column in range(len(product_row)):
+                    product_row[column] += vectors[indicator, column]
+        for category in range(len(indices)):
+            indicator = indices[category, i]
+            if indicator >= 0:
+                for column in range(len(product_row)):
+                    sums[indicator, column] += product_row[column]

@@ -1,4 +1,4 @@
-"""Walk decision trees."""
+"""Predict with a forest. The outer loop is over the trees, so that one tree stays in the cache."""
 
 import numpy as np
 
@@ -10,7 +10,19 @@ from flagfall.kernels.jit import inlined, kernel
 def mean_of_leaves(
     rows: Floats, roots: Array, children: Array, columns: Array, cuts: Doubles, values: Doubles
 ) -> Doubles:
-    """Tree by tree, so that one tree stays in the cache."""
+    """Average, over the trees, the values of the leaf that each row reaches.
+
+    Args:
+        rows: A (row, column) array.
+        roots: Each tree's first node. The nodes of all trees are numbered together.
+        children: Each node's left and right child. A leaf has 0 for both.
+        columns: The column that each node tests.
+        cuts: Each node's threshold. A row goes right if its value is greater, so NaN goes left.
+        values: A (node, output) array.
+
+    Returns:
+        A (row, output) array.
+    """
     means = np.zeros((len(rows), values.shape[1]))
     for root in roots:
         for i in range(len(rows)):
@@ -32,7 +44,11 @@ def mean_of_sparse_leaves(
     shares: Floats,
     class_count: int,
 ) -> Doubles:
-    """Node `n` has the `classes` and `shares` from `starts[n]` to `starts[n + 1]`, as in a CSR matrix."""
+    """Return (row, class) probabilities, from leaves that list only the classes that they hold.
+
+    `rows`, `roots`, `children`, `columns` and `cuts` are as in `mean_of_leaves`. As in a CSR matrix, node `n`
+    has the `classes` and `shares` from `starts[n]` to `starts[n + 1]`. There are `class_count` classes in all.
+    """
     means = np.zeros((len(rows), class_count))
     for root in roots:
         for i in range(len(rows)):
@@ -48,5 +64,6 @@ def mean_of_sparse_leaves(
 def _leaf(rows: Floats, i: int, root: int, children: Array, columns: Array, cuts: Doubles) -> int:
     node = root
     while children[node, 0]:
-        node = children[node, np.uint32(rows[i, columns[node]] > cuts[node])]
+        goes_right = rows[i, columns[node]] > cuts[node]
+        node = children[node, np.uint32(goes_right)]
     return node

@@ -1,4 +1,4 @@
-"""Lloyd steps on GPUs. The blocks are cut into one shard for each card, which stays there for the job."""
+"""Lloyd steps on GPUs. The blocks are cut into one shard for each GPU, which stays there for the job."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,77 +17,83 @@ from flagfall.engine.gpu.devices import current_gpu, gpu_names
 from flagfall.errors import first_line
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.kernels.kmeans.nearest import NO_LABELS, Totals
-from flagfall.models.clustering.steps import Plain
+from flagfall.models.clustering.steps import StepMethod
 from flagfall.models.placement import GpuLibrary
 
 if TYPE_CHECKING:
-    from flagfall.models.clustering.gpu_blocks import CardBlocks
+    from flagfall.models.clustering.gpu_blocks import GpuBlocks
 
-COPY_NANOSECONDS_PER_VALUE = 0.8  # from a mapped file to the card
+COPY_NANOSECONDS_PER_VALUE = 0.8  # from a mapped file to the GPU
 PROBE_WIDTHS = (1, 17)  # one for each kernel
 
 
-class OnGpu(Plain):
-    """It takes a loaded shard, or any block, which it then sends to the card for that one call."""
+class OnGpu(StepMethod):
+    """Steps on the task's GPU. It takes a loaded `Shard`, or any block, which is then sent there for one call."""
 
     name = "gpu"
 
     def nanoseconds_per_row(self, k: int, width: int) -> float:
+        """See `StepMethod.nanoseconds_per_row`. The rows are taken to be on the GPU already."""
         return 0.002 * width + k * (0.002 + 0.00001 * width)
 
     def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
-        with _on_card(block) as blocks:
+        """See `StepMethod.totals`."""
+        with _as_gpu_blocks(block) as blocks:
             if not len(labels):
                 return blocks.totals(centers)
             start = 0
-            found: list[Totals] = []
-            for some_labels, totals in blocks.assignments(centers):
-                labels[start : start + len(some_labels)] = some_labels
-                start += len(some_labels)
-                found += totals
-            return reduce(Totals.merge, found)
+            all_totals: list[Totals] = []
+            for block_labels, totals in blocks.assignments(centers):
+                labels[start : start + len(block_labels)] = block_labels
+                start += len(block_labels)
+                all_totals += totals
+            return reduce(Totals.merge, all_totals)
 
     def far_rows(self, block: Block, centers: Doubles, count: int) -> Floats:
-        with _on_card(block) as blocks:
+        """See `StepMethod.far_rows`."""
+        with _as_gpu_blocks(block) as blocks:
             return blocks.far_rows(centers, count)
 
 
-def gpu_steps(k: int, width: int, rows: int, steps: int) -> Plain:
+def choose_gpu_method(k: int, width: int, rows: int, steps: int) -> StepMethod:
+    """See `choose_method`. On a GPU there is only one."""
     return OnGpu()
 
 
 @dataclass(frozen=True)
 class Shard:
-    """The blocks of one card. To a pass it is one large block."""
+    """The blocks of one GPU. To a pass it is one large block."""
 
     index: int
     blocks: Sequence[BlockHandle]
-    size: int
-    width: int
+    size: int  # the number of rows in all of them
+    width: int  # the number of encoded columns
 
     def load(self) -> Any:
-        """`CardBlocks`, which only `OnGpu` can work on."""
-        return gpu_memory.keep(("shard", self.index), partial(to_card, self.blocks, self.width, self.index))
+        """Return the shard as `GpuBlocks`, which only `OnGpu` can work on. The job's first call uploads it."""
+        return gpu_memory.keep(("shard", self.index), partial(to_gpu, self.blocks, self.width, self.index))
 
     def assignments(self, centers: Doubles) -> Iterator[tuple[Array, list[Totals]]]:
-        with _on_card(self.load()) as blocks:
+        """See `GpuBlocks.assignments`."""
+        with _as_gpu_blocks(self.load()) as blocks:
             yield from blocks.assignments(centers)
 
 
 def in_shards(matrix: Matrix) -> Matrix:
-    """The matrix that Lloyd steps pass over. On the CPU it is the same one."""
-    cards = len(matrix.engine.gpus)
-    if not cards:
+    """Return `matrix` with its blocks grouped into a `Shard` for each GPU. On the CPU it is returned as it is."""
+    gpu_count = len(matrix.engine.gpus)
+    if not gpu_count:
         return matrix
     groups: dict[int, list[BlockHandle]] = {}
-    total = matrix.size
-    card = 0
+    total_rows = matrix.size
+    gpu = 0
     rows_before = 0
     for block in matrix.blocks:
         # A chunk's windows stay together, because one task writes the chunk's labels.
-        if not (isinstance(block, StoredBlock) and block.start):
-            card = rows_before * cards // total
-        groups.setdefault(card, []).append(block)
+        continues_chunk = isinstance(block, StoredBlock) and block.start > 0
+        if not continues_chunk:
+            gpu = rows_before * gpu_count // total_rows
+        groups.setdefault(gpu, []).append(block)
         rows_before += block.size
     shards = [
         Shard(index, blocks, sum(block.size for block in blocks), matrix.width)
@@ -96,16 +102,17 @@ def in_shards(matrix: Matrix) -> Matrix:
     return replace(matrix, blocks=shards)
 
 
-def to_card(blocks: Sequence[BlockHandle], width: int, index: int = 0) -> Any:
-    from flagfall.models.clustering.gpu_blocks import CardBlocks
+def to_gpu(blocks: Sequence[BlockHandle], width: int, index: int = 0) -> Any:
+    """Upload `blocks` of `width` encoded columns to the task's GPU, and return `GpuBlocks` with this `index`."""
+    from flagfall.models.clustering.gpu_blocks import GpuBlocks  # imports cupy
 
-    with current_card():
-        return CardBlocks(blocks, width, index)
+    with using_gpu():
+        return GpuBlocks(blocks, width, index)
 
 
 @contextmanager
-def current_card() -> Iterator[Any]:
-    """CuPy, set to the task's card. Tasks take turns at it, so that their working memory does not add up."""
+def using_gpu() -> Iterator[Any]:
+    """Yield CuPy, set to the task's GPU. Tasks take turns at it, so that their working memory does not add up."""
     import cupy
 
     with gpu_memory.keep("turn", RLock), cupy.cuda.Device(current_gpu.get()), cupy.cuda.Stream.null:
@@ -113,13 +120,19 @@ def current_card() -> Iterator[Any]:
 
 
 @contextmanager
-def _on_card(block: "Block | CardBlocks") -> Iterator["CardBlocks"]:
-    with current_card():
-        yield to_card([block], block.encoding.width) if isinstance(block, Block) else block
+def _as_gpu_blocks(block: "Block | GpuBlocks") -> Iterator["GpuBlocks"]:
+    with using_gpu():
+        if isinstance(block, Block):
+            yield to_gpu([block], block.encoding.width)
+        else:
+            yield block
 
 
-def working_gpus() -> list[str] | str:
-    """Makes a step with each kernel, which needs every part that can be missing: two compilers and cuBLAS."""
+def _working_gpus() -> list[str] | str:
+    """Return the GPUs' names, or why they cannot be used.
+
+    It makes a step with each kernel, which needs every part that can be missing: two compilers and cuBLAS.
+    """
     if not find_spec("cupy"):
         return "CuPy is not installed"
     try:
@@ -133,7 +146,8 @@ def working_gpus() -> list[str] | str:
 def _step_is_right(width: int) -> bool:
     """Rows of all 1, 3 and 10, against centres of all 9 and 0."""
     rows = np.outer([1, 3, 10], np.ones(width))
-    totals = OnGpu().totals(Block.of(rows), np.outer([9, 0], np.ones(width)))
+    centers = np.outer([9, 0], np.ones(width))
+    totals = OnGpu().totals(Block.of(rows), centers)
     return bool(
         totals.weights.tolist() == [1, 2]
         and (totals.sums == [[10], [1 + 3]]).all()
@@ -141,4 +155,4 @@ def _step_is_right(width: int) -> bool:
     )
 
 
-CUPY = GpuLibrary(working_gpus, "Install Flagfall with its [cuda13] or [cuda12] extra", start_seconds=2)
+CUPY = GpuLibrary(_working_gpus, "Install Flagfall with its [cuda13] or [cuda12] extra", start_seconds=2)

@@ -1,7 +1,7 @@
 """k-medoids by FasterPAM: each centre is a real row, and distances are not squared."""
 
 from functools import partial, reduce
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -18,38 +18,60 @@ from flagfall.models.contract import Count, Fitted
 
 
 class KMedoidsSettings(ClusteringSettings):
+    """The `[model]` table of the kind "kmedoids".
+
+    Attributes:
+        k: The number of clusters.
+        max_iter: The most rounds of swaps to make.
+    """
+
     k: Annotated[int, Meta(ge=1, le=1000)] = 6
     max_iter: Count = 100
 
     def fit(self, problem: Problem) -> Fitted:
+        """See `Settings.fit`. The clusters are numbered from the largest down."""
         from kmedoids import fasterpam
 
         require_rows(self.k, problem.matrix.size)
         summary = micro_clusters(problem, self.k)
         if len(np.unique(summary.points, axis=0)) < self.k:
             raise too_few_distinct_rows(self.k)
-        points = summary.points[summary.copies()]
-        found = fasterpam(all_distances(points), self.k, self.max_iter, random_state=problem.seed, n_cpu=1)
-        medoids = points[
-            found.medoids[np.argsort(-np.bincount(found.labels.astype(int), minlength=self.k), kind="stable")]
-        ]
-        details, notes = summary.described()
-        if summary.note:
+        points = summary.points[summary.repeated_indices()]
+        solution = fasterpam(all_distances(points), self.k, self.max_iter, random_state=problem.seed, n_cpu=1)
+        sizes = np.bincount(solution.labels.astype(int), minlength=self.k)
+        largest_first = np.argsort(-sizes, kind="stable")
+        medoids = points[solution.medoids[largest_first]]
+        if not summary.is_exact:  # the medoids are means of micro-clusters, and must become real rows
             medoids = _closest_rows(problem.matrix, medoids)
-        return Fitted(Clustering.of(medoids), {"k": self.k, **details}, notes)
+        return Fitted(Clustering.of(medoids), {"k": self.k, **summary.details()}, summary.notes())
+
+
+class _ClosestRows(NamedTuple):
+    """For each point, the closest of the rows in its cluster. With none, it is the point, infinitely far."""
+
+    rows: Doubles
+    squared_distances: Doubles
+
+    def merge(self, other: "_ClosestRows") -> "_ClosestRows":
+        is_closer = other.squared_distances < self.squared_distances
+        return _ClosestRows(
+            np.where(is_closer[:, None], other.rows, self.rows),
+            np.where(is_closer, other.squared_distances, self.squared_distances),
+        )
 
 
 def _closest_rows(matrix: Matrix, points: Doubles) -> Doubles:
-    found = matrix.map("fit", partial(_closest_in_block, points), 10 + len(points), "medoids")
-    return reduce(lambda some, more: np.where(more[:, :1] < some[:, :1], more, some), found)[:, 1:]
+    nanoseconds_per_row = 10 + len(points)
+    by_block = matrix.map("fit", partial(_closest_in_block, points), nanoseconds_per_row, "medoids")
+    return reduce(_ClosestRows.merge, by_block).rows
 
 
-def _closest_in_block(points: Doubles, block: Block) -> Doubles:
-    """For each point, the squared distance to its closest row, and then that row."""
+def _closest_in_block(points: Doubles, block: Block) -> _ClosestRows:
     rows = block.rows()
     labels, distances = nearest(rows, points)
-    closest = np.column_stack([np.full(len(points), np.inf), points])
-    np.minimum.at(closest[:, 0], labels, distances.astype(float))
-    winners = np.flatnonzero(distances == closest[labels, 0])
-    closest[labels[winners], 1:] = rows.take(winners)
-    return closest
+    least_distances = np.full(len(points), np.inf)
+    np.minimum.at(least_distances, labels, distances.astype(float))
+    winners = np.flatnonzero(distances == least_distances[labels])
+    closest = points.copy()
+    closest[labels[winners]] = rows.take(winners)
+    return _ClosestRows(closest, least_distances)

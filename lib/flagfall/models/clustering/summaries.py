@@ -1,4 +1,4 @@
-"""Stand-ins for the rows, for methods whose time or memory grows with the square of their number."""
+"""Weighted points that stand for the rows, for algorithms whose time or memory is quadratic in their number."""
 
 from functools import partial
 from typing import NamedTuple
@@ -8,98 +8,125 @@ import numpy as np
 from flagfall.dataset.matrix import Block, Matrix
 from flagfall.dataset.problem import Problem
 from flagfall.errors import UserError
-from flagfall.kernels.arrays import Array, Doubles, Floats
+from flagfall.kernels.arrays import Array, Doubles
 from flagfall.models.clustering import seeding
-from flagfall.models.clustering.kmeans import single_step, spread_of
+from flagfall.models.clustering.kmeans import one_step_method, spread_of
 from flagfall.models.clustering.lloyd import Descent, Lloyd, sweep
+from flagfall.models.clustering.sampling import draw_sample
 
 MAX_EXACT_ROWS = 12_000
-MICRO_CLUSTERS, COPIES = 1000, 7000
-MAX_CELLS = 200_000
-CELLS_PER_RADIUS = (3, 2, 1.4, 1)
+MICRO_CLUSTERS = 1000
+MICRO_CLUSTER_LLOYD = Lloyd(max_iter=5, tol=1e-4)  # they only have to cover the rows, not to converge
+COPIES = 7000  # about how many points there are once each is repeated by its weight
+MAX_GRID_CELLS = 200_000
+CELLS_PER_RADIUS = (3, 2, 1.4, 1)  # the grids to try, finest first
+MAX_COLUMNS_FOR_FINEST_GRID = 2
+GRID_NANOSECONDS_PER_ROW = 60
 
 
-class Summary(NamedTuple):
-    """Points in scaled units. `note` is empty when they are the rows themselves."""
+class RowSummary(NamedTuple):
+    """Weighted points that stand for all the rows."""
 
-    points: Doubles
-    weights: Doubles
-    note: str = ""
+    points: Doubles  # (point, column), in scaled units
+    weights: Doubles  # how many rows each stands for
+    description: str = ""  # what the points are, such as "micro-clusters". Empty if they are the rows.
 
-    def copies(self) -> Array:
-        """The points' numbers, each repeated in proportion to its weight, for libraries that take none."""
-        repeats = np.maximum(np.round(self.weights * COPIES / self.weights.sum()), 1) if self.note else 1
-        return np.repeat(np.arange(len(self.points)), np.asarray(repeats, int))
+    @property
+    def is_exact(self) -> bool:
+        """Whether the points are the rows themselves."""
+        return not self.description
 
-    def described(self) -> tuple[dict[str, object], list[str]]:
-        """Its part of the result, and its notes."""
-        return {"exact": not self.note, "points": len(self.points)}, [self.note] * bool(self.note)
+    def repeated_indices(self) -> Array:
+        """Return the points' indices, each repeated in proportion to its weight, for libraries that take none."""
+        indices = np.arange(len(self.points))
+        if self.is_exact:
+            return indices
+        repeats = np.round(self.weights * COPIES / self.weights.sum())
+        return np.repeat(indices, np.maximum(repeats, 1).astype(int))
+
+    def details(self) -> dict[str, object]:
+        """Return the summary's part of `model` in result.json."""
+        return {"exact": self.is_exact, "points": len(self.points)}
+
+    def notes(self) -> list[str]:
+        """Return a note that says a summary was used, if it was."""
+        if self.is_exact:
+            return []
+        return [
+            f"There are more than {MAX_EXACT_ROWS:,} rows, so the clusters were found on a weighted summary of "
+            f"all of them: {len(self.points):,} {self.description}. Every row was then labelled from it."
+        ]
 
 
-def all_rows(matrix: Matrix) -> Summary:
-    rows = np.concatenate(list(matrix.map("fit", _dense, matrix.width, "read")))
-    return Summary(rows.astype(float), np.ones(len(rows)))
+def micro_clusters(problem: Problem, k: int) -> RowSummary:
+    """Summarise the rows of `problem` as many small k-means clusters, enough to form `k` large ones from.
 
-
-def _dense(block: Block) -> Floats:
-    return block.dense()
-
-
-def micro_clusters(problem: Problem, k: int) -> Summary:
+    Few enough rows are returned as they are.
+    """
     matrix = problem.matrix
     if matrix.size <= MAX_EXACT_ROWS:
-        return all_rows(matrix)
-    count, spread = max(MICRO_CLUSTERS, 2 * k), spread_of(problem)
-    size = seeding.sample_size(count, matrix.width)
-    sample = seeding.draw_sample(matrix, size, *spread, problem.seed, single_step(matrix, 1))
-    centers = seeding.best_start(matrix, sample, count, Lloyd(5, 1e-4), 1, False, problem.seed)
-    steps = single_step(matrix, count)
-    [totals] = sweep(matrix, [Descent(centers, steps=steps)], "micro-clusters")
-    used = totals.weights > 0
-    return Summary(
-        totals.sums[used] / totals.weights[used, None],
-        totals.weights[used],
-        _note(used.sum(), "micro-clusters"),
+        return _all_rows(matrix)
+    count = max(MICRO_CLUSTERS, 2 * k)
+    sample_size = seeding.sample_size(count, matrix.width)
+    sample = draw_sample(matrix, sample_size, spread_of(problem), problem.seed, one_step_method(matrix, 1))
+    centers = seeding.best_start(
+        matrix, sample, count, MICRO_CLUSTER_LLOYD, restarts=1, at_random=False, seed=problem.seed
     )
+    [totals] = sweep(matrix, [Descent(centers, steps=one_step_method(matrix, count))], "micro-clusters")
+    occupied = totals.weights > 0
+    weights = totals.weights[occupied]
+    return RowSummary(totals.sums[occupied] / weights[:, None], weights, "micro-clusters")
 
 
-def grid_cells(matrix: Matrix, radius: float) -> Summary:
-    """The mean and count of each occupied cell, on the finest grid that has few enough of them."""
+def grid_cells(matrix: Matrix, radius: float) -> RowSummary:
+    """Summarise `matrix` by the mean and count of each occupied cell, on the finest grid with few enough.
+
+    No cell is wider than `radius`. Few enough rows are returned as they are.
+
+    Raises:
+        UserError: Even the coarsest grid has too many occupied cells.
+    """
     if matrix.size <= MAX_EXACT_ROWS:
-        return all_rows(matrix)
-    for fineness in CELLS_PER_RADIUS[matrix.width > 2 :]:
-        keys, totals = np.empty(0, np.int64), np.empty((matrix.width + 1, 0))
-        for more_keys, more in matrix.map("fit", partial(_block_cells, radius / fineness), 60, "grid"):
-            keys, totals = _add_up(np.concatenate([keys, more_keys]), np.hstack([totals, more]))
-            if len(keys) > MAX_CELLS:
-                break
-        else:
-            return Summary(
-                (totals[:-1] / totals[-1]).T,
-                totals[-1],
-                _note(len(keys), f"grid cells {radius / fineness:.3g} wide"),
-            )
+        return _all_rows(matrix)
+    grids = CELLS_PER_RADIUS if matrix.width <= MAX_COLUMNS_FOR_FINEST_GRID else CELLS_PER_RADIUS[1:]
+    for cells_per_radius in grids:
+        summary = _summarise_on_grid(matrix, radius / cells_per_radius)
+        if summary is not None:
+            return summary
     raise UserError(
-        f"With eps = {radius:g}, the rows fill more than {MAX_CELLS:,} grid cells, which is the limit. "
+        f"With eps = {radius:g}, the rows fill more than {MAX_GRID_CELLS:,} grid cells, which is the limit. "
         "Raise model.eps, or use fewer features."
     )
 
 
+def _all_rows(matrix: Matrix) -> RowSummary:
+    rows = np.concatenate(list(matrix.map("fit", Block.dense, matrix.width, "read")))
+    return RowSummary(rows.astype(float), np.ones(len(rows)))
+
+
+def _summarise_on_grid(matrix: Matrix, side: float) -> RowSummary | None:
+    """Returns None as soon as too many cells are occupied."""
+    keys = np.empty(0, np.int64)
+    totals = np.empty((matrix.width + 1, 0))  # for each cell: the columns' sums, then the count
+    by_block = matrix.map("fit", partial(_block_cells, side), GRID_NANOSECONDS_PER_ROW, "grid")
+    for block_keys, block_totals in by_block:
+        keys, totals = _sum_by_key(np.concatenate([keys, block_keys]), np.hstack([totals, block_totals]))
+        if len(keys) > MAX_GRID_CELLS:
+            return None
+    counts = totals[-1]
+    means = (totals[:-1] / counts).T
+    return RowSummary(means, counts, f"grid cells {side:.3g} wide")
+
+
 def _block_cells(side: float, block: Block) -> tuple[Array, Doubles]:
     columns = block.columns()
-    # A cell's key is a 64-bit hash of its place, so that one sort finds the cells in any number of columns.
-    multipliers = np.random.default_rng(0).integers(1 << 62, size=(len(columns), 1)) * 2 + 1
-    keys = (np.floor(columns / side).astype(np.int64) * multipliers).sum(0)
-    return _add_up(keys, np.vstack([columns, np.ones(block.size, np.float32)]))
+    # A cell's key is a 64-bit hash of its coordinates, so that one sort finds the cells in any dimension.
+    odd_multipliers = np.random.default_rng(0).integers(1 << 62, size=(len(columns), 1)) * 2 + 1
+    keys = (np.floor(columns / side).astype(np.int64) * odd_multipliers).sum(0)
+    return _sum_by_key(keys, np.vstack([columns, np.ones(block.size, np.float32)]))
 
 
-def _add_up(keys: Array, columns: Array) -> tuple[Array, Doubles]:
-    distinct, places = np.unique(keys, return_inverse=True)
-    return distinct, np.array([np.bincount(places, column, len(distinct)) for column in columns])
-
-
-def _note(count: int, what: str) -> str:
-    return (
-        f"There are more than {MAX_EXACT_ROWS:,} rows, so the clusters were found on a weighted summary of "
-        f"all of them: {count:,} {what}. Every row was then labelled from it."
-    )
+def _sum_by_key(keys: Array, columns: Array) -> tuple[Array, Doubles]:
+    distinct_keys, indices = np.unique(keys, return_inverse=True)
+    sums = [np.bincount(indices, column, len(distinct_keys)) for column in columns]
+    return distinct_keys, np.array(sums)
