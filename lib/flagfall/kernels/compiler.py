@@ -1,55 +1,47 @@
-"""How kernels are compiled and cached."""
+"""The options with which Numba compiles a kernel, and the choice of its cache."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
-from zlib import crc32
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.extending import typeof_impl
 
 # Reordering lets sums vectorise. NaN and infinity keep their meaning, because kernels test for them.
-FAST_MATH = {"reassoc", "contract", "nsz"}
-CACHE_FAULTS = (OSError, EOFError, UnpicklingError)  # a full disk, another user's files, a damaged file
+_FAST_MATH = {"reassoc", "contract", "nsz"}
+_ARITHMETIC_OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy"}
+_KERNEL_OPTIONS = _ARITHMETIC_OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
 
 
 def dispatcher(function: Callable[..., Any], inline: bool) -> Any:
+    """Wrap a function in a Numba dispatcher, which compiles it for each new set of argument types.
+
+    Args:
+        function: The kernel's Python source.
+        inline: Whether it is compiled into the kernels that call it. If not, it releases the GIL and
+            its machine code is cached on disk.
+    """
     if inline:
-        return numba.njit(function, inline="always", fastmath=FAST_MATH, error_model="numpy")
-    compiled = numba.njit(
-        function, nogil=True, fastmath=FAST_MATH, error_model="numpy", no_cfunc_wrapper=True
-    )
-    with suppress(
-        RuntimeError
-    ):  # Numba found no folder that it can write, so each process compiles for itself
-        compiled._cache = _KernelCache(function)
-    compiled._compilation_chain_init_hook = lambda: None  # other packages' extensions; compiling loads them
+        return numba.njit(function, inline="always", **_ARITHMETIC_OPTIONS)
+    if numba.config.BOUNDSCHECK:
+        # The cache's key leaves this setting out, so checked and unchecked code would replace each other.
+        return numba.njit(function, **_KERNEL_OPTIONS)
+    try:
+        return _cached_dispatcher(function)
+    except RuntimeError:  # Numba found no folder that it can write, so each process compiles for itself
+        return numba.njit(function, **_KERNEL_OPTIONS)
+
+
+def _cached_dispatcher(function: Callable[..., Any]) -> Any:
+    try:
+        from flagfall.kernels.fast_cache import attach_cache  # imports private parts of numba
+
+        compiled = numba.njit(function, **_KERNEL_OPTIONS)
+        attach_cache(compiled, function)
+    except (ImportError, AttributeError):  # this release of Numba lacks a private hook
+        return numba.njit(function, cache=True, **_KERNEL_OPTIONS)
     return compiled
 
 
-class _KernelCache(FunctionCache):  # type: ignore[misc]
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba's own first imports its whole compiler and SciPy: 0.3 s that machine code does not need."""
-        rtsys.initialize(context)
-        try:
-            return self._load_overload(signature, context)
-        except CACHE_FAULTS:
-            return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        """The cache only saves time, so a run goes on without it."""
-        with suppress(*CACHE_FAULTS):
-            super().save_overload(signature, compiled)
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """Numba's own misses a change to a kernel in another file that this one calls."""
-        return super()._index_key(signature, codegen), _source_checksum()
-
-
-@cache
-def _source_checksum() -> int:
-    return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
+def register_wrapper(wrapper_type: type, unwrap: Callable[[Any], Any]) -> None:
+    """Let kernels call an instance of `wrapper_type` as if it were the dispatcher that `unwrap` gets from it."""
+    typeof_impl.register(wrapper_type, lambda wrapper, context: typeof_impl(unwrap(wrapper), context))

@@ -1,4 +1,7 @@
-"""Kernels that import Numba on their first call, so that a command which runs none does not wait for it."""
+"""Kernels that import Numba on their first call, so that a command which runs none does not wait for it.
+
+A compiled kernel checks no index. Give each new one a case in `tests/kernels/test_bounds_checked.py`.
+"""
 
 from collections.abc import Callable
 from threading import Lock
@@ -10,32 +13,36 @@ _LOADING = Lock()
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first call, keep the machine code on disk, and run without the GIL."""
-    return cast(Function, _Kernel(function, inline=False))
+    """Compile `function` on its first call, keep the machine code on disk, and run it without the GIL."""
+    return cast(Function, _LazyKernel(function, inline=False))
 
 
 def inlined(function: Function) -> Function:
-    """For a kernel's step that runs once for each row, where a call would cost more than the work."""
-    return cast(Function, _Kernel(function, inline=True))
+    """Compile `function` into each kernel that calls it, so that the call costs nothing."""
+    return cast(Function, _LazyKernel(function, inline=True))
 
 
-class _Kernel:
+class _LazyKernel:
     def __init__(self, function: Callable[..., Any], inline: bool) -> None:
-        self._function, self._inline = function, inline
-        self._compiled: Any = None
+        self._function = function
+        self._inline = inline
+        self._dispatcher: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
-        return (self._compiled or self._load())(*arguments)
+        dispatcher = self._dispatcher or self._load()
+        return dispatcher(*arguments)
 
     def __getattr__(self, name: str) -> Any:
-        """Numba's own attributes, which it asks for when another kernel calls this one."""
+        """The dispatcher's attributes, which Numba reads to inline this kernel into another."""
         if name.startswith("__"):
             raise AttributeError(name)
         return getattr(self._load(), name)
 
     def _load(self) -> Any:
         with _LOADING:
-            from flagfall.kernels.compiler import dispatcher
+            if self._dispatcher is None:
+                from flagfall.kernels.compiler import dispatcher, register_wrapper  # imports numba
 
-            self._compiled = self._compiled or dispatcher(self._function, self._inline)
-        return self._compiled
+                register_wrapper(_LazyKernel, _LazyKernel._load)
+                self._dispatcher = dispatcher(self._function, self._inline)
+        return self._dispatcher
