@@ -106,12 +106,12 @@ def to_gpu(blocks: Sequence[BlockHandle], width: int, index: int = 0) -> Any:
     """Upload `blocks` of `width` encoded columns to the task's GPU, and return `GpuBlocks` with this `index`."""
     from flagfall.models.clustering.gpu_blocks import GpuBlocks  # imports cupy
 
-    with using_gpu():
+    with cupy_on_task_gpu():
         return GpuBlocks(blocks, width, index)
 
 
 @contextmanager
-def using_gpu() -> Iterator[Any]:
+def cupy_on_task_gpu() -> Iterator[Any]:
     """Yield CuPy, set to the task's GPU. Tasks take turns at it, so that their working memory does not add up."""
     import cupy
 
@@ -121,7 +121,7 @@ def using_gpu() -> Iterator[Any]:
 
 @contextmanager
 def _as_gpu_blocks(block: "Block | GpuBlocks") -> Iterator["GpuBlocks"]:
-    with using_gpu():
+    with cupy_on_task_gpu():
         if isinstance(block, Block):
             yield to_gpu([block], block.encoding.width)
         else:

@@ -17,7 +17,7 @@ from flagfall.dataset.matrix import Matrix
 from flagfall.engine.gpu.devices import current_gpu
 from flagfall.engine.passes import one_blas_thread
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.models.clustering.gpu_steps import choose_gpu_method, using_gpu
+from flagfall.models.clustering.gpu_steps import choose_gpu_method, cupy_on_task_gpu
 from flagfall.models.clustering.lloyd import Lloyd
 from flagfall.models.clustering.sampling import Spread, WeightedSample, draw_sample
 from flagfall.models.clustering.steps import BruteForce, choose_method
@@ -161,7 +161,7 @@ def _restart(
     elif current_gpu.get() is None:
         indices = _kmeans_plus_plus(np, trial, k, rng)
     else:
-        with using_gpu() as cupy:
+        with cupy_on_task_gpu() as cupy:
             indices = _kmeans_plus_plus(cupy, trial, k, rng)
     return _refine(trial, lloyd, trial.rows[indices].astype(float))
 
