@@ -16,67 +16,94 @@ from flagfall.io.batch import Batch
 from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.schema.categories import CategoryIndex
 
-Holding = Literal["text", "numbers", "booleans"]
-IDENTIFIER = "identifier"
+CategoryValues = Literal["text", "numbers", "booleans"]
+IDENTIFIER = "identifier"  # a reason to ignore a column
 CALENDAR_PARTS = ("year", "month", "day", "weekday", "hour")
-DATE_PARTS = (*CALENDAR_PARTS, "elapsed")  # days since 1970
+DATE_PARTS = (*CALENDAR_PARTS, "elapsed")  # the last is days since 1970
+MICROSECONDS_PER_HOUR = 3.6e9
 MAX_INDICATORS = 500
+MAX_FLOAT_DIGITS = 15  # a code with more may not survive as a float
 UNSEEN = -1.0  # the code of a category that the schema does not know
 
 
 class Feature(Struct, omit_defaults=True):
-    """A column. Its statistics describe the training rows. An image is continuous, and has a `shape`."""
+    """One column of the input, as a model sees it. Its statistics describe the training rows.
+
+    Attributes:
+        name: The column's name in the job.
+        kind: How it is used. An image is continuous, and has a `shape`.
+        mean: The mean of its values.
+        std: Their standard deviation.
+        low: The least value. For a date, this and `high` are days since 1970.
+        high: The greatest value.
+        missing: How many rows have no value.
+        categories: The commonest first, or for a target in sorted order. A category's code is its index.
+        merged: Other spellings, each with its category. None in format 1, which did not list them.
+        counts: The rows of each of a target's classes.
+        holds: What the categories were before they were text.
+        date_parts: The parts of a date that are stored. Format 1 had only the default ones.
+        parts: The mean and standard deviation of each of those parts.
+        shape: The shape of one image.
+        brightest: What an image's pixels are divided by.
+        reason: Why the column is ignored.
+        unit: The unit of its values, where the layout knows it.
+    """
 
     name: str
     kind: Kind
     mean: float | None = None
     std: float | None = None
-    low: float | None = None  # for a date, in days since 1970
+    low: float | None = None
     high: float | None = None
     missing: int | None = None
     categories: list[str] = []
-    merged: dict[str, str] | None = (
-        None  # other spellings, each with its category. Format 1 did not list them.
-    )
-    counts: list[int] = []  # of a target's classes
-    holds: Holding = "text"  # what the categories were before they were text
-    date_parts: tuple[str, ...] = CALENDAR_PARTS  # format 1 had no others, and did not list them
-    parts: dict[str, tuple[float, float]] = {}  # a date's parts, each with its mean and standard deviation
+    merged: dict[str, str] | None = None
+    counts: list[int] = []
+    holds: CategoryValues = "text"
+    date_parts: tuple[str, ...] = CALENDAR_PARTS
+    parts: dict[str, tuple[float, float]] = {}
     shape: tuple[int, ...] = ()
-    brightest: float = 0  # what an image's pixels are divided by
+    brightest: float = 0
     reason: str = ""
     unit: str = ""
 
     @property
     def stored_names(self) -> list[str]:
+        """The names of its stored columns: one for each pixel or date part, or else just its own."""
         if self.shape:
             return [f"{self.name}[{pixel}]" for pixel in range(prod(self.shape))]
-        return [f"{self.name}.{part}" for part in self.date_parts] if self.kind == "date" else [self.name]
+        if self.kind == "date":
+            return [f"{self.name}.{part}" for part in self.date_parts]
+        return [self.name]
 
     @property
     def stored_width(self) -> int:
-        """How many names it has, without making one for each pixel."""
+        """How many stored columns it takes."""
         return prod(self.shape) if self.shape else len(self.stored_names)
 
     def stored_values(self, batch: Batch) -> Array:
-        """A (stored column, row) array. NaN is missing, and a category is its place in `categories`."""
+        """This feature in `batch`, as a (stored column, row) array. NaN is missing, and a category is its code."""
         if self.shape:
-            pixels = batch.pixels(self.name)
-            if pixels.shape[1:] != self.shape:
-                raise UserError(
-                    f"The images in {batch.origin} have shape {pixels.shape[1:]}, but this run's have "
-                    f"{self.shape}. Give images of one size and number of colours."
-                )
-            return pixels.reshape(batch.size, -1).T
+            return self._pixels(batch).reshape(batch.size, -1).T
         if self.kind == "date":
             return _date_parts(batch.times(self.name))[: len(self.date_parts)]
         if self.kind == "categorical":
-            places, _ = batch.levels(self.name)
-            return read_only(self.level_codes(batch)[places][None])
-        return batch.numbers(self.name)[None]
+            indices, _ = batch.levels(self.name)
+            codes = self.level_codes(batch)[indices]
+            return read_only(codes[None])
+        return batch.floats(self.name)[None]
+
+    def _pixels(self, batch: Batch) -> Array:
+        pixels = batch.pixels(self.name)
+        if pixels.shape[1:] != self.shape:
+            raise UserError(
+                f"The images in {batch.origin} have shape {pixels.shape[1:]}, but this run's have "
+                f"{self.shape}. Give images of one size and number of colours."
+            )
+        return pixels
 
     def level_codes(self, batch: Batch) -> Doubles:
-        """The stored value for each of the batch's levels."""
+        """The code of each of this column's levels in `batch`: NaN if it is blank, and UNSEEN if it is new."""
 
         def look_up(column: pa.Array) -> Doubles:
             index = self.index()
@@ -87,70 +114,91 @@ class Feature(Struct, omit_defaults=True):
         return batch.convert(self.name, "categories", look_up)
 
     def index(self) -> CategoryIndex:
+        """A new index from raw values to this feature's categories."""
         return CategoryIndex(self.categories, is_format_1=self.merged is None)
 
     def knows(self, level: str, code: int) -> bool:
-        """Whether training met this spelling of the category."""
+        """Whether training met `level` as a spelling of the category `code`."""
         return level.strip() == self.categories[code] or level in (self.merged or ())
 
 
 class Schema(Struct, omit_defaults=True):
-    """The columns of a run. `carried` ones are stored for the report or the split, and not modelled."""
+    """The columns of a run. They are stored in the order inputs, targets, carried.
+
+    Attributes:
+        features: Every candidate for the model's input, including those that are ignored.
+        targets: What the model predicts.
+        carried: Columns that are stored for the report or the split, and not modelled.
+        scale: Whether continuous columns are standardised.
+        most_indicators: The limit on a column's one-hot indicators. Its rarer categories share one more.
+        column_types: How the input's columns were read, so that new data is read alike.
+        lookalikes: Names in the input that differ only in case or spacing, and so must match exactly.
+    """
 
     features: list[Feature]
     targets: list[Feature] = []
     carried: list[Feature] = []
     scale: Literal["standard", "none"] = "standard"
-    most_indicators: int = MAX_INDICATORS  # the rarer categories of a larger column share one more
-    column_types: dict[str, ColumnType] = {}  # of the input's columns, so that new data is read alike
-    lookalikes: list[str] = []  # names in the input that differ only in case or spacing, and so match exactly
+    most_indicators: int = MAX_INDICATORS
+    column_types: dict[str, ColumnType] = {}
+    lookalikes: list[str] = []
 
     @property
     def inputs(self) -> list[Feature]:
+        """The features that are not ignored."""
         return [feature for feature in self.features if feature.kind != "ignored"]
 
     @property
     def input_names(self) -> list[str]:
+        """The names of `inputs`."""
         return [feature.name for feature in self.inputs]
 
     @property
     def classes(self) -> list[str]:
+        """The target's categories. There are none unless the task is classification."""
         return self.targets[0].categories if self.targets else []
 
     @property
     def target_columns(self) -> slice:
+        """The stored columns that hold the targets."""
         start = sum(feature.stored_width for feature in self.inputs)
         return slice(start, start + len(self.targets))
 
     @property
     def image_shape(self) -> tuple[int, ...]:
+        """The shape of one image, or () if no input is an image."""
         return next((feature.shape for feature in self.inputs if feature.shape), ())
 
     @property
     def has_only_images(self) -> bool:
+        """Whether the only input is a column of images."""
         return len(self.inputs) == 1 and bool(self.image_shape)
 
     @property
     def stored(self) -> list[Feature]:
+        """Every feature that is stored, in order."""
         return self.inputs + self.targets + self.carried
 
     @property
     def stored_names(self) -> list[str]:
+        """The name of each stored column."""
         return [name for feature in self.stored for name in feature.stored_names]
 
     @property
     def stored_width(self) -> int:
+        """The number of stored columns."""
         return sum(feature.stored_width for feature in self.stored)
 
-    def target_scaling(self, wanted: bool = True) -> tuple[Doubles, Doubles]:
-        """What to subtract from the targets and divide them by. Classes are left as they are."""
-        pairs = np.array(
-            [(each.mean or 0, each.std or 1) if wanted else (0, 1) for each in self.targets], float
-        )
-        return pairs[:, 0], pairs[:, 1]
+    def target_scaling(self, standardise: bool = True) -> tuple[Doubles, Doubles]:
+        """What to subtract from each target and divide it by: 0 and 1 for classes, or without `standardise`."""
+        if not standardise:
+            return np.zeros(len(self.targets)), np.ones(len(self.targets))
+        means = np.array([target.mean or 0 for target in self.targets], float)
+        stds = np.array([target.std or 1 for target in self.targets], float)
+        return means, stds
 
     def slots(self) -> Iterator[tuple[Feature, slice]]:
-        """Each stored feature, with the stored columns that it takes."""
+        """Yield each stored feature, with the slice of stored columns that it takes."""
         start = 0
         for feature in self.stored:
             stop = start + feature.stored_width
@@ -159,14 +207,16 @@ class Schema(Struct, omit_defaults=True):
 
 
 def _date_parts(times: Array) -> Doubles:
+    """A (part, row) array, in the order of DATE_PARTS."""
     days = times.astype("M8[D]")
     months = days.astype("M8[M]")
-    month_count, day_count = months.view(np.int64), days.view(np.int64)
+    months_since_1970 = months.view(np.int64)
     parts = np.empty((len(DATE_PARTS), len(times)))
-    parts[0], parts[1] = month_count // 12 + 1970, month_count % 12 + 1
+    parts[0] = months_since_1970 // 12 + 1970
+    parts[1] = months_since_1970 % 12 + 1
     parts[2] = (days - months).view(np.int64) + 1
-    parts[3] = arrays.weekdays(day_count)
-    parts[4] = (times - days).view(np.int64) / 3.6e9
-    parts[5] = times.view(np.int64) / 8.64e10
+    parts[3] = arrays.weekdays(days.view(np.int64))
+    parts[4] = (times - days).view(np.int64) / MICROSECONDS_PER_HOUR
+    parts[5] = times.view(np.int64) / (24 * MICROSECONDS_PER_HOUR)
     parts[:, np.isnat(times)] = np.nan
     return read_only(parts)

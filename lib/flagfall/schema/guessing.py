@@ -1,50 +1,156 @@
-"""What a column is, from its name and its profile."""
+"""Type inference for one column: its kind, from its name and its profile."""
 
 import re
 from decimal import Decimal
 
 from msgspec.structs import replace
 
-from flagfall.errors import UserError
+from flagfall.errors import UserError, counted
 from flagfall.inputs.config import Kind
 from flagfall.io.names import ID_NAME
-from flagfall.schema.features import IDENTIFIER, Feature, Holding
+from flagfall.schema.features import IDENTIFIER, MAX_FLOAT_DIGITS, CategoryValues, Feature
 from flagfall.schema.profile import MAX_CATEGORIES, ColumnProfile
 
 INDEX_NAME = re.compile(
     r"(?i)unnamed: \d+|__index_level_\d+__|index|rowid|row_?(names?|number|num)?|no\.?|#|"
 )
 WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]*")
-ROW_INDEX = "row index"
-FEW_CATEGORIES, MAX_CODES, MAX_CLASSES = 20, 1000, 1000
+ROW_INDEX = "row index"  # a reason to ignore a column
+CATEGORY_VALUES = {"numbers", "text", "booleans"}
+FEW_CATEGORIES = 20
+MAX_CODES = 1000  # with more distinct numbers, a column named like an id is an identifier
+MAX_CLASSES = 1000
+MIN_ROWS_PER_CLASS = 5  # on average, for whole numbers to be taken as classes
+BRIGHTEST_BYTE = 255.0
 
 
-def guess_feature(
-    name: str, profile: ColumnProfile, hint: Kind | None, wanted: bool, is_first: bool, label: str
+def infer_feature(
+    name: str, profile: ColumnProfile, hint: Kind | None, is_requested: bool, is_first: bool, label: str
 ) -> Feature:
-    """A column that the user `wanted` by name is never ignored for its values. `label` names the input."""
-    holds = profile.holds
-    if hint is None and not wanted and (reason := _reason_to_ignore(name, profile, is_first)):
-        return Feature(name, "ignored", reason=reason)
-    if holds == {"images"}:
+    """Decide how a model uses a column.
+
+    Args:
+        name: The column.
+        profile: Of all its kept training rows.
+        hint: The kind that the user or the layout gives it.
+        is_requested: The user named it as a feature, so it is never ignored for its values.
+        is_first: It is the first of several columns, where a row index usually is.
+        label: Names the input in an error.
+
+    Returns:
+        The feature, without statistics.
+
+    Raises:
+        UserError: It has to be categorical, and cannot be.
+    """
+    if hint is None and not is_requested:
+        reason = _reason_to_ignore(name, profile, is_first)
+        if reason:
+            return Feature(name, "ignored", reason=reason)
+    if profile.holds == {"images"}:
         high = float(profile.moments.high[0])
-        return Feature(
-            name, "continuous", shape=profile.shape, brightest=1.0 if high <= 1 else max(high, 255.0)
-        )
-    is_named_as_code = holds == {"numbers"} and profile.whole and ID_NAME.fullmatch(name)
-    is_code = not wanted and (is_named_as_code or profile.has_long_numbers)
-    guess: Kind = (
-        "date"
-        if holds == {"times"}
-        else "continuous"
-        if holds <= {"numbers"} and not is_code
-        else "categorical"
-    )
-    if (hint or guess) != "categorical":
-        return Feature(name, hint or guess)
-    if not holds <= {"numbers", "text", "booleans"}:
+        brightest = 1.0 if high <= 1 else max(high, BRIGHTEST_BYTE)
+        return Feature(name, "continuous", shape=profile.shape, brightest=brightest)
+    kind = hint or _default_kind(name, profile, is_requested)
+    if kind == "categorical":
+        return _categorical_feature(name, profile, label)
+    return Feature(name, kind)
+
+
+def infer_target(
+    name: str, profile: ColumnProfile, task: str | None, hint: Kind | None, label: str
+) -> Feature:
+    """Decide whether a target is classes or numbers.
+
+    Args:
+        name: The column.
+        profile: Of all its kept training rows.
+        task: "classification" or "regression", if the job says.
+        hint: The kind that the user or the layout gives it.
+        label: Names the input in an error.
+
+    Returns:
+        A continuous feature, or a categorical one whose classes are sorted.
+
+    Raises:
+        UserError: Its values do not suit the task.
+    """
+    if not profile.present:
         raise UserError(
-            f"Column {name!r} of {label} holds {' and '.join(sorted(holds))}, which cannot be categories. "
+            f"The target {name!r} has no value in any kept row of {label}. Check it and data.keep."
+        )
+    if _is_regression(profile, task, hint):
+        if not profile.holds <= {"numbers", "booleans"}:
+            raise UserError(
+                f"The target {name!r} of {label} holds {min(profile.holds - {'numbers'})}, "
+                "but regression needs numbers. Choose another."
+            )
+        return Feature(name, "continuous")
+    target = infer_feature(name, profile, "categorical", is_requested=True, is_first=False, label=label)
+    classes = len(target.categories)
+    if not 2 <= classes <= MAX_CLASSES:
+        raise UserError(
+            f"The target {name!r} has {counted(classes, 'different value')} in {label}, but classification "
+            f"takes 2 to {MAX_CLASSES:,}. Choose another target, or check data.keep and data.task."
+        )
+    order = Decimal if target.holds == "numbers" else str
+    return replace(target, categories=sorted(target.categories, key=order))
+
+
+def is_row_index(name: str, profile: ColumnProfile) -> bool:
+    """Whether the column's `name` and `profile` show that it only numbers the rows."""
+    return _reason_to_ignore(name, profile, is_first=False) == ROW_INDEX
+
+
+# The next two functions spare most columns of numbers the profile pass. They must change with the rules
+# below them. Both are for a column with no hint, of which no file can hold text or long whole numbers.
+
+
+def certain_kind(name: str, sample: ColumnProfile, is_first: bool) -> Kind | None:
+    """The kind that `infer_feature` must give, whatever rows follow `sample`, or None if they could change it.
+
+    `name` and `is_first` are as that function takes them.
+    """
+    if sample.distinct < 2:  # it may be empty or constant
+        return None
+    if sample.holds == {"times"}:
+        return "date"
+    may_number_rows = is_first or INDEX_NAME.fullmatch(name) or ID_NAME.fullmatch(name)
+    if sample.holds == {"numbers"} and not (sample.whole and may_number_rows):
+        return "continuous"
+    return None
+
+
+def is_certainly_regression(sample: ColumnProfile) -> bool:
+    """Whether `infer_target`, given no task, must choose regression whatever rows follow `sample`."""
+    return sample.holds == {"numbers"} and (not sample.whole or sample.distinct > FEW_CATEGORIES)
+
+
+def _is_regression(profile: ColumnProfile, task: str | None, hint: Kind | None) -> bool:
+    """Unless the job says, words are classes, and so are a few whole numbers that each come often."""
+    if task == "regression" or hint == "continuous":
+        return True
+    if task or hint or profile.holds != {"numbers"}:
+        return False
+    max_classes = min(FEW_CATEGORIES, max(2, profile.present // MIN_ROWS_PER_CLASS))
+    return not profile.whole or profile.distinct > max_classes
+
+
+def _default_kind(name: str, profile: ColumnProfile, is_requested: bool) -> Kind:
+    if profile.holds == {"times"}:
+        return "date"
+    if not profile.holds <= {"numbers"}:
+        return "categorical"
+    is_named_as_code = profile.holds == {"numbers"} and profile.whole and ID_NAME.fullmatch(name)
+    if not is_requested and (is_named_as_code or profile.has_long_numbers):
+        return "categorical"
+    return "continuous"
+
+
+def _categorical_feature(name: str, profile: ColumnProfile, label: str) -> Feature:
+    if not profile.holds <= CATEGORY_VALUES:
+        raise UserError(
+            f"Column {name!r} of {label} holds {' and '.join(sorted(profile.holds))}, which cannot be categories. "
             "Take it out of the job, or give it another hint."
         )
     if not profile.countable:
@@ -54,79 +160,64 @@ def guess_feature(
         )
     counts, merged = profile.categories()
     categories = [level for level, _ in counts]
-    return Feature(
-        name, "categorical", categories=categories, merged=merged, holds=_holding(holds, categories)
-    )
+    holds = _category_values(profile.holds, categories)
+    return Feature(name, "categorical", categories=categories, merged=merged, holds=holds)
 
 
-def _holding(holds: set[str], categories: list[str]) -> Holding:
+def _category_values(holds: set[str], categories: list[str]) -> CategoryValues:
     if holds == {"booleans"}:
         return "booleans"
+    if holds == {"numbers"}:
+        return "numbers"
     # A text file's long numbers are read as text, only so that they keep every digit.
-    has_long = any(len(category) > 15 for category in categories)
-    if holds == {"numbers"} or (has_long and all(map(WHOLE_NUMBER.fullmatch, categories))):
+    has_long = any(len(category) > MAX_FLOAT_DIGITS for category in categories)
+    if has_long and all(map(WHOLE_NUMBER.fullmatch, categories)):
         return "numbers"
     return "text"
 
 
-def guess_target(
-    name: str, profile: ColumnProfile, task: str | None, hint: Kind | None, label: str
-) -> Feature:
-    """Words are classes, and so are a few whole numbers that each come often."""
-    if not profile.present:
-        raise UserError(
-            f"The target {name!r} has no value in any kept row of {label}. Check it and data.keep."
-        )
-    few = profile.whole and profile.distinct <= min(FEW_CATEGORIES, max(2, profile.present // 5))
-    numeric = profile.holds == {"numbers"}
-    if task == "regression" or hint == "continuous" or not (task or hint or few or not numeric):
-        if not profile.holds <= {"numbers", "booleans"}:
-            raise UserError(
-                f"The target {name!r} of {label} holds {min(profile.holds - {'numbers'})}, "
-                "but regression needs numbers. Choose another."
-            )
-        return Feature(name, "continuous")
-    target = guess_feature(name, profile, "categorical", True, False, label)
-    count = len(target.categories)
-    if not 2 <= count <= MAX_CLASSES:
-        raise UserError(
-            f"The target {name!r} has {count:,} different value{'s' * (count > 1)} in {label}, but classification "
-            f"takes 2 to {MAX_CLASSES:,}. Choose another target, or check data.keep and data.task."
-        )
-    return replace(
-        target, categories=sorted(target.categories, key=Decimal if target.holds == "numbers" else str)
-    )
-
-
-def is_row_index(name: str, profile: ColumnProfile) -> bool:
-    return _reason_to_ignore(name, profile, is_first=False) == ROW_INDEX
-
-
 def _reason_to_ignore(name: str, profile: ColumnProfile, is_first: bool) -> str:
-    holds, present = profile.holds, profile.present
-    if not present:
+    """Why no model can learn from the column, or "" if one can."""
+    holds = profile.holds
+    if not profile.present:
         return "empty"
     if holds == {"images"}:
         return ""
-    if not (holds <= {"numbers", "text", "booleans"} or holds == {"times"}):
+    if not (holds <= CATEGORY_VALUES or holds == {"times"}):
         return f"holds {' and '.join(sorted(holds))}"
-    distinct = profile.distinct
-    if distinct == 1 and present == profile.rows:
+    if profile.distinct == 1 and profile.present == profile.rows:
         return "constant"
-    all_differ = distinct == present or not profile.countable  # as far as counting can tell
     if "text" in holds or profile.has_long_numbers:
-        mostly_differ = not profile.countable or (distinct > FEW_CATEGORIES and 2 * distinct > present)
-        if mostly_differ or (all_differ and ID_NAME.fullmatch(name)):
-            has_spaces = 2 * sum(" " in text.strip() for text in profile.texts) > len(profile.texts)
-            return "free text" if has_spaces else IDENTIFIER
-    elif holds == {"numbers"} and profile.whole:
-        low, high = profile.moments.low[0], profile.moments.high[0]
-        # A count may begin again in each file.
-        is_count = low in (0, 1) and high - low + 1 == distinct > FEW_CATEGORIES
-        if INDEX_NAME.fullmatch(name) and (all_differ or is_count or name.startswith(("Unnamed", "__index"))):
+        return _reason_to_ignore_text(name, profile)
+    if holds == {"numbers"} and profile.whole:
+        return _reason_to_ignore_whole_numbers(name, profile, is_first)
+    return ""
+
+
+def _reason_to_ignore_text(name: str, profile: ColumnProfile) -> str:
+    distinct = profile.distinct
+    mostly_differ = not profile.countable or (distinct > FEW_CATEGORIES and 2 * distinct > profile.present)
+    is_named_identifier = distinct == profile.present and ID_NAME.fullmatch(name)
+    if not (mostly_differ or is_named_identifier):
+        return ""
+    with_spaces = sum(" " in text.strip() for text in profile.texts)
+    return "free text" if 2 * with_spaces > len(profile.texts) else IDENTIFIER
+
+
+def _reason_to_ignore_whole_numbers(name: str, profile: ColumnProfile, is_first: bool) -> str:
+    distinct = profile.distinct
+    all_differ = distinct == profile.present or not profile.countable  # as far as counting can tell
+    low = profile.moments.low[0]
+    span = profile.moments.high[0] - low + 1
+    starts_a_count = low in (0, 1) and span > FEW_CATEGORIES
+
+    if INDEX_NAME.fullmatch(name):
+        is_count = starts_a_count and span == distinct  # it may begin again in each file
+        is_from_pandas = name.startswith(("Unnamed", "__index"))
+        if all_differ or is_count or is_from_pandas:
             return ROW_INDEX
-        if ID_NAME.fullmatch(name) and (all_differ or distinct > min(MAX_CODES, present / 2)):
-            return IDENTIFIER
-        if is_first and all_differ and low in (0, 1) and high - low + 1 == present > FEW_CATEGORIES:
-            return IDENTIFIER if name.casefold().endswith("id") else ROW_INDEX
+    if ID_NAME.fullmatch(name) and (all_differ or distinct > min(MAX_CODES, profile.present / 2)):
+        return IDENTIFIER
+    if is_first and all_differ and starts_a_count and span == profile.present:
+        return IDENTIFIER if name.casefold().endswith("id") else ROW_INDEX
     return ""

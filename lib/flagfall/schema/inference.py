@@ -1,7 +1,10 @@
-"""The schema of an input: hints and types where they settle it, and a profile of the rows elsewhere."""
+"""The schema of an input.
+
+Each column's kind comes from the cheapest source that settles it: hints and stored types, then the first
+rows, and only then a profile of all rows.
+"""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -9,117 +12,201 @@ from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener
 from flagfall.inputs.config import DataSettings, Kind, listed
+from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
 from flagfall.io.names import lookalikes
 from flagfall.schema.features import DATE_PARTS, Feature, Schema
-from flagfall.schema.guessing import guess_feature, guess_target
-from flagfall.schema.profile import ColumnProfile, profile_columns
+from flagfall.schema.guessing import certain_kind, infer_feature, infer_target, is_certainly_regression
+from flagfall.schema.profile import ColumnProfile, profile_columns, profile_first_rows
 
-if TYPE_CHECKING:
-    from flagfall.inputs.row_filter import RowFilter
+MAX_REASONS_LISTED = 8
+
+
+class Guesser:
+    """Type inference for the columns of `source`, under the job's settings `data`."""
+
+    def __init__(self, source: Input, data: DataSettings) -> None:
+        self._source = source
+        self._requested = set(data.features)
+        self._targets = listed(data.target)
+        self._task = "regression" if len(self._targets) > 1 else data.task
+
+        # These are under the input's own spelling of each name.
+        self._code_columns = set(source.code_columns)
+        self._hints = {self._input_name(name): kind for name, kind in data.hints.items()}
+        self._split_by = self._input_name(data.split_by) if data.split_by else None
+        self._reasons = source.leaking_columns([self._input_name(name) for name in self._targets])
+        for table in source.tables:
+            self._reasons |= {self._input_name(name): reason for name, reason in table.not_features.items()}
+
+    def left_out(self, name: str) -> str:
+        """Why the column `name` is ignored whatever its values are, or "" if it is not."""
+        input_name = self._input_name(name)
+        if self._hint(name) == "ignored":
+            return "hinted"
+        if name in self._requested or input_name in self._hints:
+            return ""
+        if input_name == self._split_by and self._source.holds(name) != "times":
+            return "orders the split"
+        return self._reasons.get(input_name, "")
+
+    def settled(self, name: str) -> Feature | None:
+        """The feature for the column `name`, if the job and the column's type are enough to know it."""
+        if reason := self.left_out(name):
+            return Feature(name, "ignored", reason=reason)
+        hint = self._hint(name)
+        holds = self._source.holds(name)
+        if hint in ("continuous", "date") and holds != "other":
+            return Feature(name, hint)
+        if name in self._requested and not hint and holds in ("numbers", "times"):
+            return Feature(name, "date" if holds == "times" else "continuous")
+        return None
+
+    def settled_target(self, name: str) -> Feature | None:
+        """The target for the column `name`, if the job and the column's type are enough to know it."""
+        if self._task == "regression" and self._source.holds(name) == "numbers":
+            return Feature(name, "continuous")
+        return None
+
+    def suits_sampling(self, name: str) -> bool:
+        """Whether the first rows of the column `name` might settle it: no file can hold other kinds of value."""
+        if self._hint(name) or (name in self._targets and self._task):
+            return False
+        holds = self._source.holds(name)
+        if holds not in ("numbers", "times"):
+            return False
+        return self._source.column_types.fits_floats(self._input_name(name), holds)
+
+    def settled_by_sample(self, name: str, sample: ColumnProfile) -> Feature | None:
+        """The feature or target for the column `name`, if no row beyond `sample` could change it.
+
+        The column must be one that `suits_sampling`.
+        """
+        if name in self._targets:
+            return Feature(name, "continuous") if is_certainly_regression(sample) else None
+        kind = certain_kind(name, sample, self._is_first(name))
+        return Feature(name, kind) if kind else None
+
+    def guess(self, name: str, profile: ColumnProfile) -> Feature:
+        """The feature for the column `name`, from the `profile` of all its rows."""
+        is_requested = name in self._requested
+        hint = self._hint(name) if profile.present or is_requested else None
+        return infer_feature(name, profile, hint, is_requested, self._is_first(name), self._source.label)
+
+    def guess_target(self, name: str, profile: ColumnProfile) -> Feature:
+        """The target for the column `name`, from the `profile` of all its rows."""
+        return infer_target(name, profile, self._task, self._hint(name), self._source.label)
+
+    def with_units(self, features: Iterable[Feature]) -> list[Feature]:
+        """Copies of `features` with the units that the input's layout knows."""
+        units = self._source.units
+        return [replace(feature, unit=units.get(feature.name, "")) for feature in features]
+
+    def _input_name(self, name: str) -> str:
+        return self._source.find(name) or name
+
+    def _hint(self, name: str) -> Kind | None:
+        input_name = self._input_name(name)
+        if input_name in self._hints:
+            return self._hints[input_name]
+        return "categorical" if input_name in self._code_columns else None
+
+    def _is_first(self, name: str) -> bool:
+        """With only two columns, a count in the first is more likely a variable than a row index."""
+        names = self._source.names
+        return name == names[0] and len(names) > 2
 
 
 def infer_schema(
     source: Input,
     data: DataSettings,
-    row_filter: "RowFilter",
+    row_filter: RowFilter,
     carried: Sequence[str],
     engine: Engine,
     listener: Listener,
 ) -> Schema:
-    """Statistics are left to be filled in from the training rows."""
-    targets = listed(data.target)
-    source.require([*data.features, *targets, *row_filter.columns, *carried])
+    """Decide the kind of each of a job's columns.
+
+    The caller must go on to read the stored columns, in the same `Input.with_settled_types`. That read is
+    what confirms the types of the columns that were not profiled.
+
+    Args:
+        source: The input.
+        data: The job's `[data]` table.
+        row_filter: Only the training rows that it keeps count.
+        carried: Columns to store for the report or the split, though no model reads them.
+        engine: Runs the profile pass, if one is needed.
+        listener: Is told of its progress.
+
+    Returns:
+        The schema, whose statistics are left to be filled in from the training rows.
+
+    Raises:
+        UserError: A column is absent or does not suit its use, or no column is left to learn from.
+    """
+    target_names = listed(data.target)
+    source.require([*data.features, *target_names, *row_filter.columns, *carried])
     source.require(list(data.hints), in_every_file=False)
     guesser = Guesser(source, data)
-    own_targets = {source.find(name) for name in targets}
-    if both := [name for name in data.features if source.find(name) in own_targets]:
-        raise UserError(f"{both[0]!r} is both a feature and the target. Take it out of the features.")
-    names = list(dict.fromkeys(data.features)) or [name for name in source.names if name not in own_targets]
-    source.resolve(
-        [*(name for name in names if not guesser.left_out(name)), *targets, *row_filter.columns, *carried]
-    )
-    settled = {name: feature for name in names if (feature := guesser.settled(name))}
-    is_regression = data.task == "regression" or len(targets) > 1
-    plain_targets = {name for name in targets if is_regression and source.holds(name) == "numbers"}
-    unsettled = [name for name in [*names, *targets] if name not in settled and name not in plain_targets]
-    profiles = profile_columns(source, unsettled, row_filter, engine, listener) if unsettled else {}
-    if profiles and not next(iter(profiles.values())).rows:
-        return Schema([Feature(name, "categorical") for name in unsettled])  # ingest will say where they went
-    features = [settled.get(name) or guesser.guess(name, profiles[name]) for name in names]
-    features = [replace(each, date_parts=DATE_PARTS) if each.kind == "date" else each for each in features]
-    task = "regression" if is_regression else data.task
-    if len(targets) > 1 and data.task == "classification":
-        raise UserError(f"Classification takes one target, but there are {len(targets)}. Choose one.")
-    found = [
-        Feature(name, "continuous")
-        if name in plain_targets
-        else guess_target(name, profiles[name], task, guesser.hint(name), source.label)
-        for name in targets
-    ]
-    stored = {feature.name for feature in [*features, *found] if feature.kind == "continuous"}
-    extra = [Feature(name, "continuous") for name in dict.fromkeys(carried) if name not in stored]
+    feature_names = _feature_names(source, data)
+    candidates = [name for name in feature_names if not guesser.left_out(name)]
+    source.resolve([*candidates, *target_names, *row_filter.columns, *carried])
+
+    settled = {name: guesser.settled(name) for name in feature_names}
+    settled |= {name: guesser.settled_target(name) for name in target_names}
+    sampled = [name for name, feature in settled.items() if not feature and guesser.suits_sampling(name)]
+    if sampled:
+        for name, sample in profile_first_rows(source, sampled, row_filter, engine).items():
+            settled[name] = guesser.settled_by_sample(name, sample)
+
+    unsettled = [name for name, feature in settled.items() if not feature]
+    profiles = {}
+    if unsettled:
+        profiles = profile_columns(source, unsettled, row_filter, engine, listener, with_quantiles=False)
+        if not profiles[unsettled[0]].rows:
+            # No row is kept. Ingest will say where they went, and needs some columns to do so.
+            return Schema([Feature(name, "categorical") for name in unsettled])
+
+    features = [settled[name] or guesser.guess(name, profiles[name]) for name in feature_names]
+    if len(target_names) > 1 and data.task == "classification":
+        raise UserError(f"Classification takes one target, but there are {len(target_names)}. Choose one.")
+    targets = [settled[name] or guesser.guess_target(name, profiles[name]) for name in target_names]
     schema = Schema(
-        guesser.with_units(features),
-        guesser.with_units(found),
-        guesser.with_units(extra),
+        guesser.with_units(map(_with_all_date_parts, features)),
+        guesser.with_units(targets),
+        guesser.with_units(_carried_features(carried, features + targets)),
         data.scale,
         column_types=source.column_types.in_use,
         lookalikes=lookalikes(source.names),
     )
-    if not schema.inputs:
-        reasons = "; ".join(f"{feature.name}: {feature.reason}" for feature in features[:8])
-        raise UserError(
-            f"{source.label} has no column to learn from ({reasons}). Name some in data.features."
-        )
+    _require_inputs(schema, source.label)
     return schema
 
 
-class Guesser:
-    def __init__(self, source: Input, data: DataSettings) -> None:
-        self.source, self.wanted = source, set(data.features)
-        self._codes: dict[str, Kind] = dict.fromkeys(source.code_columns, "categorical")
-        self._hints = {self._own(name): kind for name, kind in data.hints.items()}
-        self._reasons = source.leaking_columns([self._own(name) for name in listed(data.target)])
-        for table in source.tables:
-            self._reasons |= {self._own(name): reason for name, reason in table.not_features.items()}
-        self._split_by = data.split_by and self._own(data.split_by)
+def _feature_names(source: Input, data: DataSettings) -> list[str]:
+    """The columns that the job names as features, or else all but the targets."""
+    targets = {source.find(name) for name in listed(data.target)}
+    for name in data.features:
+        if source.find(name) in targets:
+            raise UserError(f"{name!r} is both a feature and the target. Take it out of the features.")
+    if data.features:
+        return list(dict.fromkeys(data.features))
+    return [name for name in source.names if name not in targets]
 
-    def _own(self, name: str) -> str:
-        return self.source.find(name) or name
 
-    def hint(self, name: str) -> Kind | None:
-        return self._hints.get(self._own(name)) or self._codes.get(self._own(name))
+def _with_all_date_parts(feature: Feature) -> Feature:
+    """A feature's default is the fewer parts that format 1 stored."""
+    return replace(feature, date_parts=DATE_PARTS) if feature.kind == "date" else feature
 
-    def left_out(self, name: str) -> str:
-        """Why the column is ignored whatever its values are, if it is."""
-        own = self._own(name)
-        if self.hint(name) == "ignored":
-            return "hinted"
-        if name in self.wanted or own in self._hints:
-            return ""
-        if own == self._split_by and self.source.holds(name) != "times":
-            return "orders the split"
-        return self._reasons.get(own, "")
 
-    def settled(self, name: str) -> Feature | None:
-        """The feature, if its values need not be counted to know it."""
-        if reason := self.left_out(name):
-            return Feature(name, "ignored", reason=reason)
-        hint, holds = self.hint(name), self.source.holds(name)
-        if hint in ("continuous", "date") and holds != "other":
-            return Feature(name, hint)
-        if name in self.wanted and not hint and holds in ("numbers", "times"):
-            return Feature(name, "date" if holds == "times" else "continuous")
-        return None
+def _carried_features(carried: Sequence[str], modelled: list[Feature]) -> list[Feature]:
+    """The carried columns that are not stored as numbers already."""
+    stored = {feature.name for feature in modelled if feature.kind == "continuous"}
+    return [Feature(name, "continuous") for name in dict.fromkeys(carried) if name not in stored]
 
-    def guess(self, name: str, profile: ColumnProfile) -> Feature:
-        wanted, names = name in self.wanted, self.source.names
-        hint = self.hint(name) if profile.present or wanted else None
-        return guess_feature(
-            name, profile, hint, wanted, name == names[0] and len(names) > 2, self.source.label
-        )
 
-    def with_units(self, features: Iterable[Feature]) -> list[Feature]:
-        units = self.source.units
-        return [replace(feature, unit=units.get(feature.name, "")) for feature in features]
+def _require_inputs(schema: Schema, label: str) -> None:
+    if not schema.inputs:
+        ignored = schema.features[:MAX_REASONS_LISTED]
+        reasons = "; ".join(f"{feature.name}: {feature.reason}" for feature in ignored)
+        raise UserError(f"{label} has no column to learn from ({reasons}). Name some in data.features.")

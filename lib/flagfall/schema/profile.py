@@ -1,18 +1,20 @@
-"""One pass that measures columns, for `describe` and for guessing what each column is."""
+"""One pass that measures columns, for `describe` and for inferring each column's kind."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from itertools import islice
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from flagfall.engine.passes import Engine
-from flagfall.events import Listener
+from flagfall.events import Listener, ignore
 from flagfall.inputs.conversion.column_type import holding
 from flagfall.inputs.partitions import Partition, read_partitions
+from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
 from flagfall.io import arrays
 from flagfall.io.batch import Batch
@@ -20,151 +22,226 @@ from flagfall.kernels.arrays import LONG_NUMBER, Array, Doubles
 from flagfall.kernels.columns.moments import Moments
 from flagfall.schema.categories import Categories, merge_spellings
 from flagfall.schema.quantile_sketch import QuantileSketch
-from flagfall.schema.unfamiliar import Finding
-
-if TYPE_CHECKING:
-    from flagfall.inputs.row_filter import RowFilter
+from flagfall.schema.unfamiliar import EXAMPLE_LENGTH, Finding
 
 MAX_CATEGORIES = 10_000
-MAX_ROWS_EXACT = 250_000  # up to here, every value of every column is counted
-TALLIES_HELD = 32
+MAX_ROWS_EXACT = 250_000  # up to here, quantiles are exact
+MAX_UNMERGED_SKETCHES = 32
+MAX_UNREADABLE_EXAMINED = 1000  # of a batch, in looking for distinct examples
+FIRST_ROWS = 1024
 
 
 @dataclass
 class ColumnProfile:
-    """A column. Its files may differ, so it can hold numbers or times as well as text. Times are seconds."""
+    """What some rows show of one column. Files may differ, so it can hold numbers or times as well as text.
 
-    most: int  # values counted one by one
+    Attributes:
+        max_distinct: How many distinct numbers are counted exactly.
+        with_quantiles: Whether `sketch` goes on following the numbers once they are too many to count.
+        rows: The rows seen.
+        present: How many of them have a value.
+        holds: What those values are: "numbers", "times", "text", "booleans", "images" or an Arrow type.
+        moments: Of the numbers, the pixels, or the times as seconds since 1970.
+        texts: The rows of each level of text. Counting stops just past MAX_CATEGORIES levels.
+        whole: Whether every number is whole.
+        has_long_numbers: Whether some numbers are stored exactly but too long for a float. `texts` counts those.
+        unreadable: The values that are not what the column holds.
+        shape: Of one image.
+    """
+
+    max_distinct: int
+    with_quantiles: bool = True
     rows: int = 0
     present: int = 0
     holds: set[str] = field(default_factory=set)
     moments: Moments = field(default_factory=lambda: Moments.empty(1))
-    tallies: list[QuantileSketch] = field(default_factory=list)
     texts: Counter[str] = field(default_factory=Counter)
     whole: bool = True
-    has_long_numbers: bool = False  # stored exactly, and too long for a float, so `texts` counts them
-    unreadable: Finding = field(default_factory=Finding)  # values that are not what the column holds
+    has_long_numbers: bool = False
+    unreadable: Finding = field(default_factory=Finding)
     shape: tuple[int, ...] = ()
+    _sketches: list[QuantileSketch] = field(default_factory=list)  # merged lazily, since each merge sorts
 
     @property
     def sketch(self) -> QuantileSketch | None:
-        if len(self.tallies) > 1:
-            self.tallies = [QuantileSketch.merged(self.tallies, self.most)]
-        return self.tallies[0] if self.tallies else None
+        """The distribution of the numbers or times, if there are any."""
+        self.merge_sketches()
+        return self._sketches[0] if self._sketches else None
 
     @property
     def countable(self) -> bool:
+        """Whether there are at most MAX_CATEGORIES distinct values, so that each has been counted."""
         sketch = self.sketch
-        return (not sketch or sketch.exact) and len(self.texts) + len(self._tallied()[0]) <= MAX_CATEGORIES
+        if sketch and not sketch.exact:
+            return False
+        numbers, _ = self._number_counts()
+        return len(self.texts) + len(numbers) <= MAX_CATEGORIES
 
     @property
     def distinct(self) -> int:
-        """At least the limit, if there are more."""
+        """The number of distinct values, or MAX_CATEGORIES + 1 if there are more."""
         if not self.countable:
             return MAX_CATEGORIES + 1
-        return len(self.categories().counts) if self.texts else len(self._tallied()[0])
+        if self.texts:
+            return len(self.categories().counts)
+        numbers, _ = self._number_counts()
+        return len(numbers)
 
     def categories(self) -> Categories:
+        """The values of a countable column as categories."""
         counts = self.texts.copy()
-        for value, count in zip(*(each.tolist() for each in self._tallied()), strict=True):
-            counts[arrays.number_level(value) or ""] += int(count)
+        numbers, number_counts = self._number_counts()
+        for number, count in zip(numbers.tolist(), number_counts.tolist(), strict=True):
+            counts[arrays.number_level(number) or ""] += int(count)
         return merge_spellings(counts)
 
-    def _tallied(self) -> tuple[Doubles, Doubles]:
-        """The numbers that `texts` does not count, and their counts."""
-        if not (sketch := self.sketch):
-            return np.empty(0), np.empty(0)
-        only_here = np.abs(sketch.values) < (LONG_NUMBER if self.has_long_numbers else np.inf)
-        return sketch.values[only_here], sketch.counts[only_here]
-
     def add(self, batch: Batch, name: str, kept: Array | slice) -> None:
+        """Add the column `name` of `batch`. `kept` holds the indices of the rows to add, or is `slice(None)`."""
         type_ = batch.arrow(name).type
-        before = self.present
+        present_before = self.present
+        self.rows += batch.size if isinstance(kept, slice) else len(kept)
         if arrays.is_image(type_):
             self._add_images(batch.pixels(name)[kept])
-        elif arrays.is_time(type_) or (arrays.is_number(type_) and not pa.types.is_boolean(type_)):
-            self._add_numbers(batch.numbers(name)[kept])
-            self._add_long_numbers(batch, name, kept)
         elif arrays.is_text(type_) or pa.types.is_boolean(type_):
             self._add_texts(batch, name, kept)
+        elif arrays.is_time(type_) or arrays.is_number(type_):
+            self._add_numbers(batch.numbers(name)[kept])
+            self._add_long_numbers(batch, name, kept)
         else:
             self.present += int(np.count_nonzero(batch.present(name)[kept]))
-        if self.present > before:
-            self.holds.add(_holding(type_))
-        if (values := batch.unreadable.get(name)) is not None:
-            examples = arrays.to_texts(values.slice(0, 1000)) if arrays.is_text(values.type) else values[:1]
-            self.unreadable.add(len(values), [repr(str(value)[:40]) for value in examples.to_pylist()])
+        if self.present > present_before:
+            self.holds.add(_holding_name(type_))
+        if name in batch.unreadable:
+            self._add_unreadable(batch.unreadable[name])
 
     def merge(self, other: Self) -> None:
-        self.rows, self.present = self.rows + other.rows, self.present + other.present
+        """Add the rows that `other` has seen of the same column."""
+        self.rows += other.rows
+        self.present += other.present
         self.holds |= other.holds
-        self.moments, self.shape = self.moments.merge(other.moments), self.shape or other.shape
+        self.moments = self.moments.merge(other.moments)
+        self.shape = self.shape or other.shape
         self.whole = self.whole and other.whole
         self.has_long_numbers |= other.has_long_numbers
         self.unreadable.add(other.unreadable.rows, other.unreadable.examples)
-        self._hold(other.tallies)
-        if len(self.texts) <= MAX_CATEGORIES:
+        self._add_sketches(other._sketches)
+        if not self._has_too_many_texts:
             self.texts.update(other.texts)
 
+    def merge_sketches(self) -> None:
+        """Reduce the sketches of the batches so far to one, which makes the profile small enough to send."""
+        if len(self._sketches) > 1:
+            self._sketches = [QuantileSketch.merged(self._sketches, self.max_distinct)]
+
+    @property
+    def _has_too_many_texts(self) -> bool:
+        return len(self.texts) > MAX_CATEGORIES
+
+    @property
+    def _needs_sketches(self) -> bool:
+        return self.with_quantiles or all(sketch.exact for sketch in self._sketches)
+
+    def _number_counts(self) -> tuple[Doubles, Doubles]:
+        """The numbers that `texts` does not count, and their counts."""
+        sketch = self.sketch
+        if not sketch:
+            return np.empty(0), np.empty(0)
+        if not self.has_long_numbers:
+            return sketch.values, sketch.counts
+        is_short = np.abs(sketch.values) < LONG_NUMBER
+        return sketch.values[is_short], sketch.counts[is_short]
+
+    def _add_sketches(self, sketches: list[QuantileSketch]) -> None:
+        if not self._needs_sketches:
+            return
+        self._sketches += sketches
+        if len(self._sketches) >= MAX_UNMERGED_SKETCHES:
+            self.merge_sketches()
+
     def _add_numbers(self, values: Doubles) -> None:
-        ordered = np.sort(values)
-        ordered = ordered[np.searchsorted(ordered, -np.inf, "right") : np.searchsorted(ordered, np.inf)]
-        if len(ordered):
-            sketch = QuantileSketch.of(ordered, self.most)
-            self._add_moments(*(sketch[:2] if sketch.exact else (ordered, None)))
-            values = sketch.values if sketch.exact else ordered
-            self.whole = self.whole and bool((values == np.floor(values)).all())
-            self.present += len(ordered)
-            self._hold([sketch])
+        values = _sorted_finite(values) if self._needs_sketches else values[np.isfinite(values)]
+        if not len(values):
+            return
+        self.present += len(values)
+        counts = None
+        if self._needs_sketches:
+            sketch = QuantileSketch.of(values, self.max_distinct)
+            self._add_sketches([sketch])
+            if sketch.exact:  # the distinct values say the same with less work
+                values = sketch.values
+                counts = sketch.counts
+        self._add_moments(values, counts)
+        self.whole = self.whole and bool((values == np.floor(values)).all())
 
     def _add_long_numbers(self, batch: Batch, name: str, kept: Array | slice) -> None:
         type_ = arrays.value_type(batch.arrow(name).type)
         is_exact = pa.types.is_integer(type_) or (pa.types.is_decimal(type_) and self.whole)
         if is_exact and max(-self.moments.low[0], self.moments.high[0]) >= LONG_NUMBER:
-            is_long = np.abs(batch.numbers(name)[kept]) >= LONG_NUMBER
             self.has_long_numbers = True
+            is_long = np.abs(batch.numbers(name)[kept]) >= LONG_NUMBER
             self._count_levels(batch, name, np.arange(batch.size)[kept][is_long])
 
-    def _add_moments(self, ordered: Doubles, counts: Doubles | None) -> None:
+    def _add_moments(self, values: Doubles, counts: Doubles | None = None) -> None:
+        """Each of the finite `values` stands for one row, or for its entry in `counts`."""
+        offset = values[len(values) // 2]  # sums about one of the values lose little to cancellation
         with np.errstate(over="ignore", invalid="ignore"):
-            size, middle = len(ordered) if counts is None else counts.sum(), ordered[len(ordered) // 2]
-            gaps = ordered - middle
-            weighted = gaps if counts is None else gaps * counts
-            sums = [size, weighted.sum(), np.einsum("i,i", weighted, gaps), ordered[0], ordered[-1]]
-            self.moments = self.moments.merge(Moments.from_sums(np.array([sums], float), np.array([middle])))
+            gaps = values - offset
+            if counts is None:
+                rows = len(values)
+                weighted_gaps = gaps
+            else:
+                rows = counts.sum()
+                weighted_gaps = gaps * counts
+            squares = np.einsum("i,i", weighted_gaps, gaps)
+            sums = np.array([[rows, weighted_gaps.sum(), squares, values.min(), values.max()]], float)
+            self.moments = self.moments.merge(Moments.from_sums(sums, np.array([offset])))
 
     def _add_texts(self, batch: Batch, name: str, kept: Array | slice) -> None:
-        if len(self.texts) > MAX_CATEGORIES:
+        if self._has_too_many_texts:
             self.present += int(np.count_nonzero(arrays.has_text(batch.arrow(name))[kept]))
         else:
             self.present += self._count_levels(batch, name, kept)
 
     def _count_levels(self, batch: Batch, name: str, rows: Array | slice) -> int:
-        """Returns how many of the rows have a value. Counting stops past the limit."""
-        if len(self.texts) > MAX_CATEGORIES:
+        """Add `rows` to `texts`, and return how many of them have a value."""
+        if self._has_too_many_texts:
             return 0
-        places, levels = batch.levels(name)
-        counts = np.bincount(places[rows], minlength=len(levels))
-        counts[[place for place, level in enumerate(levels) if not level]] = 0
-        for place in np.flatnonzero(counts)[: MAX_CATEGORIES + 1].tolist():
-            self.texts[levels[place] or ""] += int(counts[place])
+        indices, levels = batch.levels(name)
+        counts = np.bincount(indices[rows], minlength=len(levels))
+        blanks = [index for index, level in enumerate(levels) if not level]
+        counts[blanks] = 0
+        for index in np.flatnonzero(counts).tolist():
+            self.texts[levels[index] or ""] += int(counts[index])
+            if len(self.texts) > MAX_CATEGORIES:
+                break
         return int(counts.sum())
 
     def _add_images(self, pixels: Array) -> None:
-        self.shape, self.present = pixels.shape[1:], self.present + len(pixels)
+        self.shape = pixels.shape[1:]
+        self.present += len(pixels)
         if pixels.dtype == np.uint8 and len(pixels):
             counts = np.bincount(pixels.ravel()).astype(float)
             self._add_moments(np.flatnonzero(counts).astype(float), counts[counts > 0])
-        elif len(finite := np.sort(pixels[np.isfinite(pixels)]).astype(float)):
-            self._add_moments(finite, None)
+            return
+        finite = np.sort(pixels[np.isfinite(pixels)]).astype(float)
+        if len(finite):
+            self._add_moments(finite)
 
-    def _hold(self, tallies: list[QuantileSketch]) -> None:
-        self.tallies += tallies
-        if len(self.tallies) >= TALLIES_HELD:
-            self.tallies = [QuantileSketch.merged(self.tallies, self.most)]
+    def _add_unreadable(self, values: pa.Array) -> None:
+        if arrays.is_text(values.type):
+            examined = arrays.to_texts(values.slice(0, MAX_UNREADABLE_EXAMINED))
+        else:
+            examined = values[:1]
+        examples = [repr(str(value)[:EXAMPLE_LENGTH]) for value in examined.to_pylist()]
+        self.unreadable.add(len(values), examples)
 
 
-def _holding(type_: pa.DataType) -> str:
+def _sorted_finite(values: Doubles) -> Doubles:
+    ordered = np.sort(values)  # NaN goes last, after infinity
+    return ordered[np.searchsorted(ordered, -np.inf, "right") : np.searchsorted(ordered, np.inf)]
+
+
+def _holding_name(type_: pa.DataType) -> str:
     if arrays.is_image(type_):
         return "images"
     return str(type_) if holding(type_) == "other" else holding(type_)
@@ -173,39 +250,89 @@ def _holding(type_: pa.DataType) -> str:
 def profile_columns(
     source: Input,
     names: Sequence[str],
-    row_filter: "RowFilter | None",
+    row_filter: RowFilter | None,
     engine: Engine,
     listener: Listener,
     shows_unreadable: bool = False,
+    with_quantiles: bool = True,
 ) -> dict[str, ColumnProfile]:
-    """Of the rows that `row_filter` keeps, outside any test input."""
-    partitions = source.partitions(
-        [*names, *(row_filter.columns if row_filter else [])], shows_unreadable=shows_unreadable
-    )
-    partitions = partitions[: source.training_partitions]
-    most = (
-        2 * MAX_ROWS_EXACT
-        if sum(partition.rows for partition in partitions) <= MAX_ROWS_EXACT
-        else MAX_CATEGORIES
-    )
-    profiles = {name: ColumnProfile(most) for name in names}
-    for found in read_partitions(
-        "profile", partial(_profile, names, row_filter, most), partitions, engine, listener
-    ):
-        for name, profile in profiles.items():
-            profile.merge(found[name])
-    return profiles
+    """Profile some columns in one pass over the training input.
+
+    Args:
+        source: The input. Its test files are not read.
+        names: The columns.
+        row_filter: If there is one, only the rows that it keeps count.
+        engine: Runs the pass.
+        listener: Is told of its progress.
+        shows_unreadable: Record a value that does not fit its column's type, where it would be an error.
+        with_quantiles: Without this, the sketch of a column that is not countable means nothing, and
+            the column is not sorted.
+
+    Returns:
+        The profiles by name.
+    """
+    partitions = _training_partitions(source, names, row_filter, shows_unreadable)
+    max_distinct = MAX_CATEGORIES
+    if with_quantiles and sum(partition.rows for partition in partitions) <= MAX_ROWS_EXACT:
+        max_distinct = 2 * MAX_ROWS_EXACT  # the count of rows may be an estimate
+    profiler = _Profiler(names, row_filter, max_distinct, with_quantiles)
+    return profiler.merged(read_partitions("profile", profiler.of_partition, partitions, engine, listener))
 
 
-def _profile(
-    names: Sequence[str], row_filter: "RowFilter | None", most: int, partition: Partition
+def profile_first_rows(
+    source: Input, names: Sequence[str], row_filter: RowFilter, engine: Engine
 ) -> dict[str, ColumnProfile]:
-    profiles = {name: ColumnProfile(most) for name in names}
-    for batch in partition.batches():
-        kept = np.flatnonzero(row_filter.apply(batch)[0]) if row_filter else slice(None)
-        for name, profile in profiles.items():
-            profile.rows += batch.size if isinstance(kept, slice) else len(kept)
-            profile.add(batch, name, kept)
-    for profile in profiles.values():
-        profile.tallies = [sketch] if (sketch := profile.sketch) else []
-    return profiles
+    """Profile the columns `names` on those of the first rows of `source` that `row_filter` keeps.
+
+    It takes one task on `engine`. The rows are among those that `profile_columns` would count.
+    """
+    partitions = _training_partitions(source, names, row_filter)
+    first = [replace(partition, batch_rows=FIRST_ROWS) for partition in partitions[:1]]
+    profiler = _Profiler(names, row_filter, MAX_CATEGORIES, with_quantiles=False)
+    of_first_batch = partial(profiler.of_partition, max_batches=1)
+    return profiler.merged(read_partitions("profile", of_first_batch, first, engine, ignore))
+
+
+def _training_partitions(
+    source: Input, names: Sequence[str], row_filter: RowFilter | None, shows_unreadable: bool = False
+) -> list[Partition]:
+    columns = list(names)
+    if row_filter:
+        columns += row_filter.columns
+    return source.partitions(columns, shows_unreadable=shows_unreadable)[: source.training_partitions]
+
+
+@dataclass(frozen=True)
+class _Profiler:
+    """The two halves of the pass: a task for each partition, and the merge of their results."""
+
+    names: Sequence[str]
+    row_filter: RowFilter | None
+    max_distinct: int
+    with_quantiles: bool
+
+    def of_partition(self, partition: Partition, max_batches: int | None = None) -> dict[str, ColumnProfile]:
+        profiles = self._empty()
+        for batch in islice(partition.batches(), max_batches):
+            kept = self._kept_rows(batch)
+            for name, profile in profiles.items():
+                profile.add(batch, name, kept)
+        for profile in profiles.values():
+            profile.merge_sketches()
+        return profiles
+
+    def merged(self, by_partition: Iterable[dict[str, ColumnProfile]]) -> dict[str, ColumnProfile]:
+        totals = self._empty()
+        for profiles in by_partition:
+            for name, total in totals.items():
+                total.merge(profiles[name])
+        return totals
+
+    def _empty(self) -> dict[str, ColumnProfile]:
+        return {name: ColumnProfile(self.max_distinct, self.with_quantiles) for name in self.names}
+
+    def _kept_rows(self, batch: Batch) -> Array | slice:
+        if not self.row_filter:
+            return slice(None)
+        kept, _ = self.row_filter.apply(batch)
+        return slice(None) if kept.all() else np.flatnonzero(kept)

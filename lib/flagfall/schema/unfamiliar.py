@@ -7,134 +7,168 @@ from typing import Self
 import numpy as np
 from msgspec import Struct, field
 
-from flagfall.errors import UserError
+from flagfall.errors import UserError, counted
 from flagfall.io import arrays
 from flagfall.io.batch import Batch
 from flagfall.io.table import input_name
 from flagfall.kernels.arrays import Array
-from flagfall.schema.features import UNSEEN, Feature
+from flagfall.schema.features import MAX_FLOAT_DIGITS, UNSEEN, Feature
 
-EXAMPLES = 5
+MAX_EXAMPLES = 5
+EXAMPLE_LENGTH = 40  # characters
 DAY_SECONDS = 86_400
+ROUNDING_MARGIN = 1e-6  # relative. Without it, float32 rounding would be far from a constant column.
 
 
 class Finding(Struct):
+    """The rows of one column that have something in common, with a few of their values."""
+
     rows: int = 0
-    examples: list[str] = []
+    examples: list[str] = []  # one more than is shown, to tell whether there are others
 
     def add(self, rows: int, examples: Sequence[str]) -> None:
+        """Count `rows` more, and keep those of their `examples` that are new and that there is room for."""
         self.rows += rows
-        self.examples = list(dict.fromkeys([*self.examples, *examples]))[: EXAMPLES + 1]
+        self.examples = list(dict.fromkeys([*self.examples, *examples]))[: MAX_EXAMPLES + 1]
 
     @property
     def text(self) -> str:
-        more = ", ..." if len(self.examples) > EXAMPLES else ""
-        return ", ".join(self.examples[:EXAMPLES]) + more
+        """The examples, as a list in a sentence."""
+        more = ", ..." if len(self.examples) > MAX_EXAMPLES else ""
+        return ", ".join(self.examples[:MAX_EXAMPLES]) + more
 
 
 class Unfamiliar(Struct):
-    """Each field holds findings by column."""
+    """The unfamiliar values of some rows. Each field holds findings by column."""
 
-    unseen: dict[str, Finding] = field(default_factory=dict)
-    respelt: dict[str, Finding] = field(default_factory=dict)
-    far: dict[str, Finding] = field(default_factory=dict)
+    unseen: dict[str, Finding] = field(default_factory=dict)  # categories that training never saw
+    respelt: dict[str, Finding] = field(default_factory=dict)  # new spellings of known categories
+    far: dict[str, Finding] = field(default_factory=dict)  # numbers and dates far outside training's range
 
     @classmethod
     def of(cls, features: Sequence[Feature], batch: Batch, kept: Array) -> Self:
-        found = cls()
+        """What is unfamiliar to `features` in the rows of `batch` that `kept` flags."""
+        unfamiliar = cls()
         for feature in features:
             if feature.kind == "categorical":
-                found._add_levels(feature, batch, kept)
+                unfamiliar._add_levels(feature, batch, kept)
             elif feature.low is not None and feature.high is not None:
-                found._add_far(feature, feature.low, feature.high, batch, kept)
-        return found
+                unfamiliar._add_far(feature, feature.low, feature.high, batch, kept)
+        return unfamiliar
 
     def merge(self, other: Self) -> None:
-        for own, others in (
-            (self.unseen, other.unseen),
-            (self.respelt, other.respelt),
-            (self.far, other.far),
-        ):
-            for name, found in others.items():
-                own.setdefault(name, Finding()).add(found.rows, found.examples)
+        """Add the findings of `other`."""
+        _merge_findings(self.unseen, other.unseen)
+        _merge_findings(self.respelt, other.respelt)
+        _merge_findings(self.far, other.far)
 
-    def notes(self, targets: Sequence[Feature], rows: str = "row") -> list[str]:
-        """`rows` is what to call one."""
+    def notes(self, targets: Sequence[Feature], row_noun: str = "row") -> list[str]:
+        """A note for each finding, which calls a row `row_noun`. The categories of `targets` are labels."""
         target_names = {target.name for target in targets}
 
-        def have(found: Finding) -> str:
-            return f"1 {rows} has" if found.rows == 1 else f"{found.rows:,} {rows}s have"
+        def rows_have(finding: Finding) -> str:
+            verb = "has" if finding.rows == 1 else "have"
+            return f"{counted(finding.rows, row_noun)} {verb}"
 
         notes = []
-        for name, found in self.unseen.items():
-            what, effect = (
-                ("label", "They count as wrong")
-                if name in target_names
-                else ("category", "It tells the model nothing")
-            )
-            notes.append(f"{have(found)} a {what} of {name} that training never saw: {found.text}. {effect}.")
-        for name, found in self.far.items():
+        for name, finding in self.unseen.items():
+            if name in target_names:
+                noun = "label"
+                effect = "They count as wrong"
+            else:
+                noun = "category"
+                effect = "It tells the model nothing"
             notes.append(
-                f"{have(found)} a value of {name} far outside the range of training: {found.text}. "
+                f"{rows_have(finding)} a {noun} of {name} that training never saw: {finding.text}. {effect}."
+            )
+        for name, finding in self.far.items():
+            notes.append(
+                f"{rows_have(finding)} a value of {name} far outside the range of training: {finding.text}. "
                 "Check its unit, and trust these rows less."
             )
-        for name, found in self.respelt.items():
-            notes.append(f"{have(found)} another spelling of a category of {name}: {found.text}.")
+        for name, finding in self.respelt.items():
+            notes.append(f"{rows_have(finding)} another spelling of a category of {name}: {finding.text}.")
         return notes
 
     def _add_levels(self, feature: Feature, batch: Batch, kept: Array) -> None:
-        places, levels = batch.levels(feature.name)
+        indices, levels = batch.levels(feature.name)
         type_ = batch.arrow(feature.name).type
         if arrays.is_number(type_) and (feature.holds == "text" or _may_be_rounded(levels)):
-            _refuse_lost_codes(feature, levels, batch)
+            _refuse_ambiguous_codes(feature, levels, batch)
+
+        # An example for each unfamiliar level, by the level's index.
+        unseen = {}
+        respelt = {}
+        is_text = arrays.is_text(type_)
         codes = feature.level_codes(batch).tolist()
-        may_be_respelt = arrays.is_text(type_)
-        unseen, respelt = {}, {}
-        for place, (level, code) in enumerate(zip(levels, codes, strict=True)):
+        for index, (level, code) in enumerate(zip(levels, codes, strict=True)):
             if code == UNSEEN:
-                unseen[place] = repr((level or "")[:40])
-            elif level and may_be_respelt and not feature.knows(level, int(code)):
-                respelt[place] = f"{level[:40]!r} for {feature.categories[int(code)][:40]!r}"
-        for findings, examples in ((self.unseen, unseen), (self.respelt, respelt)):
-            if examples:
-                counts = np.bincount(places[kept], minlength=len(levels))
-                found = Counter(
-                    {text: int(counts[place]) for place, text in examples.items() if counts[place]}
-                )
-                if found:
-                    commonest = [text for text, _ in found.most_common(EXAMPLES + 1)]
-                    findings.setdefault(feature.name, Finding()).add(
-                        int(counts[list(examples)].sum()), commonest
-                    )
+                unseen[index] = _quoted(level or "")
+            elif level and is_text and not feature.knows(level, int(code)):
+                respelt[index] = f"{_quoted(level)} for {_quoted(feature.categories[int(code)])}"
+        if unseen or respelt:
+            level_rows = np.bincount(indices[kept], minlength=len(levels))
+            _record_levels(self.unseen, feature.name, unseen, level_rows)
+            _record_levels(self.respelt, feature.name, respelt, level_rows)
 
     def _add_far(self, feature: Feature, low: float, high: float, batch: Batch, kept: Array) -> None:
-        """Far is further beyond either end than the two ends are apart."""
+        """A value is far if it lies further beyond either end of training's range than the range is wide."""
+        is_date = feature.kind == "date"
+        unit = DAY_SECONDS if is_date else 1  # a date's range is in days, and its values are in seconds
+        margin = high - low + ROUNDING_MARGIN * max(abs(low), abs(high))
+        lower_limit = (low - margin) * unit
+        upper_limit = (high + margin) * unit
+
         values = batch.numbers(feature.name)
-        unit = DAY_SECONDS if feature.kind == "date" else 1
-        reach = high - low + 1e-6 * max(abs(low), abs(high))
-        least, greatest = (low - reach) * unit, (high + reach) * unit
-        if not (
-            np.fmin.reduce(values, initial=least) < least
-            or np.fmax.reduce(values, initial=greatest) > greatest
-        ):
+        least = np.fmin.reduce(values, initial=lower_limit)
+        greatest = np.fmax.reduce(values, initial=upper_limit)
+        if least >= lower_limit and greatest <= upper_limit:  # the usual case, told without any masks
             return
-        far = values[kept & np.isfinite(values) & ((values < least) | (values > greatest))]
+        far = values[kept & np.isfinite(values) & ((values < lower_limit) | (values > upper_limit))]
         if len(far):
-            ends = dict.fromkeys([far.min(), far.max()])
-            texts = [str(np.datetime64(round(end), "s"))[:10] if unit > 1 else f"{end:.6g}" for end in ends]
-            self.far.setdefault(feature.name, Finding()).add(len(far), texts)
+            extremes = dict.fromkeys([far.min(), far.max()])
+            examples = [_day(value) if is_date else f"{value:.6g}" for value in extremes]
+            self.far.setdefault(feature.name, Finding()).add(len(far), examples)
+
+
+def _merge_findings(findings: dict[str, Finding], others: dict[str, Finding]) -> None:
+    for name, other in others.items():
+        findings.setdefault(name, Finding()).add(other.rows, other.examples)
+
+
+def _record_levels(
+    findings: dict[str, Finding], name: str, examples: dict[int, str], level_rows: Array
+) -> None:
+    """Add to `findings` the levels that `examples` has, commonest first, if any kept row has one."""
+    rows_by_example = Counter(
+        {example: int(level_rows[index]) for index, example in examples.items() if level_rows[index]}
+    )
+    if rows_by_example:
+        commonest = [example for example, _ in rows_by_example.most_common(MAX_EXAMPLES + 1)]
+        rows = int(level_rows[list(examples)].sum())
+        findings.setdefault(name, Finding()).add(rows, commonest)
+
+
+def _quoted(text: str) -> str:
+    return repr(text[:EXAMPLE_LENGTH])
+
+
+def _day(seconds_since_1970: float) -> str:
+    return str(np.datetime64(round(seconds_since_1970), "s"))[: len("YYYY-MM-DD")]
 
 
 def _may_be_rounded(levels: Sequence[str | None]) -> bool:
-    return any(len(level or "") > 15 for level in levels)
+    return any(len(level or "") > MAX_FLOAT_DIGITS for level in levels)
 
 
-def _refuse_lost_codes(feature: Feature, levels: Sequence[str | None], batch: Batch) -> None:
+def _refuse_ambiguous_codes(feature: Feature, levels: Sequence[str | None], batch: Batch) -> None:
     index = feature.index()
+    type_ = batch.arrow(feature.name).type
     for level in filter(None, levels):
-        if len(codes := index.candidates(level, batch.arrow(feature.name).type)) > 1:
-            one, other = (feature.categories[code] for code in codes[:2])
+        codes = index.candidates(level, type_)
+        if len(codes) > 1:
+            first, second = (feature.categories[code] for code in codes[:2])
             raise UserError(
                 f"Column {feature.name!r} of {input_name(batch.origin)} holds numbers, and {level} could be training's "
-                f"{one!r} or its {other!r}. Give the column as text; in pandas, read it with dtype=str."
+                f"{first!r} or its {second!r}. Give the column as text; in pandas, read it with dtype=str."
             )

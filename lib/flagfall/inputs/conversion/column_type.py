@@ -1,6 +1,6 @@
 """What a job expects of a column, and what the column turns out to be."""
 
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 import pyarrow as pa
 from msgspec import Struct
@@ -9,13 +9,18 @@ from flagfall.io import arrays
 
 # "other" is images, nested values and whatever else has no conversion.
 Holding = Literal["numbers", "booleans", "times", "text", "nothing", "other"]
-# Left to the values ("infer"), left to them as long as no two codes become one ("codes"), or fixed.
-# Among "number codes", a word is no error: it is a code that training never saw.
+# What a job requires a column to hold:
+#   "infer": whatever its values show.
+#   "codes": likewise, as long as no two codes become one, as 01 and 1 would.
+#   "number codes": numbers, among which a word is not an error but a code that training never saw.
+#   The others: just that.
 Role = Literal["infer", "codes", "number codes", "numbers", "booleans", "times", "text"]
 # A column is read for the model and the rules, for `prepare`, or to be copied beside predictions.
 Purpose = Literal["model", "clean", "copy"]
 
-MONTH_FIRST, DAY_FIRST = "%m/%d/%Y", "%d/%m/%Y"
+INFERRED_ROLES: Final = ("infer", "codes")
+MONTH_FIRST = "%m/%d/%Y"
+DAY_FIRST = "%d/%m/%Y"
 DIGITS_OF_DAY = "%Y%m%d"
 
 
@@ -23,8 +28,8 @@ class ColumnType(Struct, frozen=True, omit_defaults=True):
     """What a column holds, and how a file writes that. An empty field is one that nothing settles."""
 
     holds: Holding
-    decimal: str = ""
-    currency: str = ""
+    decimal: str = ""  # the decimal mark
+    currency: str = ""  # the sign that its amounts may carry
     whole: bool = False  # only known for a column that is copied to the output
     date_order: str = ""  # MONTH_FIRST or DAY_FIRST
     first_year: int = 0  # of the hundred that two-digit years stand for
@@ -33,6 +38,8 @@ class ColumnType(Struct, frozen=True, omit_defaults=True):
 
 
 class Expectation(NamedTuple):
+    """What a job or a saved model expects of a column."""
+
     role: Role = "infer"
     saved: ColumnType | None = None  # what training found
 
@@ -42,7 +49,7 @@ class NeedsSurvey(Exception):
 
 
 def holding(type_: pa.DataType) -> Holding:
-    """What a column of this Arrow type holds, before any text in it is read."""
+    """What a column of the Arrow type `type_` holds, before any text in it is parsed."""
     type_ = arrays.value_type(type_)
     if pa.types.is_boolean(type_):
         return "booleans"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,8 @@ from flagfall.io.number_text import cast_or_none, matches
 from flagfall.kernels.arrays import Array, Doubles
 
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-MONTH_NUMBERS = {name[:size]: place for place, name in enumerate(MONTHS, 1) for size in (3, 4, 9)}
+# By a month's whole name, or its first three or four letters.
+MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(MONTHS, 1) for size in (3, 4, None)}
 ZONE = r"Z|UTC|GMT|[+-]\d\d(?::?\d\d)?"
 DATE = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -23,11 +24,15 @@ DATE = (
     r"(?:(?:T|,? +)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<seconds>\d\d(?:[.,]\d+)?))?)?"
     rf" ?(?P<half>[ap]m)? ?(?P<zone>{ZONE})?)?$"
 )
-USUAL_FIRST_YEAR = 1969
+DEFAULT_FIRST_YEAR = 1969  # of the hundred that two-digit years stand for, as in POSIX
 EPOCH_UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}  # microseconds in each
 # In seconds. Less may be a year or a spreadsheet's day count, and more lies after the year 9999.
-MIN_EPOCH, GREATEST_EPOCH = 1e8, 3e11
-EARLIEST_DIGITS, LATEST_DIGITS = 1000_01_01, 9999_12_31
+MIN_EPOCH = 1e8
+MAX_EPOCH = 3e11
+EARLIEST_DIGITS = 1000_01_01
+LATEST_DIGITS = 9999_12_31
+
+Years = TypeVar("Years", int, Doubles)
 
 
 class Dates(NamedTuple):
@@ -39,36 +44,50 @@ class Dates(NamedTuple):
     short_years: Doubles  # a year that was written with two digits, or NaN
 
     def in_order(self, order: str) -> Array:
-        """Without an `order`, only what both orders read alike."""
+        """The times under `order`, MONTH_FIRST or DAY_FIRST. Without one, only those that both read alike."""
         if order:
             return self.day_first if order == DAY_FIRST else self.month_first
         return np.where(self.month_first == self.day_first, self.month_first, arrays.NAT)
 
 
 def order_in(date_format: str | None) -> str:
-    """The order of day and month in the user's format, if it has both."""
-    day, month = (re.search(pattern, date_format or "") for pattern in ("%-?d", "%-?[mbB]"))
+    """The order of day and month in the user's `date_format`, or "" unless it has both."""
+    day = re.search("%-?d", date_format or "")
+    month = re.search("%-?[mbB]", date_format or "")
     if not (day and month):
         return ""
     return DAY_FIRST if day.start() < month.start() else MONTH_FIRST
 
 
 def read_iso_dates(texts: pa.Array) -> Dates | None:
-    """The dates, if each is in ISO's format and either all or none have an offset."""
+    """The dates in `texts`, or None unless each is in ISO 8601 and either all or none have an offset."""
     unknown = np.full(len(texts), np.nan)
-    if (clocks := cast_or_none(texts, pa.timestamp("us"))) is not None:
-        times = arrays.to_times(clocks)
-        return Dates(times, times, unknown, unknown)
-    if (instants := cast_or_none(texts, pa.timestamp("us", "UTC"))) is None:
+    naive = cast_or_none(texts, pa.timestamp("us"))
+    if naive is not None:
+        clocks = arrays.to_times(naive)
+        return Dates(clocks, clocks, offsets=unknown, short_years=unknown)
+    instants = cast_or_none(texts, pa.timestamp("us", "UTC"))
+    if instants is None:
         return None
-    times = arrays.to_times(pc.replace_substring_regex(texts, f"({ZONE})$", "").cast(pa.timestamp("us")))
-    offsets = (times - arrays.to_times(instants.cast(pa.timestamp("us")))) / np.timedelta64(1, "s")
-    return Dates(times, times, offsets, unknown)
+    without_zones = pc.replace_substring_regex(texts, f"({ZONE})$", "")
+    clocks = arrays.to_times(without_zones.cast(pa.timestamp("us")))
+    in_utc = arrays.to_times(instants.cast(pa.timestamp("us")))
+    offsets = (clocks - in_utc) / np.timedelta64(1, "s")
+    return Dates(clocks, clocks, offsets, short_years=unknown)
 
 
 def read_dates(texts: pa.Array, first_year: int, date_format: str | None) -> Dates:
-    """From tidy text. The user's `date_format` is for what the usual formats do not cover."""
-    dates = read_iso_dates(texts) or _read_usual_formats(texts, first_year or USUAL_FIRST_YEAR)
+    """Parse dates in ISO 8601 and the other common formats.
+
+    Args:
+        texts: Text that `number_text.tidy` has trimmed.
+        first_year: The first of the hundred years that two digits stand for, or 0 for the default.
+        date_format: The user's `strptime` format, for the values that no common format fits.
+
+    Returns:
+        The dates under each order of day and month.
+    """
+    dates = read_iso_dates(texts) or _read_common_formats(texts, first_year or DEFAULT_FIRST_YEAR)
     unread = np.isnat(dates.month_first) & np.isnat(dates.day_first)
     if date_format and date_format != "%s" and unread.any():
         times = arrays.to_times(pc.strptime(texts, date_format, "us", error_is_null=True))
@@ -79,77 +98,112 @@ def read_dates(texts: pa.Array, first_year: int, date_format: str | None) -> Dat
     return dates
 
 
-def _read_usual_formats(texts: pa.Array, first_year: int) -> Dates:
+class _DateField(NamedTuple):
+    """One of a date's three fields, which may be its year, month or day. Each array has an entry a row."""
+
+    number: Doubles
+    length: Doubles  # in characters
+    is_month_name: Array
+
+    @classmethod
+    def of(cls, texts: pa.Array) -> "_DateField":
+        return cls(
+            _map_texts(texts, _field_number), _map_texts(texts, len), _map_texts(texts, str.isalpha) == 1
+        )
+
+
+def _read_common_formats(texts: pa.Array, first_year: int) -> Dates:
     # Capturing is slow, so it is spent only on what a plain match accepts.
-    found = pc.extract_regex(arrays.null_unless(texts, matches(texts, DATE)), DATE)
-    parts = dict(zip([field.name for field in found.type], found.flatten(), strict=True))
-    first, second, third = (_each(parts[name], _number) for name in ("first", "second", "third"))
-    first_size, second_size, third_size = (_each(parts[name], len) for name in ("first", "second", "third"))
-    first_is_name, second_is_name = (_each(parts[name], str.isalpha) == 1 for name in ("first", "second"))
-    mark, other_mark = (_each(parts[name], ord) for name in ("mark", "other_mark"))
+    captured = pc.extract_regex(arrays.null_unless(texts, matches(texts, DATE)), DATE)
+    groups = dict(zip([field.name for field in captured.type], captured.flatten(), strict=True))
+    first = _DateField.of(groups["first"])
+    second = _DateField.of(groups["second"])
+    third = _DateField.of(groups["third"])
+    mark = _map_texts(groups["mark"], ord)
+    other_mark = _map_texts(groups["other_mark"], ord)
 
-    year_first = (first_size == 4) & ~first_is_name
-    is_short = ~year_first & (third_size == 2)
+    year_is_first = (first.length == 4) & ~first.is_month_name
+    year_is_short = ~year_is_first & (third.length == 2)
+    has_year = year_is_first | (third.length > 1)
+    names_month = first.is_month_name != second.is_month_name
     # 12 10 2024 may be any code, and 1.2.10 is a version.
-    is_version = (mark == ord(".")) & is_short & (first_size + second_size < 4)
+    is_version = (mark == ord(".")) & year_is_short & (first.length + second.length < 4)
     is_punctuated = (mark == other_mark) & (mark != ord(" ")) & ~is_version
-    is_date = (year_first | (third_size > 1)) & (is_punctuated | (first_is_name != second_is_name))
+    is_date = has_year & (is_punctuated | names_month)
 
-    year = np.select([year_first, is_short], [first, first_year + (third - first_year) % 100], third)
+    year = np.select(
+        [year_is_first, year_is_short], [first.number, full_year(third.number, first_year)], third.number
+    )
     year[~is_date] = np.nan
-    clock = _clock_seconds(parts)
+    seconds = _seconds_of_day(groups)
 
-    def times(day_comes_first: Array) -> Array:
-        month = np.where(year_first | day_comes_first, second, first)
-        day = np.select([year_first, day_comes_first], [third, first], second)
-        return compose(year, month, day, clock)
+    def times(day_is_first: Array) -> Array:
+        month = np.where(year_is_first | day_is_first, second.number, first.number)
+        day = np.select([year_is_first, day_is_first], [third.number, first.number], second.number)
+        return _compose(year, month, day, seconds)
 
-    month_first, day_first = times(second_is_name), times(~first_is_name)
+    # A month's name settles the order, whichever is assumed.
+    month_first = times(day_is_first=second.is_month_name)
+    day_first = times(day_is_first=~first.is_month_name)
     is_read = ~(np.isnat(month_first) & np.isnat(day_first))
-    offsets = np.where(is_read, _each(parts["zone"], offset_seconds), np.nan)
-    return Dates(month_first, day_first, offsets, np.where(is_read & is_short, third, np.nan))
+    offsets = np.where(is_read, _map_texts(groups["zone"], offset_seconds), np.nan)
+    short_years = np.where(is_read & year_is_short, third.number, np.nan)
+    return Dates(month_first, day_first, offsets, short_years)
 
 
-def _each(texts: pa.Array, function: Callable[[str], float]) -> Doubles:
-    """A function of each text, or NaN for an empty one. A date's parts have few distinct values."""
+def full_year(short_year: Years, first_year: int) -> Years:
+    """The year that the two digits `short_year` stand for, among the hundred from `first_year` on."""
+    return first_year + (short_year - first_year) % 100
+
+
+def _map_texts(texts: pa.Array, function: Callable[[str], float]) -> Doubles:
+    """A function of each text, or NaN for an empty one. It is called once for each distinct text."""
     encoded = texts.dictionary_encode(null_encoding="encode")
     values = [function(text) if text else np.nan for text in encoded.dictionary.to_pylist()]
     return np.array(values, float)[arrays.to_values(encoded.indices)]
 
 
-def _number(text: str) -> float:
+def _field_number(text: str) -> float:
     return float(text) if text.isdigit() else MONTH_NUMBERS.get(text.lower(), np.nan)
 
 
-def _clock_seconds(parts: dict[str, pa.Array]) -> Doubles:
-    hour, minute = (np.nan_to_num(_each(parts[name], float)) for name in ("hour", "minute"))
-    seconds = np.nan_to_num(_each(parts["seconds"], lambda text: float(text.replace(",", ".")[:9])))
-    afternoon = _each(parts["half"], lambda text: text.lower() == "pm")
-    has_half = ~np.isnan(afternoon)
-    is_valid = (hour <= np.where(has_half, 12, 23)) & (minute < 60) & (seconds < 61)
-    hour = np.where(has_half, hour % 12 + 12 * afternoon, hour)
+def _parse_seconds(text: str) -> float:
+    return float(text.replace(",", ".")[: len("00.000000")])  # cut to microseconds
+
+
+def _seconds_of_day(groups: dict[str, pa.Array]) -> Doubles:
+    """Zero where there is no time of day, and NaN where it is impossible."""
+    hour = np.nan_to_num(_map_texts(groups["hour"], float))
+    minute = np.nan_to_num(_map_texts(groups["minute"], float))
+    seconds = np.nan_to_num(_map_texts(groups["seconds"], _parse_seconds))
+    is_pm = _map_texts(groups["half"], lambda text: text.lower() == "pm")
+    is_twelve_hour = ~np.isnan(is_pm)
+    max_hour = np.where(is_twelve_hour, 12, 23)
+    is_valid = (hour <= max_hour) & (minute < 60) & (seconds < 61)  # 60 is a leap second
+    hour = np.where(is_twelve_hour, hour % 12 + 12 * is_pm, hour)
     return np.where(is_valid, 3600 * hour + 60 * minute + seconds, np.nan)
 
 
-def compose(year: Doubles, month: Doubles, day: Doubles, seconds: Doubles | float) -> Array:
-    """NaT where a part is NaN, or the month has no such day."""
+def _compose(year: Doubles, month: Doubles, day: Doubles, seconds: Doubles | float) -> Array:
+    """Times from their parts. NaT where a part is NaN, or the month has no such day."""
     is_valid = np.isfinite(year + seconds) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
 
-    def count(values: Doubles | float, unit: str) -> Array:
-        return np.where(is_valid, values, 0).round().astype(np.int64).view(unit)
+    def as_units(counts: Doubles | float, dtype: str) -> Array:
+        return np.where(is_valid, counts, 0).round().astype(np.int64).view(dtype)
 
-    months = count(12 * (year - 1970) + month - 1, "M8[M]")
-    days = months.astype("M8[D]") + count(day - 1, "m8[D]")
-    is_valid &= days.astype("M8[M]") == months
-    return np.where(is_valid, days + count(seconds * 1e6, "m8[us]"), arrays.NAT)
+    months = as_units(12 * (year - 1970) + month - 1, "M8[M]")
+    days = months.astype("M8[D]") + as_units(day - 1, "m8[D]")
+    is_valid &= days.astype("M8[M]") == months  # or the day ran into the next month
+    return np.where(is_valid, days + as_units(seconds * 1e6, "m8[us]"), arrays.NAT)
 
 
 def is_offset(zone: str) -> bool:
+    """Whether `zone` is an offset like `-05:00`, and not a name."""
     return zone[0] in "+-"
 
 
 def offset_seconds(zone: str) -> float:
-    """Of `Z`, `UTC` or an offset like `-05:00`."""
+    """How many seconds `zone` is ahead of UTC. It is `Z`, `UTC`, `GMT` or an offset like `-05:00`."""
     if not is_offset(zone):
         return 0
     digits = zone[1:].replace(":", "")
@@ -158,34 +212,37 @@ def offset_seconds(zone: str) -> float:
 
 
 def offset_name(seconds: float) -> str:
+    """An offset of `seconds` from UTC, written like `-05:00`."""
     hours, minutes = divmod(round(abs(seconds) / 60), 60)
-    return f"{'-' if seconds < 0 else '+'}{hours:02}:{minutes:02}"
+    sign = "-" if seconds < 0 else "+"
+    return f"{sign}{hours:02}:{minutes:02}"
 
 
 def epoch_unit(low: float, high: float) -> str:
-    """How numbers from `low` to `high` can stand for dates, if they can."""
+    """How numbers from `low` to `high` can be dates: DIGITS_OF_DAY, a key of EPOCH_UNITS, or "" if they cannot."""
     if low >= EARLIEST_DIGITS and high <= LATEST_DIGITS:
         return DIGITS_OF_DAY
     for unit, microseconds in EPOCH_UNITS.items():
-        if MIN_EPOCH <= max(-low, high) * microseconds / 1e6 < GREATEST_EPOCH:
+        if MIN_EPOCH <= max(-low, high) * microseconds / 1e6 < MAX_EPOCH:
             return unit
     return ""
 
 
 def read_epoch(numbers: Doubles, unit: str) -> tuple[Array, Doubles]:
-    """Clock times and their offsets. An epoch counts in UTC."""
+    """Clock times and their offsets from `numbers`, in a `unit` that `epoch_unit` gave. An epoch counts in UTC."""
     if unit == DIGITS_OF_DAY:
         digits = np.where((numbers >= EARLIEST_DIGITS) & (numbers <= LATEST_DIGITS), numbers, np.nan)
-        times = compose(digits // 10_000, digits // 100 % 100, digits % 100, 0)
+        times = _compose(year=digits // 10_000, month=digits // 100 % 100, day=digits % 100, seconds=0)
         return times, np.full(len(numbers), np.nan)
     microseconds = numbers * EPOCH_UNITS.get(unit, np.nan)
-    is_valid = np.abs(microseconds) < GREATEST_EPOCH * 1e6
+    is_valid = np.abs(microseconds) < MAX_EPOCH * 1e6
     times = np.where(is_valid, microseconds, 0).round().astype(np.int64).view("M8[us]")
     times[~is_valid] = arrays.NAT
     return times, np.where(is_valid, 0, np.nan)
 
 
 def clocks_and_offsets(times: pa.Array) -> tuple[Array, Doubles]:
+    """The local clock times of the typed column `times`, and their offsets in seconds: NaN without a zone."""
     clocks = arrays.to_times(times)
     if not getattr(times.type, "tz", None):
         return clocks, np.full(len(times), np.nan)
@@ -194,7 +251,7 @@ def clocks_and_offsets(times: pa.Array) -> tuple[Array, Doubles]:
 
 
 def move_to_zone(clocks: Array, offsets: Doubles, zone: str) -> Array:
-    """What the clock of `zone` shows at the same instants."""
+    """What the clock of `zone` shows at the instants that `clocks` and their `offsets` give."""
     in_utc = clocks - np.nan_to_num(offsets).astype(np.int64).view("m8[s]")
     if is_offset(zone):
         return in_utc + np.timedelta64(int(offset_seconds(zone)), "s")

@@ -4,28 +4,39 @@ import re
 from datetime import date
 from itertools import pairwise
 
-from flagfall.inputs.conversion.column_type import Expectation, Holding
-from flagfall.inputs.conversion.dates import USUAL_FIRST_YEAR, epoch_unit
+from flagfall.inputs.conversion.column_type import INFERRED_ROLES, Expectation, Holding
+from flagfall.inputs.conversion.dates import DEFAULT_FIRST_YEAR, epoch_unit
 from flagfall.inputs.conversion.evidence import FEW_WORDS, MANY_VALUES, Evidence
 from flagfall.io.names import ID_NAME
 
 MOSTLY = 0.95  # a column with this share of numbers is one of numbers, and the rest are errors
-SOME_VALUES = 20
-SHORTEST_CODE = 4
-LIMIT = re.compile(r"[<>≤≥]=? ?[-+\d.,]+")  # a measurement beyond what the instrument can tell
-NEAR_FUTURE_YEARS = 15
+MAX_FRACTIONAL_CODES = 20  # with more distinct values, numbers like 1.2 are measurements
+MIN_CODE_WIDTH = 4  # digits
+DETECTION_LIMIT = re.compile(r"[<>≤≥]=? ?[-+\d.,]+")  # a measurement beyond what the instrument can tell
+NEAR_FUTURE_YEARS = 15  # how far ahead a column's earliest two-digit year may lie
 
 
 def infer_holding(name: str, evidence: Evidence, expected: Expectation, states_text: bool) -> Holding:
-    """`states_text` says that the files have types, and chose text for this column."""
-    role, kinds = expected.role, evidence.kinds
-    if "other" in kinds and role in ("infer", "codes"):
+    """Decide what a column holds.
+
+    Args:
+        name: The column. One that is named like an id is less readily taken for numbers.
+        evidence: What its values show, in all files together.
+        expected: What the job or a saved model expects of it.
+        states_text: Whether the files have types, and their writer chose text for this column.
+
+    Returns:
+        What every file's values are to be converted to.
+    """
+    role = expected.role
+    kinds = evidence.kinds
+    if "other" in kinds and role in INFERRED_ROLES:
         return "other"
     if role == "numbers" and kinds == {"times"} and not expected.saved:
         return "times"  # hinted as continuous, they are seconds
     if role == "number codes":
         return "numbers"
-    if role not in ("infer", "codes"):
+    if role not in INFERRED_ROLES:
         return role
     if not kinds:
         return "text" if evidence.counts["placeholders"] else "nothing"
@@ -67,9 +78,9 @@ def _are_numbers(name: str, evidence: Evidence, states_text: bool) -> bool:
 
 def _are_measurements(evidence: Evidence) -> bool:
     """Too varied for codes. Whole numbers that all have one length, like postcodes, never are."""
-    if evidence.fractions or any(map(LIMIT.fullmatch, evidence.some_words)):
-        return len(evidence.some_values) > SOME_VALUES
-    has_one_length = len(evidence.widths) == 1 and min(evidence.widths) >= SHORTEST_CODE
+    if evidence.fractions or any(map(DETECTION_LIMIT.fullmatch, evidence.some_words)):
+        return len(evidence.some_values) > MAX_FRACTIONAL_CODES
+    has_one_length = len(evidence.widths) == 1 and min(evidence.widths) >= MIN_CODE_WIDTH
     return _has_many_values(evidence) and not has_one_length
 
 
@@ -82,20 +93,24 @@ def _has_few_words(evidence: Evidence) -> bool:
 
 
 def proves_text(evidence: Evidence, rows: int) -> bool:
-    """Whether `rows` rows that include these are text. If each batch of a column is, so is the column."""
+    """Whether any `rows` rows that include those of `evidence` are text.
+
+    If that is true of each batch of a column, it is true of the column.
+    """
     return not _has_few_words(evidence) and evidence.counts["text"] > (1 - MOSTLY) * rows
 
 
 def first_year_for(short_years: set[int]) -> int:
-    """The first of the hundred years that these two-digit years stand for.
+    """The first of the hundred years that the two-digit `short_years` stand for.
 
     They are kept in one stretch, which is as late as it can be without beginning far in the future.
     """
+    # On a circle of a hundred years, the stretch begins after the widest gap.
     ordered = sorted(short_years)
-    gaps = [(later - earlier, later % 100) for earlier, later in pairwise([*ordered, ordered[0] + 100])]
-    gap, first = max(gaps)
-    start = 2000 + first
+    circle = [*ordered, ordered[0] + 100]
+    gap, after_gap = max((later - earlier, later % 100) for earlier, later in pairwise(circle))
+    start = 2000 + after_gap
     end = start + 100 - gap
-    if start > date.today().year + NEAR_FUTURE_YEARS or end >= USUAL_FIRST_YEAR + 100:
+    if start > date.today().year + NEAR_FUTURE_YEARS or end >= DEFAULT_FIRST_YEAR + 100:
         start -= 100
     return start - gap // 2  # new data may reach a little further either way

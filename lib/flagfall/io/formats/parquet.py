@@ -1,4 +1,4 @@
-"""Parquet files, streamed a batch at a time however large their row groups are."""
+"""Parquet files, read in bounded memory however large their row groups are."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -10,15 +10,19 @@ import pyarrow.parquet as pq
 
 from flagfall.errors import UserError, first_line
 from flagfall.io.streams import open_bytes
-from flagfall.io.table import BATCH_BYTES, InputFile, Span, Table, batch_rows, columns_of
+from flagfall.io.table import BATCH_BYTES, PARTITION_VALUES, InputFile, Span, Table, batch_rows, columns_of
 
-LOCAL_BUFFER, REMOTE_BUFFER = 1 << 16, 1 << 20  # bytes for each column; a request costs more than a read
-MAGIC, ENCRYPTED_MAGIC = b"PAR1", b"PARE"
-PROBE_ROWS = 64
+LOCAL_BUFFER = 1 << 16  # bytes for each column
+REMOTE_BUFFER = 1 << 20  # a request costs more than a read
+MAGIC = b"PAR1"
+ENCRYPTED_MAGIC = b"PARE"
+PROBE_ROWS = 64  # decoded to learn how large a row of text is
+MANY_COLUMNS = 64
+LARGE_DICTIONARY_BYTES = 1 << 17
 
 
 class ParquetTable(Table):
-    """Spans count row groups."""
+    """One Parquet file. The `start` and `stop` of its spans count row groups."""
 
     def __init__(self, file: InputFile) -> None:
         self.file = file
@@ -28,31 +32,48 @@ class ParquetTable(Table):
             self._group_rows = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
 
     def spans(self) -> list[Span]:
+        """One span for each row group."""
         return [Span(group, group + 1, rows) for group, rows in enumerate(self._group_rows)]
 
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """See `Table.read`."""
         with self._open() as parquet:
             groups = range(span.start, span.stop)
-            rows = min(batch_rows(len(columns)), self._rows_that_fit(parquet, groups, columns))
-            yield from parquet.iter_batches(rows, groups, columns, use_threads=False)
+            rows_that_fit = self._rows_that_fit(parquet, groups, columns)
+            batch_size = min(batch_rows(len(columns)), rows_that_fit)
+            if self._suits_whole_columns(parquet, groups, columns, rows_that_fit):
+                yield from _read_by_column(parquet, span.start, columns).to_batches(batch_size)
+            else:
+                yield from parquet.iter_batches(batch_size, groups, columns, use_threads=False)
+
+    def _suits_whole_columns(
+        self, parquet: pq.ParquetFile, groups: range, columns: Sequence[str], rows_that_fit: int
+    ) -> bool:
+        """Whether to decode a row group one column after another, and not stream it.
+
+        A stream holds every column's dictionary at once. Many large ones take as much memory as the decoded
+        row group, and each has left the processor's cache by the time the next batch needs it.
+        """
+        if len(groups) != 1 or len(columns) < MANY_COLUMNS:
+            return False
+        group = parquet.metadata.row_group(groups.start)
+        if group.num_rows > min(rows_that_fit, PARTITION_VALUES // len(columns)):
+            return False
+        dictionary_bytes = [_dictionary_bytes(group.column(leaf)) for leaf in _leaves(parquet, columns)]
+        return sum(dictionary_bytes) >= LARGE_DICTIONARY_BYTES * len(columns)
 
     def _rows_that_fit(self, parquet: pq.ParquetFile, groups: range, columns: Sequence[str]) -> int:
-        """In a batch's bytes. Text and nested values can be of any size."""
+        """How many rows' text and nested values, which can be of any size, fit in a batch's bytes."""
         unsized = [name for name in columns if not pa.types.is_primitive(self.columns[name])]
         if not unsized or sum(self._group_rows[groups.start : groups.stop]) <= PROBE_ROWS:
             return BATCH_BYTES
-        names = set(unsized)
-        paths = [parquet.schema.column(leaf).path for leaf in range(parquet.metadata.num_columns)]
-        leaves = [leaf for leaf, path in enumerate(paths) if path in names or path.partition(".")[0] in names]
-        stored = max(
-            sum(group.column(leaf).total_uncompressed_size for leaf in leaves) / max(group.num_rows, 1)
-            for group in map(parquet.metadata.row_group, groups)
-        )
+        leaves = _leaves(parquet, unsized)
+        stored_row_bytes = max(_row_bytes(parquet.metadata.row_group(group), leaves) for group in groups)
         # A value that repeats is stored once, so only decoding shows how large the rows are.
-        first = next(parquet.iter_batches(PROBE_ROWS, groups, unsized, use_threads=False))
-        plain = [column for column in first.columns if not pa.types.is_dictionary(column.type)]
-        decoded = sum(column.nbytes for column in plain) / len(first)
-        return max(1, int(BATCH_BYTES / max(stored, decoded, 1)))
+        probe = next(parquet.iter_batches(PROBE_ROWS, groups, unsized, use_threads=False))
+        plain = [column for column in probe.columns if not pa.types.is_dictionary(column.type)]
+        decoded_row_bytes = sum(column.nbytes for column in plain) / len(probe)
+        return max(1, int(BATCH_BYTES / max(stored_row_bytes, decoded_row_bytes, 1)))
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
@@ -66,8 +87,10 @@ class ParquetTable(Table):
                     coerce_int96_timestamp_unit="us",  # in nanoseconds, Spark's far dates would wrap round
                 )
             except (pa.ArrowException, OSError) as error:
-                is_of_the_store = isinstance(error, OSError) and (error.errno or type(error) is not OSError)
-                if is_of_the_store or not (fault := self._diagnose(stream, error)):
+                if _is_storage_error(error):
+                    raise
+                fault = self._diagnose(stream, error)
+                if not fault:
                     raise
                 raise UserError(f"{self.file.path} {fault}.") from error
 
@@ -89,3 +112,29 @@ class ParquetTable(Table):
         return (
             f"is corrupt: it is whole, but damaged inside ({first_line(error)}). Restore it from its source"
         )
+
+
+def _read_by_column(parquet: pq.ParquetFile, group: int, names: Sequence[str]) -> pa.Table:
+    columns = [parquet.read_row_group(group, [name], use_threads=False).column(name) for name in names]
+    return pa.Table.from_arrays(columns, names)
+
+
+def _leaves(parquet: pq.ParquetFile, columns: Sequence[str]) -> list[int]:
+    """The indices of the physical columns that store these. A nested column has several."""
+    names = set(columns)
+    paths = [parquet.schema.column(leaf).path for leaf in range(parquet.metadata.num_columns)]
+    return [leaf for leaf, path in enumerate(paths) if path in names or path.partition(".")[0] in names]
+
+
+def _row_bytes(group: pq.RowGroupMetaData, leaves: list[int]) -> float:
+    return sum(group.column(leaf).total_uncompressed_size for leaf in leaves) / max(group.num_rows, 1)
+
+
+def _dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    """The dictionary is the page before the first data page."""
+    return chunk.data_page_offset - chunk.dictionary_page_offset if chunk.has_dictionary_page else 0
+
+
+def _is_storage_error(error: Exception) -> bool:
+    """Whether the disk or the store failed. Arrow reports bad content as a bare OSError with no errno."""
+    return isinstance(error, OSError) and (bool(error.errno) or type(error) is not OSError)
