@@ -118,3 +118,12 @@ def test_measurements_dates_and_a_continuous_target_need_no_profile_pass(path):
     schema = inferred(DataSettings(input=path, target="y"), events.append)
     assert [feature.kind for feature in schema.stored] == ["continuous", "continuous", "date", "continuous"]
     assert not [event for event in events if isinstance(event, PassStarted)]
+
+
+@pytest.mark.parametrize(("nature", "expected"), [("count", "ignored"), ("late fraction", "continuous")])
+def test_only_the_last_row_tells_whether_the_first_column_is_a_row_index(nature, expected, monkeypatch):
+    monkeypatch.setattr("flagfall.schema.profile.FIRST_ROWS", FIRST_ROWS)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": COLUMNS[nature](rng), "b": rng.random(ROWS), "c": rng.random(ROWS)})
+    frame.to_parquet("table.parquet")
+    assert inferred(DataSettings(input="table.parquet")).features[0].kind == expected
