@@ -7,6 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import flagfall
+from flagfall.expressions.rules import parse_rule
+from flagfall.taxi.rules import keep_rules
 from flagfall.taxi.zones import taxi_zones
 from tests.support.trips import make_trips
 
@@ -169,3 +171,14 @@ def test_what_gives_the_target_away_is_left_out_or_named():
     table = pd.DataFrame({"noise": trips.tip_amount, "bill": trips.total_amount, "price": trips.fare_amount})
     [note] = flagfall.fit(table, target="price", model="linear", report=False).result["notes"]
     assert note.startswith("bill alone explains")
+
+
+@pytest.mark.parametrize(
+    ("rule", "waiver"),
+    [
+        ("abs(pickup_latitude - 40.7) < 1", "pickup_zone"),
+        ("pickup_latitude < 40.65 or pickup_latitude > 40.85", None),
+    ],
+)
+def test_only_a_rule_that_keeps_the_whole_city_is_waived_for_zones(rule, waiver):
+    assert keep_rules([parse_rule(rule)], lambda name: name)[0].waiver == waiver

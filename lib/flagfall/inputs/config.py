@@ -1,27 +1,49 @@
-"""The `[data]` table of a job, and the input that it names."""
+"""The `[data]` table of a job, and what it says about reading the input."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
 from flagfall.inputs.conversion.column_type import Expectation, Role
-from flagfall.inputs.source import Reading
 from flagfall.io.table import ReadOptions
 
 Kind = Literal["continuous", "categorical", "date", "ignored"]
-Side = Annotated[int, Meta(ge=1)]
-HINT_ROLES: dict[Kind, Role] = {
+Side = Annotated[int, Meta(ge=1)]  # of an image, in pixels
+
+_HINT_ROLES: dict[Kind, Role] = {
     "continuous": "numbers",
     "categorical": "codes",
     "date": "times",
     "ignored": "infer",
 }
-TASK_ROLES: dict[str, Role] = {"classification": "codes", "regression": "numbers"}
+_TASK_ROLES: dict[str, Role] = {"classification": "codes", "regression": "numbers"}
+
+
+class Reading(NamedTuple):
+    """All that a job or a saved model says about how to read an input.
+
+    Attributes:
+        options: What the files cannot say for themselves.
+        layout: The name of their layout, or None to recognise it.
+        expected: Columns, each with what it should hold. Of two entries for one column, the later holds.
+        exact_names: Column names that must match letter for letter.
+        derive: The text of the expression for each derived column.
+    """
+
+    options: ReadOptions = ReadOptions()
+    layout: str | None = None
+    expected: Sequence[tuple[str, Expectation]] = ()
+    exact_names: Sequence[str] = ()
+    derive: Mapping[str, str] = MappingProxyType({})
 
 
 class DataSettings(Struct, kw_only=True):
+    """The `[data]` table of a job. docs/jobs.md describes each key."""
+
     input: str | list[str] = []
-    layout: Literal["tlc", "plain"] | None = None
+    layout: str | None = None
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None
     encoding: str | None = None
@@ -29,6 +51,7 @@ class DataSettings(Struct, kw_only=True):
     na_values: list[str | int | float] | None = None
     labels: str | None = None
     image_size: Side | Annotated[list[Side], Meta(min_length=2, max_length=2)] | None = None
+    derive: dict[str, str] = {}
     features: list[str] = []
     hints: dict[str, Kind] = {}
     missing: Literal["impute", "drop"] = "impute"
@@ -43,26 +66,37 @@ class DataSettings(Struct, kw_only=True):
 
     @property
     def locations(self) -> list[str]:
-        """Everything that is read."""
+        """Everything that is read: the input, the test input and the labels."""
         return [*listed(self.input), *listed(self.test_input), *listed(self.labels)]
 
     def reading(self) -> Reading:
-        na_values = None if self.na_values is None else tuple(map(str, self.na_values))
-        size = [self.image_size] * 2 if isinstance(self.image_size, int) else self.image_size or []
-        options = ReadOptions(
-            self.decimal,
-            self.date_format,
-            self.encoding,
-            self.header,
-            na_values,
-            self.labels,
-            image_size=tuple(size),
+        """How these settings have the input read."""
+        return Reading(self._read_options(), self.layout, self._expectations(), derive=self.derive)
+
+    def _read_options(self) -> ReadOptions:
+        image_size = self.image_size or []
+        if isinstance(image_size, int):
+            image_size = [image_size, image_size]
+        return ReadOptions(
+            decimal=self.decimal,
+            date_format=self.date_format,
+            encoding=self.encoding,
+            header=self.header,
+            na_values=None if self.na_values is None else tuple(map(str, self.na_values)),
+            labels=self.labels,
+            image_size=tuple(image_size),
         )
-        roles = [(name, TASK_ROLES[self.task]) for name in listed(self.target) if self.task]
-        roles += [(name, HINT_ROLES[kind]) for name, kind in self.hints.items()]
-        return Reading(options, self.layout, [(name, Expectation(role)) for name, role in roles])
+
+    def _expectations(self) -> list[tuple[str, Expectation]]:
+        expected = []
+        if self.task:
+            expected += [(name, Expectation(_TASK_ROLES[self.task])) for name in listed(self.target)]
+        expected += [(name, Expectation(_HINT_ROLES[kind])) for name, kind in self.hints.items()]
+        return expected
 
 
 def listed(value: str | list[str] | None) -> list[str]:
-    """A setting that takes one name or several."""
-    return [value] if isinstance(value, str) else value or []
+    """The `value` of a setting that takes one name or several, as a list."""
+    if isinstance(value, str):
+        return [value]
+    return value or []

@@ -1,6 +1,6 @@
 """What one task reads: raw batches, converted and laid out under the job's column names."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,59 +13,80 @@ from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Advanced, Listener, PassStarted
 from flagfall.inputs.conversion.column_type import NeedsSurvey
-from flagfall.inputs.layout import Columns, NamedTable, Recipe
+from flagfall.inputs.derived import Derivation
+from flagfall.inputs.layout import ColumnDefinition, Columns, NamedTable
 from flagfall.io import arrays
 from flagfall.io.batch import Batch
 from flagfall.io.table import Span, Table
 
 if TYPE_CHECKING:
-    from flagfall.inputs.conversion.converter import Converter
+    from flagfall.inputs.conversion.converter import Converter  # it loads pyarrow.compute
 
-SECONDS_PER_ROW = 5e-8
-MAX_BYTES_COUNTED = 1 << 20
+_SECONDS_PER_ROW = 5e-8  # a rough cost of reading, by which an engine tells a short pass from a long one
+_MAX_BYTES_COUNTED = 1 << 20
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Some columns of one table, and the conversions of the stored columns that they need."""
+    """Some columns of one table.
 
-    recipes: dict[str, Recipe] = field(default_factory=dict)
+    Attributes:
+        definitions: The columns, under the names that they get in a batch.
+        converters: For each stored column that they need and that is not right as it is, its conversion.
+    """
+
+    definitions: dict[str, ColumnDefinition] = field(default_factory=dict)
     converters: "dict[str, Converter]" = field(default_factory=dict)
 
     @property
     def needs(self) -> list[str]:
-        return list(dict.fromkeys(need for recipe in self.recipes.values() for need in recipe.needs))
+        """The stored columns that must be read."""
+        needs = (need for definition in self.definitions.values() for need in definition.needs)
+        return list(dict.fromkeys(needs))
 
 
 @dataclass(frozen=True)
 class Fragment:
-    number: int  # of its table in the input
+    """A span of one table, and the columns to make from it.
+
+    Attributes:
+        table_index: The table's index in the input.
+        source: The table, under the input's column names.
+        span: The rows to read.
+        columns: What goes into `Batch.columns`, for models, rules and derived columns.
+        copies: What goes into `Batch.copies`, for the output.
+        derivations: The derived columns to add to `Batch.columns`, in order.
+        derived_copies: Those of them that also go into `Batch.copies`.
+        shows_unreadable: Whether values that cannot be converted go into `Batch.unreadable`, or are an error.
+    """
+
+    table_index: int
     source: NamedTable
     span: Span
     columns: Selection
-    copies: Selection  # for the output
-    shows_unreadable: bool = False  # such values are handed on, and do not stop the pass
+    copies: Selection
+    derivations: Sequence[Derivation] = ()
+    derived_copies: Sequence[str] = ()
+    shows_unreadable: bool = False
 
     @property
     def table(self) -> Table:
+        """The file that is read."""
         return self.source.table
 
     def batches(self) -> Iterator[Batch]:
-        start = 0
+        """Yield the span's rows, a batch at a time. Raises `NeedsSurvey` if one contradicts a guessed type."""
+        stored_names = list(dict.fromkeys(self.columns.needs + self.copies.needs))
+        first_row = 0
         with self._watching_for_change():
-            for size, raw in self.source.read(
-                self.span, list(dict.fromkeys(self.columns.needs + self.copies.needs))
-            ):
-                batch = Batch(self.table.file.path, size, {})
-                batch.columns = self._select(self.columns, raw, start, batch)
-                batch.copies = self._select(self.copies, raw, start, batch)
-                yield batch
-                start += size
+            for size, raw in self.source.read(self.span, stored_names):
+                yield self._batch(size, raw, first_row)
+                first_row += size
 
     @contextmanager
     def _watching_for_change(self) -> Iterator[None]:
-        """A file that changes is the cause of whatever else goes wrong with it."""
+        """If the file has changed, report that in place of any other error, since it is the likely cause."""
         try:
             yield
         except UserError:
@@ -73,7 +94,19 @@ class Fragment:
             raise
         self.table.check_unchanged()
 
-    def _select(self, selection: Selection, raw: Columns, start: int, batch: Batch) -> dict[str, pa.Array]:
+    def _batch(self, size: int, raw: Columns, first_row: int) -> Batch:
+        batch = Batch(self.table.file.path, size, {})
+        batch.columns = self._select(self.columns, raw, first_row, batch)
+        batch.copies = self._select(self.copies, raw, first_row, batch)
+        for derivation in self.derivations:
+            derivation.add_to(batch)
+        for name in self.derived_copies:
+            batch.copies[name] = batch.columns[name]
+        return batch
+
+    def _select(
+        self, selection: Selection, raw: Columns, first_row: int, batch: Batch
+    ) -> dict[str, pa.Array]:
         converted = dict(raw)
         for name, converter in selection.converters.items():
             converted[name], unreadable = converter(raw[name])
@@ -82,37 +115,48 @@ class Fragment:
             rows = np.flatnonzero(unreadable)
             values = raw[name].take(arrays.from_numpy(rows))
             if not self.shows_unreadable or converter.doubt(values[:1]):
-                raise UserError(
-                    f"{self.table.place(self.span, start + rows[0])}: {str(values[0])[:60]!r} in column "
-                    f"{name!r} {converter.why_unreadable(values[:1])}."
-                )
+                raise self._unreadable_error(name, converter, values[:1], first_row + rows[0])
             batch.unreadable[name] = values
-        return {name: recipe.cook(converted) for name, recipe in selection.recipes.items()}
+        return {name: definition.evaluate(converted) for name, definition in selection.definitions.items()}
+
+    def _unreadable_error(self, name: str, converter: "Converter", value: pa.Array, row: int) -> UserError:
+        return UserError(
+            f"{self.table.place(self.span, row)}: {str(value[0])[:60]!r} in column "
+            f"{name!r} {converter.why_unreadable(value)}."
+        )
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Part of a large file, or several small ones."""
+    """One task's share of the input: part of a large file, or several small ones.
+
+    Attributes:
+        index: Its index in the input's plan.
+        fragments: Its rows, in order.
+        batch_rows: The most rows in a batch, for work that makes far more of a row than it reads.
+    """
 
     index: int
     fragments: list[Fragment]
-    batch_rows: int | None = None  # at most, for work that makes far more of a row than it reads
+    batch_rows: int | None = None
 
     @property
     def rows(self) -> int:
+        """How many rows it has. For a format like CSV, this is an estimate."""
         return sum(fragment.span.rows for fragment in self.fragments)
 
     def exact_rows(self) -> int | None:
-        """`rows` may be an estimate. None if counting would take long."""
+        """How many rows it really has, or None if counting them would take long."""
         uncounted = [fragment for fragment in self.fragments if not fragment.table.counts_rows]
-        if sum(fragment.table.file.size for fragment in uncounted) > MAX_BYTES_COUNTED:
+        if sum(fragment.table.file.size for fragment in uncounted) > _MAX_BYTES_COUNTED:
             return None
-        counted = sum(
-            len(batch) for fragment in uncounted for batch in fragment.table.read(fragment.span, [])
-        )
-        return counted + sum(fragment.span.rows for fragment in self.fragments if fragment.table.counts_rows)
+        rows = sum(fragment.span.rows for fragment in self.fragments if fragment.table.counts_rows)
+        for fragment in uncounted:
+            rows += sum(len(batch) for batch in fragment.table.read(fragment.span, []))
+        return rows
 
     def batches(self) -> Iterator[Batch]:
+        """Yield its rows in order, a batch at a time."""
         for fragment in self.fragments:
             for batch in fragment.batches():
                 yield from batch.split(self.batch_rows or batch.size)
@@ -125,10 +169,25 @@ def read_partitions(
     engine: Engine,
     listener: Listener,
 ) -> Generator[Result, None, None]:
-    """One pass over the input files."""
+    """Make one pass over the input files.
+
+    Args:
+        stage: The pass's name in progress reports.
+        function: The work for one partition. It runs on a worker.
+        partitions: What to read.
+        engine: Runs the tasks.
+        listener: Hears of the progress.
+
+    Yields:
+        The function's result for each partition, in order.
+
+    Raises:
+        NeedsSurvey: If a row contradicts a guessed type.
+    """
     rows = sum(partition.rows for partition in partitions)
     listener(PassStarted(stage, rows))
-    results = engine.map(stage, partial(_unless_misfit, function), partitions, rows * SECONDS_PER_ROW)
+    task = partial(_returning_needs_survey, function)
+    results = engine.map(stage, task, partitions, rows * _SECONDS_PER_ROW)
     try:
         for result, partition in zip(results, partitions, strict=True):
             if isinstance(result, NeedsSurvey):
@@ -140,8 +199,10 @@ def read_partitions(
             results.close()  # waits for its tasks, so that none still writes when the caller cleans up
 
 
-def _unless_misfit(function: Callable[[Partition], Result], partition: Partition) -> Result | NeedsSurvey:
+def _returning_needs_survey(
+    function: Callable[[Partition], Result], partition: Partition
+) -> Result | NeedsSurvey:
     try:
         return function(partition)
     except NeedsSurvey:
-        return NeedsSurvey()  # raised, a worker would log it as a failure
+        return NeedsSurvey()  # if it were raised, the worker would log it as a failure

@@ -13,63 +13,71 @@ from flagfall.io import arrays
 from flagfall.io.batch import Batch
 from flagfall.kernels.arrays import Array
 from flagfall.kernels.columns.values import keep_between
-from flagfall.taxi import layout as tlc
 
-MISSING = "missing"
+_MISSING = "missing"  # the reason for a row that lacks a required value
 
 
 @dataclass(frozen=True)
 class RowFilter:
-    required: list[str]  # columns that must have a value
+    """The tests that a row must pass.
+
+    Attributes:
+        required: Columns that must have a value. They are tested first.
+        rules: The keep rules, in the order in which they are tested.
+    """
+
+    required: list[str]
     rules: list[Rule]
 
     @classmethod
     def of(cls, data: DataSettings, source: Input) -> Self:
-        """The job's rules. Trips also get the usual ones for fare and distance, unless the job has its own."""
+        """The filter that requires the target of `data`, and applies its rules and those of `source`'s layout."""
         rules = [parse_rule(text) for text in dict.fromkeys(data.keep)]
-        if source.is_tlc:
-            tested = {source.find(name) for rule in rules for name in rule.columns}
-            rules += [
-                parse_rule(text)
-                for name, text in tlc.RULES.items()
-                if name not in tested and source.find(name)
-            ]
-            rules = [_sparing_zones(rule, source) for rule in rules]
-        return cls(listed(data.target), rules)
+        if not source.is_new_data:  # `predict` skips the rules whose columns its input need not have
+            for rule in rules:
+                source.require_columns_of(rule.expression)
+        return cls(listed(data.target), source.layout.keep_rules(rules, source.find))
 
     def requiring(self, names: list[str]) -> Self:
+        """A filter that also requires a value in the columns `names`."""
         return replace(self, required=[*self.required, *names])
 
     def for_features(self, names: list[str], data: DataSettings) -> Self:
-        return self.requiring(names if data.missing == "drop" else [])
+        """A filter that also requires the features `names`, if `data` says to drop rows that lack one."""
+        return self.requiring(names) if data.missing == "drop" else self
 
     @property
     def reasons(self) -> list[str]:
-        return [MISSING, *(rule.text for rule in self.rules)]
+        """Why a row can be dropped: "missing", and then the text of each rule."""
+        return [_MISSING, *(rule.text for rule in self.rules)]
 
     @property
     def columns(self) -> list[str]:
+        """The columns that it reads. One may be listed twice."""
         return [*self.required, *(name for rule in self.rules for name in rule.columns)]
 
     def apply(self, batch: Batch) -> tuple[Array, Array]:
-        """The kept rows, and how many were dropped for each reason. A row counts under its first."""
-        kept, remaining = np.ones(batch.size, bool), [batch.size]
+        """Which rows of `batch` are kept, and the count for each of `reasons`. A row counts under its first."""
+        kept = np.ones(batch.size, bool)
+        remaining = [batch.size]
         for narrow in self._steps():
             narrow(batch, kept)
             remaining.append(int(np.count_nonzero(kept)))
         return kept, -np.diff(remaining)
 
     def first_failures(self, batch: Batch) -> Array:
-        """For each row, the place of its reason in `reasons`, or their number if it is kept."""
-        kept, passed = np.ones(batch.size, bool), np.zeros(batch.size, np.int32)
+        """For each row of `batch`, the index of its reason in `reasons`, or `len(reasons)` if it is kept."""
+        kept = np.ones(batch.size, bool)
+        steps_passed = np.zeros(batch.size, np.int32)
         for narrow in self._steps():
             narrow(batch, kept)
-            passed += kept
-        return passed
+            steps_passed += kept
+        return steps_passed
 
     def _steps(self) -> Iterator[Callable[[Batch, Array], None]]:
         yield self._drop_missing
-        yield from (rule.narrow for rule in self.rules)
+        for rule in self.rules:
+            yield rule.narrow
 
     def _drop_missing(self, batch: Batch, kept: Array) -> None:
         for name in self.required:
@@ -77,19 +85,3 @@ class RowFilter:
                 keep_between(batch.numbers(name), -LARGEST, LARGEST, kept)
             else:
                 kept &= batch.present(name)
-
-
-def _sparing_zones(rule: Rule, source: Input) -> Rule:
-    """A box round the whole city is there to catch bad GPS fixes, so a zone's centroid need not be in it."""
-    name, *others = rule.columns
-    end, _, axis = name.rpartition("_")
-    if (
-        others
-        or end not in tlc.ZONE_IDS
-        or axis not in tlc.CITY_BOX
-        or not source.find(tlc.zone_column(name))
-    ):
-        return rule
-    just_inside, kept = np.array(tlc.CITY_BOX[axis]) + np.array([1e-6, -1e-6]), np.ones(2, bool)
-    rule.narrow(Batch("the city", 2, {name: arrays.from_numpy(just_inside)}), kept)
-    return replace(rule, waiver=tlc.zone_column(name)) if kept.all() else rule

@@ -2,136 +2,101 @@
 
 import hashlib
 import os
-import re
 import tomllib
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
-from flagfall.errors import UserError, suggest, writing_to
+from flagfall.errors import UserError, writing_to
 from flagfall.events import Advanced, Listener, PassStarted, ignore
 
-TRIPS = re.compile(r"(yellow|green):(.*)")
-MONTHS = re.compile(r"([12]\d{3})-(0[1-9]|1[0-2])(?:\.\.([12]\d{3})-(0[1-9]|1[0-2]))?")
-TRIP_DATA = "https://d37ci6vzurychx.cloudfront.net/trip-data"
-FIRST_MONTHS = {"yellow": "2009-01", "green": "2013-08"}
-NO_SUCH_MONTH = (403, 404)  # the TLC's server answers 403 for a file that it does not have
-LATEST_MONTH = "The TLC publishes a month about two months after its end. Choose one that it has published."
-PARQUET_MARK = b"PAR1"
 FILES = tomllib.loads(Path(__file__).with_name("catalogue.toml").read_text("utf-8"))
 NAMES = list(dict.fromkeys(entry["name"] for entry in FILES.values()))
 
+_ABSENT_STATUSES = (403, 404)  # a server in front of an object store answers 403 for a file that it lacks
+_PARQUET_MAGIC = b"PAR1"
+
 
 class Download(NamedTuple):
-    place: str  # under a data folder
+    """One file of a data set.
+
+    Attributes:
+        relative_path: Where it lies under a data folder, the cache or a mirror.
+        url: Its public address.
+        sha256: Its checksum, if its publisher does not change it.
+        name: What the user calls it.
+        companion: The name of a data set that is downloaded along with it.
+        if_absent: For a file that may not be published: the advice to give if the server does not have it.
+    """
+
+    relative_path: str
     url: str
-    sha256: str = ""  # TLC replaces its files, so they have none
-    month: str = ""  # of trips, like yellow:2024-01
-    companion: str = ""  # a name that is downloaded along with this file
+    sha256: str = ""
+    name: str = ""
+    companion: str = ""
+    if_absent: str = ""
+
+    def find(self) -> Path | None:
+        """The file in `FLAGFALL_DATA` or else in the cache, or None if it must be downloaded."""
+        for folder in (os.environ.get("FLAGFALL_DATA"), _cache_folder()):
+            if folder and Path(folder, self.relative_path).is_file():
+                return Path(folder, self.relative_path).absolute()
+        return None
 
 
-def is_name(location: str) -> bool:
-    return location in NAMES or bool(TRIPS.fullmatch(location))
+def files_of(name: str) -> list[Download]:
+    """The files of the data set `name`, which is one of `NAMES`."""
+    return [
+        Download(relative_path, **entry) for relative_path, entry in FILES.items() if entry["name"] == name
+    ]
 
 
-def fetch(name: str, listener: Listener = ignore) -> list[Path]:
-    lacking = [download for download in _downloads(name) if not _find(download)]
-    for download in lacking:
-        _check_month(download)
-    for download in lacking:
-        _download(download, listener)
-    return already_here(name)
+def fetch_files(downloads: Sequence[Download], listener: Listener = ignore) -> list[Path]:
+    """The paths of `downloads`, after downloading those that are not here. `listener` hears of the progress."""
+    return [download.find() or _download(download, listener) for download in downloads]
 
 
-def already_here(name: str) -> list[Path]:
-    """Those of the name's files that need no download."""
-    return [path for download in _downloads(name) if (path := _find(download))]
-
-
-def cache_folder() -> Path:
+def _cache_folder() -> Path:
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("FLAGFALL_CACHE") or user_cache_path("flagfall")).absolute()
 
 
-def _downloads(name: str) -> list[Download]:
-    if trips := TRIPS.fullmatch(name):
-        return [_month_of_trips(trips[1], month) for month in _months(name, trips[2])]
-    if name not in NAMES:
-        raise UserError(
-            f"The catalogue has no {name!r}. {suggest(name, [*NAMES, 'yellow:2024-01', 'green:2024-01'])}"
-        )
-    return [
-        Download(place, each["url"], each.get("sha256", ""), companion=each.get("companion", ""))
-        for place, each in FILES.items()
-        if each["name"] == name
-    ]
+def _download(download: Download, listener: Listener) -> Path:
+    from http.client import HTTPException  # slow to import
 
+    from flagfall.store.downloads import with_retries  # it loads http.client
 
-def _month_of_trips(service: str, month: str) -> Download:
-    file = f"{service}_tripdata_{month}.parquet"
-    return Download(f"taxi/{service}/{file}", f"{TRIP_DATA}/{file}", month=f"{service}:{month}")
-
-
-def _months(name: str, text: str) -> list[str]:
-    if parts := MONTHS.fullmatch(text):
-        first = 12 * int(parts[1]) + int(parts[2]) - 1
-        last = 12 * int(parts[3]) + int(parts[4]) - 1 if parts[3] else first
-        if first <= last:
-            return [f"{month // 12}-{month % 12 + 1:02}" for month in range(first, last + 1)]
-    raise UserError(f"{name} is not a month or a range of them. Write it like yellow:2024-01..2024-12.")
-
-
-def _find(download: Download) -> Path | None:
-    folders = [Path(os.environ.get("FLAGFALL_DATA") or cache_folder()), cache_folder()]
-    return next(
-        (path for folder in folders if (path := Path(folder, download.place).absolute()).is_file()), None
-    )
-
-
-def _check_month(download: Download) -> None:
-    """Refuse a month that cannot exist, before any of its range is downloaded."""
-    if not download.month:
-        return
-    service, month = download.month.split(":")
-    if month < FIRST_MONTHS[service]:
-        raise UserError(
-            f"{download.month} does not exist: the TLC's {service} records begin with {FIRST_MONTHS[service]}. "
-            "Choose a later month."
-        )
-    if month > f"{date.today():%Y-%m}":
-        raise UserError(f"{download.month} does not exist: that month is in the future. {LATEST_MONTH}")
-
-
-def _download(download: Download, listener: Listener) -> None:
-    from http.client import HTTPException
-
-    from flagfall.store.downloads import describe_fault, status_of, with_retries
-
-    path = cache_folder() / download.place
+    path = _cache_folder() / download.relative_path
     mirror = os.environ.get("FLAGFALL_MIRROR")
-    url = f"{mirror.rstrip('/')}/{download.place}" if mirror else download.url
+    url = f"{mirror.rstrip('/')}/{download.relative_path}" if mirror else download.url
     try:
         with_retries(lambda: _save(url, path, download.sha256, listener))
     except (OSError, HTTPException) as error:
-        if download.month and status_of(error) in NO_SUCH_MONTH:
-            raise UserError(
-                f"{download.month} does not exist at {url}: {describe_fault(error)}. {LATEST_MONTH}"
-            ) from error
-        raise UserError(
-            f"Cannot download {url}: {describe_fault(error)}. Try again, or get the file "
-            f"yourself and put it at {path}, or at {download.place} under the folder FLAGFALL_DATA."
-        ) from error
+        raise _download_error(download, url, path, error) from error
     if download.companion:
         with suppress(UserError):  # the data set is whole without it
-            fetch(download.companion, listener)
+            fetch_files(files_of(download.companion), listener)
+    return path
+
+
+def _download_error(download: Download, url: str, path: Path, error: Exception) -> UserError:
+    from flagfall.store.downloads import describe_fault, status_of  # it loads http.client
+
+    fault = describe_fault(error)
+    if download.if_absent and status_of(error) in _ABSENT_STATUSES:
+        return UserError(f"{download.name} does not exist at {url}: {fault}. {download.if_absent}")
+    return UserError(
+        f"Cannot download {url}: {fault}. Try again, or get the file "
+        f"yourself and put it at {path}, or at {download.relative_path} under the folder FLAGFALL_DATA."
+    )
 
 
 def _save(url: str, path: Path, sha256: str, listener: Listener) -> None:
     """One attempt. The file appears only once it is whole and checked."""
-    from flagfall.store.downloads import body_chunks, declared_size, get
+    from flagfall.store.downloads import body_chunks, declared_size, get  # it loads http.client
 
     partial = path.with_name(f".{uuid4().hex}.partial")
     digest = hashlib.sha256()
@@ -144,7 +109,7 @@ def _save(url: str, path: Path, sha256: str, listener: Listener) -> None:
                     file.write(chunk)
                     digest.update(chunk)
                     listener(Advanced(len(chunk)))
-            if sha256 not in ("", digest.hexdigest()):
+            if sha256 and sha256 != digest.hexdigest():
                 raise OSError("its checksum is not the expected one")
             if path.suffix == ".parquet":
                 _check_parquet(partial)
@@ -154,10 +119,10 @@ def _save(url: str, path: Path, sha256: str, listener: Listener) -> None:
 
 
 def _check_parquet(path: Path) -> None:
-    """Such a file begins and ends with the same mark."""
+    """A Parquet file begins and ends with the same magic bytes."""
     with path.open("rb") as file:
-        if file.read(len(PARQUET_MARK)) != PARQUET_MARK:
+        if file.read(len(_PARQUET_MAGIC)) != _PARQUET_MAGIC:
             raise OSError("the server sent something other than Parquet")
-        file.seek(-len(PARQUET_MARK), os.SEEK_END)
-        if file.read() != PARQUET_MARK:
+        file.seek(-len(_PARQUET_MAGIC), os.SEEK_END)
+        if file.read() != _PARQUET_MAGIC:
             raise ConnectionResetError("the connection closed early")

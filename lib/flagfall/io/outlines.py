@@ -1,9 +1,8 @@
 """Shapes to draw under a map, in degrees of longitude and latitude."""
 
 import json
-from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,41 +11,43 @@ from flagfall.kernels.arrays import Doubles
 
 
 class Outline(NamedTuple):
-    rings: list[Doubles]
-    credit: str
+    """Some land."""
+
+    rings: list[Doubles]  # closed polygons, as (point, longitude or latitude) arrays
+    credit: str  # the line to print under the map
 
 
-@cache
-def new_york() -> Outline:
-    stored = json.loads(Path(__file__).with_name("new_york.json").read_bytes())
-    return Outline([np.array(ring) for ring in stored["rings"]], stored["credit"])
+def california_around(longitude: float, latitude: float) -> Outline | None:
+    """California's counties, if the point at `longitude` and `latitude` lies near them and their file is here.
+
+    The file is never downloaded for a map: nobody asked for that, and it would tell a server where the rows lie.
+    """
+    if not (-124.5 < longitude < -114.1 and 32.5 < latitude < 42):
+        return None
+    [counties] = catalogue.files_of("california:counties")
+    path = counties.find()
+    return Outline(_topojson_rings(path), "Counties: US Census Bureau") if path else None
 
 
-def outline_around(longitude: float, latitude: float) -> Outline | None:
-    """The land to draw for rows that lie about this point."""
-    if -74.3 < longitude < -73.6 and 40.45 < latitude < 40.95:
-        return new_york()
-    if -124.5 < longitude < -114.1 and 32.5 < latitude < 42:
-        # Nobody asked for a download, and it would tell a server where the rows lie.
-        found = catalogue.already_here("california:counties")
-        return _california(found[0]) if found else None
-    return None
-
-
-def _california(path: Path) -> Outline:
-    """From TopoJSON, in which a ring is a list of arcs and an arc is a list of steps."""
+def _topojson_rings(path: Path) -> list[Doubles]:
+    """In TopoJSON, a ring is a list of arcs, and an arc is a list of quantised steps."""
     topology = json.loads(path.read_bytes())
-    scale, translate = topology["transform"]["scale"], topology["transform"]["translate"]
-    arcs = [np.cumsum(arc, axis=0) * scale + translate for arc in topology["arcs"]]
-    [counties] = topology["objects"].values()
-    polygons = [
-        polygon
-        for county in counties["geometries"]
-        for polygon in ([county["arcs"]] if county["type"] == "Polygon" else county["arcs"])
+    transform = topology["transform"]
+    arcs = [
+        np.cumsum(steps, axis=0) * transform["scale"] + transform["translate"] for steps in topology["arcs"]
     ]
-    rings = [
-        np.vstack([arcs[arc] if arc >= 0 else arcs[~arc][::-1] for arc in ring])
-        for each in polygons
-        for ring in each
-    ]
-    return Outline(rings, "Counties: US Census Bureau")
+    [collection] = topology["objects"].values()
+    rings = []
+    for geometry in collection["geometries"]:
+        for polygon in _polygons(geometry):
+            rings += [np.vstack([_arc(arcs, index) for index in ring]) for ring in polygon]
+    return rings
+
+
+def _polygons(geometry: dict[str, Any]) -> list[list[list[int]]]:
+    return [geometry["arcs"]] if geometry["type"] == "Polygon" else geometry["arcs"]
+
+
+def _arc(arcs: list[Doubles], index: int) -> Doubles:
+    """A negative index is the complement of an arc's, and means that arc backwards."""
+    return arcs[index] if index >= 0 else arcs[~index][::-1]

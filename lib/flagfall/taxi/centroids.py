@@ -2,30 +2,34 @@
 
 from flagfall.dataset.stored import Dataset
 from flagfall.inputs.source import Input
-from flagfall.taxi import layout as tlc
+from flagfall.taxi.columns import zone_column
+from flagfall.taxi.layout import TlcLayout
+from flagfall.taxi.positions import AXES
 
 
 def zone_columns(source: Input, position: tuple[str, ...]) -> list[str]:
-    """The columns that a map of `position` needs beside it, to tell centroids from real coordinates."""
-    if not (position and source.is_tlc):
+    """The columns of `source` that a map of `position` also needs, to tell centroids from GPS fixes."""
+    if not position or source.layout_name != TlcLayout.name:
         return []
-    zone = tlc.zone_column(position[0])
+    zone = zone_column(position[0])
     return [zone] if source.find(zone) else []
 
 
 def centroid_notes(source: Input, dataset: Dataset) -> list[str]:
-    positions = [
-        each.name for each in dataset.manifest.schema.inputs if each.name.endswith(tuple(tlc.CITY_BOX))
-    ]
-    if not (source.is_tlc and positions):
+    """A note, if the features of `dataset` include a position and some trips of `source` may have a centroid's."""
+    schema = dataset.manifest.schema
+    positions = tuple(name for name in schema.input_names if name.endswith(AXES))
+    zones = zone_columns(source, positions)
+    if not zones:
         return []
-    zone = tlc.zone_column(positions[0])
-    if zone not in dataset.manifest.schema.stored_names:
-        trips = "Trips" if source.find(zone) else ""
-    else:
-        trips = f"{dataset.present(zone):,} kept trips" if dataset.present(zone) else ""
-    note = (
+    if zones[0] not in schema.stored_names:
+        return [_centroid_note("Trips")]
+    count = dataset.present(zones[0])
+    return [_centroid_note(f"{count:,} kept trips")] if count else []
+
+
+def _centroid_note(trips: str) -> str:
+    return (
         f"{trips} with a zone and no coordinates are placed at their zone's centroid. "
         "Rules that box in the whole city do not apply to them."
     )
-    return [note] if trips else []

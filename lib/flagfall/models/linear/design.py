@@ -1,7 +1,8 @@
-"""The columns that a linear model sees, and the model itself."""
+"""The design matrix, which holds the columns that a linear model sees, and the fitted model itself."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,204 +12,307 @@ import numpy as np
 from flagfall.dataset.encoding import Encoding
 from flagfall.dataset.matrix import Block
 from flagfall.errors import UserError
+from flagfall.expressions.expression import Expression
+from flagfall.io import arrays
+from flagfall.io.batch import Batch
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.models.contract import Model, Settings
 from flagfall.models.linear.tiles import Tile
 from flagfall.schema.features import MAX_INDICATORS, Schema
 from flagfall.store.files import write_json
 
-TILE_VALUES = 1 << 16
-MAX_COLUMNS = 4000  # their products with one another fill 128 MB
-NO_PLACES = np.empty((0, 0), np.intp)
-FUNCTIONS = {"": np.positive, "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp}
-Factor = tuple[int, str, int]  # an encoded column in its own units, a function of it, and a power of that
+MAX_COLUMNS = 4000  # their Gram matrix fills 128 MB
+
+_MODEL_FILE = "linear.json"
+_TILE_VALUES = 1 << 16  # so that a tile stays in the processor's cache
+# A wide design gets taller tiles than that, up to a limit, or merging their Gram matrices would dominate.
+_MIN_TILE_ROWS_PER_COLUMN = 8
+_MAX_WIDE_TILE_ROWS = 4096
+_NO_INDICATORS = np.empty((0, 0), np.intp)
+_MIN_SHARE = 1e-3  # of a class, before a row's shares are made to sum to 1
+
+
+class ComputedFactor(msgspec.Struct):
+    """A factor of a formula's term that an expression computes from encoded columns, in their own units."""
+
+    expression: str
+    columns: dict[str, int]  # for each name in the expression, the index of its encoded column
+
+
+# The tuple is an encoded column, a function of it and a power of that. A new model has it only for a column
+# as it is, with "" and 1, but saved models may have others.
+Factor = tuple[int, str, int] | ComputedFactor
+
+
+def plain_factor(index: int) -> Factor:
+    """The factor that is the encoded column `index` as it is."""
+    return (index, "", 1)
+
+
+def plain_index(term: list[Factor]) -> int | None:
+    """The index of the encoded column that `term` is, or None if it is a product or is computed."""
+    match term:
+        case [(int(index), "", 1)]:
+            return index
+    return None
+
+
+@lru_cache(MAX_COLUMNS)
+def parse_factor(text: str) -> Expression:
+    """The expression `text`, as a factor of a formula. It is cached, because each tile needs it."""
+    return Expression.parse(text, "The formula's term")
+
+
+def _as_computed(factor: Factor) -> ComputedFactor:
+    if isinstance(factor, ComputedFactor):
+        return factor
+    index, function, power = factor
+    return ComputedFactor(f"{function}(x) ** {power}", {"x": index})
 
 
 class Design(msgspec.Struct):
-    """Column `j` is `(value - centre[j]) / spread[j]`. Without a formula, the values are the encoded columns."""
+    """The columns of a design matrix. Column `j` is `(value - centre[j]) / spread[j]`.
+
+    Attributes:
+        names: Each column's name among the coefficients.
+        centre: What is subtracted from each.
+        spread: What each is then divided by.
+        terms: For each column, the factors whose product is its value. None means the encoded columns.
+        intercept: Whether the column in front of these holds ones, and not zeros.
+        unused: Columns that are held at 0, so that they get no weight.
+    """
 
     names: list[str]
     centre: list[float]
     spread: list[float]
     terms: list[list[Factor]] | None = None
     intercept: bool = True
-    unused: list[int] = []  # columns that are held at 0, so that they get no weight
+    unused: list[int] = []
 
     @classmethod
     def of(cls, encoding: Encoding) -> Self:
-        """Centred even if it is not scaled, because sums of large values would cancel."""
-        return cls(
-            encoding.names,
-            np.r_[encoding.fill, encoding.centre[len(encoding.fill) :]].tolist(),
-            encoding.spread.tolist(),
-        )
+        """The columns of `encoding`. They are centred even if not scaled, because large sums would cancel."""
+        means = encoding.fill
+        centre = np.concatenate([means, encoding.centre[len(means) :]])
+        return cls(encoding.names, centre.tolist(), encoding.spread.tolist())
 
     def has_indicators(self, encoding: Encoding) -> bool:
-        """Whether its tiles hold only the places of some columns."""
+        """Whether its tiles hold the categories of `encoding` as indices, and not as columns of 0 and 1."""
         return self.terms is None and bool(encoding.one_hots)
 
     def as_terms(self) -> list[list[Factor]]:
+        """The factors of each column, with or without a formula."""
         if self.terms is None:
-            return [[(column, "", 1)] for column in range(len(self.names))]
+            return [[plain_factor(index)] for index in range(len(self.names))]
         return self.terms
 
     def plain_columns(self) -> dict[int, int]:
-        """For each encoded column that is in the design as it is, its place there."""
-        terms = enumerate(self.as_terms())
-        return {term[0][0]: place for place, term in terms if len(term) == 1 and term[0][1:] == ("", 1)}
+        """For each encoded column that is in the design as it is, its index there."""
+        indices = map(plain_index, self.as_terms())
+        return {index: column for column, index in enumerate(indices) if index is not None}
 
     def columns_using(self, encoded: set[int]) -> list[int]:
-        terms = enumerate(self.as_terms())
-        return [place for place, term in terms if any(column in encoded for column, _, _ in term)]
+        """The indices of the columns that are made from any of the `encoded` columns."""
+        return [
+            column
+            for column, term in enumerate(self.as_terms())
+            if any(encoded.intersection(_as_computed(factor).columns.values()) for factor in term)
+        ]
 
-    def select(self, places: list[int]) -> "Design":
-        """A design of only these columns."""
+    def select(self, columns: list[int]) -> "Design":
+        """A design of only the `columns` with these indices."""
         terms = self.as_terms()
         return Design(
-            [self.names[place] for place in places],
-            [self.centre[place] for place in places],
-            [self.spread[place] for place in places],
-            [terms[place] for place in places],
+            [self.names[column] for column in columns],
+            [self.centre[column] for column in columns],
+            [self.spread[column] for column in columns],
+            [terms[column] for column in columns],
             self.intercept,
-            [new for new, old in enumerate(places) if old in self.unused],
+            [new for new, old in enumerate(columns) if old in self.unused],
         )
 
     def tiles(self, block: Block, outputs: int = 0) -> Iterator[Tile]:
-        """The block in stretches, with room for `outputs` to be filled in."""
-        encoding, width = block.encoding, len(self.names)
-        count = encoding.numbers if self.terms is None else width
-        # An estimator's rows claim to be complete unchecked, so a NaN among them must stay to be found.
+        """Yield the design matrix of `block`, some rows at a time, with room for `outputs` more columns."""
+        encoding = block.encoding
+        width = len(self.names)
+        dense_width = encoding.numbers if self.terms is None else width
+        # An estimator's rows are taken to be complete unchecked, so a NaN among them must stay to be found.
         fill = np.full_like(encoding.fill, np.nan) if block.complete else encoding.fill
         centred = replace(encoding, centre=np.array(self.centre), fill=fill)
-        step = max(TILE_VALUES // (count + len(encoding.one_hots)), min(8 * width, 4096))
+        step = _tile_rows(width, dense_width + len(encoding.one_hots))
         for start in range(0, block.size, step):
-            part = slice(start, min(start + step, block.size))
-            numbers = np.empty((1 + count + outputs, part.stop - start))
-            numbers[0], columns = self.intercept, numbers[1 : 1 + count]
+            rows = slice(start, min(start + step, block.size))
+            numbers = np.empty((1 + dense_width + outputs, rows.stop - start))
+            numbers[0] = self.intercept
+            columns = numbers[1 : 1 + dense_width]
             if self.terms is None:
-                centred.fill_numbers(block.values, block.offsets, part, columns)
+                centred.fill_numbers(block.values, block.offsets, rows, columns)
             else:
-                self._fill_terms(block, part, columns)
+                self._fill_terms(_FactorValues(block, rows), columns)
             columns[self.unused] = 0
-            places = (
-                1 + encoding.indicators(block.values, part) if self.has_indicators(encoding) else NO_PLACES
-            )
-            yield Tile(part, numbers, slice(1 + count, 1 + width), places)
+            indicators = _NO_INDICATORS
+            if self.has_indicators(encoding):
+                indicators = 1 + encoding.indicators(block.values, rows)  # the intercept comes first
+            yield Tile(rows, numbers, slice(1 + dense_width, 1 + width), indicators)
 
     def in_own_units(self, weights: Doubles) -> Doubles:
-        """From (intercept and column, output) weights on the design."""
+        """The (intercept and column, output) `weights` on the design, for columns that are not scaled."""
         slopes = weights[1:] / np.array(self.spread)[:, None]
         return np.vstack([weights[0] - self.centre @ slopes, slopes])
 
     def scores(self, block: Block, weights: Doubles) -> Doubles:
-        """An (output, row) array."""
+        """The (output, row) product of the design matrix of `block` with (intercept and column, output) `weights`."""
+        if not self._can_use_stored_values(block):
+            return np.hstack([tile.scores(weights.T) for tile in self.tiles(block)])
         width = len(self.names)
-        if self._is_plain(block):
-            slopes = weights[1:].T / self.spread
-            constants = weights[0] + slopes @ (block.offsets[:width] - self.centre)
-            if block.offsets.any() or block.values.dtype == float:  # the values are small, or precise enough
-                return (
-                    slopes.astype(block.values.dtype) @ block.values[:width, : block.size]
-                    + constants[:, None]
-                )
-        return np.hstack([tile.scores(weights.T) for tile in self.tiles(block)])
+        slopes = weights[1:].T / self.spread
+        constants = weights[0] + slopes @ (block.offsets[:width] - self.centre)
+        return slopes.astype(block.values.dtype) @ block.values[:width, : block.size] + constants[:, None]
 
-    def _is_plain(self, block: Block) -> bool:
-        return self.terms is None and block.complete and block.encoding.only_scales
+    def _can_use_stored_values(self, block: Block) -> bool:
+        """Whether scaling can be folded into the weights, so that no tile need be made."""
+        if self.terms is not None or not block.complete or not block.encoding.only_scales:
+            return False
+        # In float32, only values that offsets have made small are precise enough.
+        return bool(block.offsets.any()) or block.values.dtype == float
 
-    def _fill_terms(self, block: Block, part: slice, columns: Doubles) -> None:
-        encoding = block.encoding
-        numbers = np.empty((encoding.numbers, columns.shape[1]))
-        encoding.fill_numbers(block.values, block.offsets, part, numbers)
-        indicators = encoding.indicators(block.values, part)
-
-        def in_own_units(place: int) -> Doubles:
-            if place < len(numbers):
-                return numbers[place] * encoding.spread[place] + encoding.centre[place]
-            return (indicators == place).any(0).astype(float)
-
+    def _fill_terms(self, factors: "_FactorValues", columns: Doubles) -> None:
         for name, term, column in zip(self.names, self.as_terms(), columns, strict=True):
             column[:] = 1
             with np.errstate(all="ignore"):
-                for place, function, power in term:
-                    column *= FUNCTIONS[function](in_own_units(place)) ** power
+                for factor in term:
+                    column *= factors.of(factor)
             if not np.isfinite(column).all():
                 raise UserError(
-                    f"The formula's {name} is not a finite number for some rows. Drop them with a keep rule."
+                    f"The formula's {name} is not a finite number for some rows. Drop them with a keep rule, "
+                    "or compute it in data.derive, where they count as missing."
                 )
         columns -= np.array(self.centre)[:, None]
         columns /= np.array(self.spread)[:, None]
 
 
+def _tile_rows(width: int, values_per_row: int) -> int:
+    min_rows = min(_MIN_TILE_ROWS_PER_COLUMN * width, _MAX_WIDE_TILE_ROWS)
+    return max(_TILE_VALUES // values_per_row, min_rows)
+
+
+class _FactorValues:
+    """The values of factors in some rows of a block, with missing values imputed."""
+
+    def __init__(self, block: Block, rows: slice) -> None:
+        encoding = block.encoding
+        self._size = rows.stop - rows.start
+        self._indicators = encoding.indicators(block.values, rows)
+        self._numbers = np.empty((encoding.numbers, self._size))
+        # Scaling and unscaling would round whole numbers, and so upset a test like `x > 3`.
+        unscaled = replace(encoding, centre=np.zeros(encoding.width), spread=np.ones(encoding.width))
+        unscaled.fill_numbers(block.values, block.offsets, rows, self._numbers)
+
+    def of(self, factor: Factor) -> Doubles:
+        index = plain_index([factor])
+        if index is not None:
+            return self._encoded_column(index)
+        computed = _as_computed(factor)
+        columns = {
+            name: arrays.from_numpy(self._encoded_column(index)) for name, index in computed.columns.items()
+        }
+        return parse_factor(computed.expression).numbers(Batch("the model's features", self._size, columns))
+
+    def _encoded_column(self, index: int) -> Doubles:
+        if index < len(self._numbers):
+            return self._numbers[index]
+        return (self._indicators == index).any(0).astype(float)
+
+
 @dataclass(frozen=True)
 class LinearModel(Model):
+    """A fitted model whose scores are linear in the columns of a design.
+
+    Attributes:
+        design: The columns.
+        weights: An (intercept and column, output) table.
+        link: How scores become predictions: as they are, as shares that sum to 1, or through the softmax.
+        rare: For a category column, by its index among them: (output, code) effects of the levels that share
+            an indicator.
+        absorbed: Likewise, the fixed effects of a category column that is not in the design at all.
+    """
+
     design: Design
-    weights: list[list[float]]  # (intercept and column, output)
+    weights: list[list[float]]
     link: Literal["identity", "shares", "logit"] = "identity"
-    # For a category column, by its place among them: (output, code) amounts for levels that share an indicator.
     rare: dict[int, list[list[float]]] = field(default_factory=dict)
-    # Likewise, for a column that is not in the design at all.
     absorbed: dict[int, list[list[float]]] = field(default_factory=dict)
 
     def scores(self, block: Block) -> Doubles:
+        """The (output, row) scores of `block`, before the link."""
         scores = self.design.scores(block, np.array(self.weights))
-        for place, amounts in (self.rare | self.absorbed).items():
-            one_hot = block.encoding.one_hots[place]
-            scores += [
-                one_hot.through(np.array(each), block.values, slice(0, block.size)) for each in amounts
-            ]
+        rows = slice(0, block.size)
+        for index, effects in (self.rare | self.absorbed).items():
+            one_hot = block.encoding.one_hots[index]
+            scores += [one_hot.through(np.array(by_code), block.values, rows) for by_code in effects]
         return scores
 
     def predict(self, block: Block) -> Array:
+        """See `Model.predict`."""
         scores = self.scores(block)
         if self.link == "logit":
             return probabilities(scores).T
         if self.link == "shares":
-            scores = scores.clip(1e-3)
+            scores = scores.clip(_MIN_SHARE)
             scores /= scores.sum(0)
         return scores.T
 
     def save(self, folder: Path) -> None:
-        write_json(folder / "linear.json", self)
+        """See `Model.save`."""
+        write_json(folder / _MODEL_FILE, self)
 
     def nanoseconds_per_row(self) -> float:
-        return 2 * min(len(self.weights), 50) + 10 * len(self.absorbed)
+        """See `Model.nanoseconds_per_row`."""
+        dense_columns = min(len(self.weights), 50)  # any more are probably indicators, which cost little
+        return 2 * dense_columns + 10 * len(self.absorbed)
 
     def coefficients(self, schema: Schema) -> dict[str, Any]:
-        """Its part of the result. With several outputs, each value is a list."""
-        own = self.design.in_own_units(np.array(self.weights))
-        intercept, *slopes = (own[:, 0] if own.shape[1] == 1 else own).tolist()
-        outputs = (
-            {"outputs": schema.classes or [each.name for each in schema.targets]} if own.shape[1] > 1 else {}
-        )
-        return {
-            "intercept": intercept,
-            "coefficients": dict(zip(self.design.names, slopes, strict=True)),
-            **outputs,
-        }
+        """Its part of the result, in the columns' own units.
+
+        With several outputs each value is a list, and `schema` gives the names under "outputs".
+        """
+        weights = self.design.in_own_units(np.array(self.weights))
+        has_one_output = weights.shape[1] == 1
+        if has_one_output:
+            weights = weights[:, 0]
+        intercept, *slopes = weights.tolist()
+        summary = {"intercept": intercept, "coefficients": dict(zip(self.design.names, slopes, strict=True))}
+        if not has_one_output:
+            summary["outputs"] = schema.classes or [target.name for target in schema.targets]
+        return summary
 
 
 class LinearKind(Settings):
+    """The base of the model kinds that fit a `LinearModel`."""
+
     by_codes: ClassVar[bool] = True
 
     def load(self, folder: Path, schema: Schema) -> Model:
-        return msgspec.json.decode((folder / "linear.json").read_bytes(), type=LinearModel)
+        """See `Settings.load`."""
+        return msgspec.json.decode((folder / _MODEL_FILE).read_bytes(), type=LinearModel)
 
 
 def probabilities(scores: Doubles) -> Doubles:
-    """From (class, row) scores. A single line is the second class's score against the first."""
-    scores = np.vstack([np.zeros_like(scores), scores]) if len(scores) == 1 else scores
+    """The softmax of (class, row) `scores`. With one score a row, it is the second class's against the first."""
+    if len(scores) == 1:
+        scores = np.vstack([np.zeros_like(scores), scores])
     chances = np.exp(scores - scores.max(0))
     chances /= chances.sum(0)
     return chances
 
 
 def every_level(schema: Schema) -> int:
-    """The `most_indicators` with which no levels share one."""
+    """The `most_indicators` that gives every level of every category in `schema` an indicator of its own."""
     return max(MAX_INDICATORS, *(len(feature.categories) for feature in schema.inputs))
 
 
 def require_narrow(design: Design) -> None:
+    """Raise `UserError` if `design` has too many columns for least squares."""
     if len(design.names) > MAX_COLUMNS:
         raise UserError(
             f"There are {len(design.names):,} columns after encoding; least squares takes {MAX_COLUMNS:,}. "
