@@ -74,6 +74,6 @@ def infer_schema(*inputs: Any, listener: Listener = ignore, **data: Any) -> "Tab
 
 def fetch(*names: str, listener: Listener = ignore) -> list[Path]:
     """The files of catalogue data sets, downloaded unless they are already here."""
-    from flagfall.io import catalogue
+    from flagfall.pipeline.opening import catalogue
 
     return [path for name in names for path in catalogue.fetch(name, listener)]

@@ -9,14 +9,15 @@ import numpy as np
 from flagfall.dataset.stored import Dataset
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
-from flagfall.io.outlines import Outline, outline_around
+from flagfall.io.outlines import Outline
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.report.colours import GREY, PALETTE, heat, png_uri, rgb
 from flagfall.report.config import ReportSettings
+from flagfall.report.outlines import outline_around
 from flagfall.report.raster import Frame, Rasteriser
 from flagfall.report.tables import Result, quantity
 from flagfall.report.zone_maps import Shade, cluster_shades, count_zones, mean_shades
-from flagfall.taxi import layout as tlc
+from flagfall.taxi import columns as tlc
 from flagfall.taxi import zones
 
 NARROWEST, WIDEST = 240, 960
