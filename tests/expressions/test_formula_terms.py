@@ -40,6 +40,11 @@ def test_backticked_names_may_be_parts_of_each_other():
     ]
 
 
+def test_a_lone_number_in_a_call_names_a_column():
+    formula = parse_formula("y ~ log(2020) + I(7**2) + C(3) + log(a + 1)")
+    assert [use.column for use in formula.uses] == ["2020", "7", "3", "a"]
+
+
 @pytest.mark.parametrize(
     ("term", "message"),
     [

@@ -30,6 +30,8 @@ _HIGH_POWER = re.compile(r"(\*\*|\^)\s*(\d\d|[3-9])")
 _TOKEN = re.compile(r"""`[^`]+`|"[^"]*"|'[^']*'|\w+\(?|.""", re.DOTALL)
 _ALIAS = re.compile(r"__column_\d+__")
 _WRAPPER = re.compile(r"(?P<function>[CI])\((?P<inside>.*)\)", re.DOTALL)
+# A frame's columns are often numbered. As the only argument, in log(2020) or I(2020**2), a number names one.
+_NUMBERED_COLUMN = re.compile(r"^(\w+\()(\d+)(\)| \*\* \d\))$")
 _ALLOWED = "Terms take column names, +, -, :, *, C(x), and expressions like log(x), I(x**2) or I(a / b)."
 
 
@@ -212,8 +214,9 @@ def _tokens(text: str) -> Iterator[tuple[str, bool]]:
 def _factor(text: str, is_column: bool) -> _ColumnFactor | _ExpressionFactor:
     if is_column:
         return _ColumnFactor(text, Use(text))
-    wrapper = _WRAPPER.fullmatch(text)
-    expression = parse_factor(wrapper["inside"] if wrapper else text)
+    call = _NUMBERED_COLUMN.sub(r"\1`\2`\3", text)
+    wrapper = _WRAPPER.fullmatch(call)
+    expression = parse_factor(wrapper["inside"] if wrapper else call)
     is_categorical = wrapper is not None and wrapper["function"] == "C"
     if isinstance(expression.root, ColumnNode):
         return _ColumnFactor(text, Use(expression.root.name, "C" if is_categorical else ""))
