@@ -1,22 +1,25 @@
 """Which cluster a job runs on."""
 
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from flagfall.engine.passes import Engine, Threads
 from flagfall.errors import UserError
-from flagfall.events import Listener
 
 Device = Literal["auto", "cpu", "gpu"]
 
 
 @dataclass(frozen=True)
 class ClusterOptions:
-    """An existing cluster, or the shape of a local one. By default: one worker, in this process."""
+    """An existing cluster, or the shape of a local one. By default: one worker, in this process.
+
+    Attributes:
+        scheduler: The address of an existing cluster's scheduler.
+        scheduler_file: A JSON file that holds that address.
+        workers: How many worker processes to start on this machine.
+        threads: How many threads each local worker has.
+        memory_limit: The most memory that each local worker may use, such as "4GB".
+        device: Whether models run on the CPU, on GPUs, or on whichever should be faster.
+    """
 
     scheduler: str | None = None
     scheduler_file: str | None = None
@@ -41,30 +44,5 @@ class ClusterOptions:
 
     @property
     def shapes_local_cluster(self) -> bool:
+        """Whether an option is set that only a newly started local cluster can honour."""
         return bool(self.workers or self.threads or self.memory_limit)
-
-
-@contextmanager
-def light_engine(options: ClusterOptions, listener: Listener) -> Iterator[Engine]:
-    """For one or two passes: a cluster if one is asked for or already current, and plain threads otherwise."""
-    in_use = "distributed" in sys.modules or "DASK_SCHEDULER_ADDRESS" in os.environ
-    if (
-        options.scheduler
-        or options.scheduler_file
-        or options.workers
-        or options.memory_limit
-        or (in_use and _has_cluster(options))
-    ):
-        from flagfall.engine.cluster.connect import connect
-
-        with connect(options, listener) as cluster:
-            yield cluster
-    else:
-        with Threads(options.threads) as threads:
-            yield threads
-
-
-def _has_cluster(options: ClusterOptions) -> bool:
-    from flagfall.engine.cluster.connect import configured_address, current_client
-
-    return not options.threads and bool(current_client() or configured_address())
