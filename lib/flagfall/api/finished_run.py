@@ -9,7 +9,8 @@ from warnings import warn
 import msgspec
 
 from flagfall.api.inputs import column_name, flattened, index_of, locations, output_path, scratch_folder
-from flagfall.engine.options import ClusterOptions, Device, light_engine
+from flagfall.engine.options import ClusterOptions, Device
+from flagfall.engine.selection import light_engine
 from flagfall.events import Listener, ignore
 from flagfall.pipeline.opening.locate import absolute
 from flagfall.store.run_folder import DATA, MODEL, REPORT, read_result

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flagfall.api.inputs import locations, output_path
-from flagfall.engine.options import ClusterOptions, light_engine
+from flagfall.engine.options import ClusterOptions
+from flagfall.engine.selection import light_engine
 from flagfall.events import Listener, ignore
 from flagfall.pipeline.config.validation import data_settings
 from flagfall.pipeline.description import describe_input
