@@ -18,8 +18,8 @@ class PassStarted:
 
     stage: str
     rows: int
-    detail: str = ""
-    unit: str = "rows"
+    detail: str = ""  # what this pass does, such as which epoch it is
+    unit: str = "rows"  # what `rows` counts
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Advanced:
 
 @dataclass(frozen=True)
 class Measured:
-    """A fit's inertia or loss, after `step` steps."""
+    """A fit's measure called `name`, such as its inertia or loss, had this `value` after `step` steps."""
 
     name: str
     step: float
@@ -43,32 +43,51 @@ Listener = Callable[[Event], None]
 
 
 def ignore(event: Event) -> None:
-    """The listener for work that nobody watches."""
+    """Drop `event`. This is the listener for work that nobody watches."""
 
 
 @dataclass
 class Stage:
+    """How far one stage of a job has come.
+
+    Attributes:
+        name: The stage's name, such as "ingest" or "fit".
+        unit: What `total`, `done` and `rows` count.
+        detail: What the present pass does.
+        measure: The latest loss or inertia, if the stage has reported one.
+        total: The rows in the present pass.
+        done: The rows that the present pass has finished.
+        rows: The rows that all the stage's passes have finished.
+        started: When the stage began, by `time.monotonic`.
+        seconds: The time from then until it last advanced.
+    """
+
     name: str
     unit: str
     detail: str = ""
     measure: Measured | None = None
-    total: int = 0  # of the present pass
+    total: int = 0
     done: int = 0
-    rows: int = 0  # of all its passes
+    rows: int = 0
     started: float = field(default_factory=time.monotonic)
     seconds: float = 0
 
     @property
     def rate(self) -> float:
+        """Rows a second, over all the stage's passes."""
         return float(self.rows / max(self.seconds, 1e-6))
 
     @property
     def seconds_left(self) -> float | None:
-        return float(max(self.total - self.done, 0) / self.rate) if self.rows else None
+        """The time that the present pass should still take, or None until the stage has finished a row."""
+        if not self.rows:
+            return None
+        rows_left = max(self.total - self.done, 0)
+        return float(rows_left / self.rate)
 
 
 class Progress:
-    """A listener that adds the events up, stage by stage."""
+    """A listener that adds the events up. `stages` lists the stages so far, the present one last."""
 
     def __init__(self) -> None:
         self.stages: list[Stage] = []
@@ -78,10 +97,14 @@ class Progress:
             case PassStarted(name, rows, detail, unit):
                 if not self.stages or self.stages[-1].name != name:
                     self.stages.append(Stage(name, unit))
-                self.stages[-1].detail, self.stages[-1].total, self.stages[-1].done = detail, rows, 0
+                stage = self.stages[-1]
+                stage.detail = detail
+                stage.total = rows
+                stage.done = 0
             case Measured() if self.stages:
                 self.stages[-1].measure = event
             case Advanced(rows) if self.stages:
                 stage = self.stages[-1]
-                stage.done, stage.rows = stage.done + rows, stage.rows + rows
+                stage.done += rows
+                stage.rows += rows
                 stage.seconds = time.monotonic() - stage.started

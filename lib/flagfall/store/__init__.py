@@ -1,1 +1,1 @@
-"""Zarr blocks and the run folder."""
+"""The run folder, its Zarr arrays, and access to files on disks, in object stores and on web servers."""

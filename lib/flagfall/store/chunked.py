@@ -5,7 +5,8 @@ several times faster than going through the zarr package, which opens the same a
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -24,32 +25,52 @@ TEXT_CODEC = {"name": "vlen-utf8", "configuration": {}}
 
 @dataclass(frozen=True)
 class BlockArray:
-    """An array whose first dimension counts blocks. Exactly one task writes each block."""
+    """An array whose first dimension counts blocks. Exactly one task writes each block.
+
+    Attributes:
+        path: The array's folder.
+        dtype: NumPy's name for the type of its values.
+        block_shape: The shape of one block, which is the array's without its first dimension.
+    """
 
     path: Path
     dtype: str
     block_shape: tuple[int, ...]
 
     def chunk_path(self, block: int) -> Path:
-        return self.path / ".".join(["c", str(block), *"0" * len(self.block_shape)])
+        """The file that holds the block with the index `block`."""
+        other_indices = [0] * len(self.block_shape)
+        return _chunk_path(self.path, [block, *other_indices])
 
     def declare(self, blocks: int, dimensions: Sequence[str], fill: float | str = 0) -> None:
+        """Make the array's folder, and write its metadata.
+
+        Args:
+            blocks: How many blocks it has.
+            dimensions: The name of each dimension, that of the blocks first.
+            fill: What Zarr's readers give for a block that has no chunk.
+        """
         shape = (blocks, *self.block_shape)
-        _declare(self.path, self.dtype, shape, (1, *self.block_shape), dimensions, fill)
+        chunk_shape = (1, *self.block_shape)
+        _declare_array(self.path, self.dtype, shape, chunk_shape, dimensions, fill)
 
     def write(self, block: int, values: Array) -> None:
+        """Store `values`, a C-contiguous array of the block's shape and type, as the block with the index `block`."""
         assert values.shape == self.block_shape and values.dtype == self.dtype
         write_whole(self.chunk_path(block), values.data)
 
     def read(self, block: int) -> Array:
-        """The block, mapped until the last view of it is dropped."""
+        """The block with the index `block`, read-only, and mapped until the last view of it is dropped.
+
+        Raises:
+            UserError: If its chunk is missing or cut short.
+        """
         path = self.chunk_path(block)
-        try:
+        with _explaining_damage(path):
             return np.frombuffer(map_file(path), self.dtype).reshape(self.block_shape)
-        except (FileNotFoundError, ValueError):
-            raise UserError(f"{path} is missing or cut short. Run the job again to rebuild it.") from None
 
     def holds(self, block: int) -> bool:
+        """Whether the chunk of the block with the index `block` exists and has the right size."""
         try:
             size = self.chunk_path(block).stat().st_size
         except FileNotFoundError:
@@ -58,67 +79,105 @@ class BlockArray:
 
 
 def write_group(path: Path, attributes: Any) -> None:
-    """Finish a group. Its arrays' metadata is repeated here, which xarray reads first."""
-    arrays = {each.parent.name: json.loads(each.read_bytes()) for each in sorted(path.glob(f"*/{METADATA}"))}
-    listing = {"kind": "inline", "must_understand": False, "metadata": arrays}
-    _write_metadata(path, {"node_type": "group", "attributes": attributes, "consolidated_metadata": listing})
+    """Finish the group at `path` by writing its metadata, with its `attributes`.
+
+    The metadata of its arrays is repeated there (consolidated), where xarray looks first.
+    """
+    folders = [file.parent for file in sorted(path.glob(f"*/{METADATA}"))]
+    arrays = {folder.name: _read_metadata(folder) for folder in folders}
+    consolidated = {"kind": "inline", "must_understand": False, "metadata": arrays}
+    metadata = {"node_type": "group", "attributes": attributes, "consolidated_metadata": consolidated}
+    _write_metadata(path, metadata)
 
 
 def read_attributes(path: Path) -> Any:
-    return json.loads((path / METADATA).read_bytes())["attributes"]
+    """The attributes of the group at `path`."""
+    return _read_metadata(path)["attributes"]
 
 
 def write_names(path: Path, names: Sequence[str]) -> None:
-    """Store the labels of the dimension that `path` is named after."""
+    """Store `names` as the labels of the dimension that `path` is named after."""
     shape = (len(names),)
-    _declare(path, "string", shape, shape, [path.name], "")
-    texts = [name.encode() for name in names]
-    prefixed = (len(text).to_bytes(4, "little") + text for text in texts)
-    write_whole(path / "c.0", len(texts).to_bytes(4, "little"), *prefixed)
+    _declare_array(path, "string", shape, shape, [path.name], "")
+    # Zarr's vlen-utf8: the number of strings, and then each one after its length.
+    buffers = [_uint32(len(names))]
+    for name in names:
+        encoded = name.encode()
+        buffers.append(_uint32(len(encoded)) + encoded)
+    write_whole(_chunk_path(path, [0]), *buffers)
 
 
 def write_small(path: Path, values: Array, dimensions: Sequence[str]) -> None:
-    """Store a whole array as one chunk."""
-    _declare(path, values.dtype.name, values.shape, values.shape, dimensions, 0)
-    write_whole(path / ".".join(["c", *"0" * values.ndim]), values.tobytes())
+    """Store `values` at `path` as an array of one chunk, whose `dimensions` have the given names."""
+    _declare_array(path, values.dtype.name, values.shape, values.shape, dimensions, 0)
+    write_whole(_chunk_path(path, [0] * values.ndim), values.tobytes())
 
 
 def read_small(path: Path) -> Array:
-    try:
-        metadata = json.loads((path / METADATA).read_bytes())
-        chunk = path / ".".join(["c", *"0" * len(metadata["shape"])])
-        return np.frombuffer(chunk.read_bytes(), metadata["data_type"]).reshape(metadata["shape"])
-    except (FileNotFoundError, ValueError) as error:
-        raise UserError(f"{path} is missing or cut short. Run the job again to rebuild it.") from error
+    """The array that `write_small` stored at `path`, read-only. Raises a `UserError` if it is damaged."""
+    with _explaining_damage(path):
+        metadata = _read_metadata(path)
+        shape = metadata["shape"]
+        content = _chunk_path(path, [0] * len(shape)).read_bytes()
+        return np.frombuffer(content, metadata["data_type"]).reshape(shape)
 
 
 def write_columns(path: Path, width: int, columns: Array, values: Array, dimensions: Sequence[str]) -> None:
-    """Store a matrix that is zero but for `values` in `columns`. Zarr needs no chunk for the other columns."""
+    """Store a matrix that is zero outside some columns. Zarr needs no chunks for the others.
+
+    Args:
+        path: The array's folder.
+        width: How many columns the whole matrix has.
+        columns: The ascending indices of the columns that are not zero.
+        values: Those columns, with the shape (rows, len(columns)).
+        dimensions: The names of the two dimensions.
+    """
     if len(columns) == width:
         write_small(path, values, dimensions)
         return
-    _declare(path, values.dtype.name, (len(values), width), (len(values), 1), dimensions, 0)
-    for column, each in zip(columns, values.T, strict=True):
-        write_whole(path / f"c.0.{column}", each.tobytes())
+    rows = len(values)
+    _declare_array(path, values.dtype.name, (rows, width), (rows, 1), dimensions, 0)
+    for column, column_values in zip(columns, values.T, strict=True):
+        write_whole(_chunk_path(path, [0, column]), column_values.tobytes())
 
 
 def read_columns(path: Path, columns: Array) -> Array:
-    """Of a matrix that `write_columns` or `write_small` stored."""
-    try:
-        metadata = json.loads((path / METADATA).read_bytes())
-        if metadata["chunk_grid"]["configuration"]["chunk_shape"] == metadata["shape"]:
+    """The columns with the indices `columns` of a matrix that `write_columns` or `write_small` stored at `path`.
+
+    Raises:
+        UserError: If one of them was not stored, or is damaged.
+    """
+    with _explaining_damage(path):
+        metadata = _read_metadata(path)
+        is_one_chunk = metadata["chunk_grid"]["configuration"]["chunk_shape"] == metadata["shape"]
+        if is_one_chunk:
             return read_small(path).take(columns, axis=1)
-        content = b"".join((path / f"c.0.{column}").read_bytes() for column in columns)
-        return np.frombuffer(content, metadata["data_type"]).reshape(len(columns), metadata["shape"][0]).T
+        rows = metadata["shape"][0]
+        content = b"".join(_chunk_path(path, [0, column]).read_bytes() for column in columns)
+        return np.frombuffer(content, metadata["data_type"]).reshape(len(columns), rows).T
+
+
+def _chunk_path(array_path: Path, indices: Sequence[int]) -> Path:
+    return array_path / ".".join(["c", *map(str, indices)])
+
+
+def _uint32(number: int) -> bytes:
+    return number.to_bytes(4, "little")
+
+
+@contextmanager
+def _explaining_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (FileNotFoundError, ValueError) as error:
         raise UserError(f"{path} is missing or cut short. Run the job again to rebuild it.") from error
 
 
-def _declare(
+def _declare_array(
     path: Path,
     dtype: str,
     shape: Sequence[int],
-    chunk: Sequence[int],
+    chunk_shape: Sequence[int],
     dimensions: Sequence[str],
     fill: float | str,
 ) -> None:
@@ -126,13 +185,17 @@ def _declare(
         "node_type": "array",
         "shape": shape,
         "data_type": dtype,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
         "codecs": [TEXT_CODEC if dtype == "string" else RAW_CODEC],
         "fill_value": fill,
         "dimension_names": dimensions,
     }
     _write_metadata(path, metadata)
+
+
+def _read_metadata(path: Path) -> dict[str, Any]:
+    return json.loads((path / METADATA).read_bytes())
 
 
 def _write_metadata(path: Path, metadata: dict[str, Any]) -> None:

@@ -24,18 +24,23 @@ HEADERS = {"User-Agent": f"flagfall/{__version__}", "Accept-Encoding": "identity
 
 
 def get(url: str, headers: dict[str, str] | None = None) -> HTTPResponse:
+    """Send one GET request for `url`, with any further `headers`. Returns the response, its body still unread."""
     request = Request(quote(url, safe=punctuation), headers=HEADERS | (headers or {}))
     return urlopen(request, timeout=TIMEOUT_SECONDS)
 
 
 def declared_size(response: HTTPResponse) -> int:
-    """0 if the server does not say."""
+    """The bytes in the body of `response` by its Content-Length, or 0 if the server does not say."""
     text = response.headers.get("Content-Length", "")
     return int(text) if text.isdecimal() else 0
 
 
 def body_chunks(response: HTTPResponse) -> Iterator[bytes]:
-    """The response's body. Python's client does not notice that it has ended early, so this does."""
+    """Yield the body of `response`, a chunk at a time.
+
+    Raises:
+        ConnectionResetError: If it ends before its declared size, which Python's client does not notice.
+    """
     received = 0
     while chunk := response.read(CHUNK_BYTES):
         received += len(chunk)
@@ -45,6 +50,7 @@ def body_chunks(response: HTTPResponse) -> Iterator[bytes]:
 
 
 def with_retries(action: Callable[[], Result]) -> Result:
+    """Return the result of `action`. After a fault that may pass, it is called again after each of `RETRY_DELAYS`."""
     for delay in RETRY_DELAYS:
         try:
             return action()
@@ -56,15 +62,19 @@ def with_retries(action: Callable[[], Result]) -> Result:
 
 
 def status_of(error: BaseException) -> int | None:
-    """The HTTP status, if the server answered."""
+    """The HTTP status in an `error` of urllib or aiohttp, or None if the server did not answer."""
     return getattr(error, "status", None)
 
 
 def describe_fault(error: BaseException) -> str:
-    if status := status_of(error):
-        reason = getattr(error, "reason", "")
-        return f"the server answered {status} {first_line(reason) if reason else ''}".strip()
-    return first_line(_cause(error))
+    """A request's `error` as a clause for a message, such as "the server answered 404 Not Found"."""
+    status = status_of(error)
+    if not status:
+        return first_line(_cause(error))
+    reason = getattr(error, "reason", "")
+    if not reason:
+        return f"the server answered {status}"
+    return f"the server answered {status} {first_line(reason)}"
 
 
 def _is_transient(error: Exception) -> bool:

@@ -16,28 +16,37 @@ from uuid import uuid4
 import msgspec
 
 from flagfall.errors import UserError, first_line
-from flagfall.store.fingerprints import plain
+from flagfall.store.fingerprints import json_fallback
 
 MAP_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 REMOTE_REQUESTS = 16  # at once
+OBJECT_STORE_SCHEMES = ("s3", "gs", "gcs", "az", "abfs")
+COMPLETION_MARKERS = ("zarr.json", "model.json")  # a folder that has one at its top is taken to be whole
 
 
 def as_path(location: str | Path) -> Path:
-    """A local path, or an object with the same methods for an fsspec URL."""
-    if not isinstance(location, str) or "://" not in location:
-        return Path(location) if isinstance(location, str) else location
+    """`location` as a local path or, if it is an fsspec URL, as an object with the same methods.
+
+    Raises:
+        UserError: If the URL holds credentials, or the package for its scheme is not installed.
+    """
+    if not isinstance(location, str):
+        return location
+    if "://" not in location:
+        return Path(location)
     url = urlsplit(location)
     if url.scheme == "file":
         return Path(url.path)
-    if "=" in url.query or re.match(r"[^/]*:.*@", location.partition("://")[2]):
+    if "=" in url.query or _has_password(location):
         raise UserError(
             f"The {url.scheme} URL holds a password or a query, which would be stored with the run. Leave it out, "
             "and give credentials through the environment of this command and of the workers."
         )
     if is_web(location):
-        from flagfall.store.web import WebPath
+        from flagfall.store.web import WebPath  # loads aiohttp
 
         return cast(Path, WebPath(location))
+
     from upath import UPath
 
     with reaching(location):
@@ -45,26 +54,38 @@ def as_path(location: str | Path) -> Path:
         return cast(Path, UPath(location, use_listings_cache=False))
 
 
+def _has_password(url: str) -> bool:
+    """`urlsplit` misses a password with a slash in it, as S3's secret keys have."""
+    _, _, after_scheme = url.partition("://")
+    return bool(re.match(r"[^/]*:.*@", after_scheme))
+
+
 def is_web(location: str) -> bool:
+    """Whether `location` is an HTTP or HTTPS address."""
     return location.startswith(("http://", "https://"))
 
 
 def is_local(path: object) -> bool:
+    """Whether a `path` from `as_path` is on a mounted file system."""
     return isinstance(path, Path)
 
 
 def identity(location: str) -> Hashable:
-    """The same for all names of one file."""
+    """A value that is equal for all names of the file at `location`: its device and inode, if it has them."""
     if "://" not in location:
         with suppress(OSError):
-            if (status := Path(location).stat()).st_ino:
+            status = Path(location).stat()
+            if status.st_ino:
                 return status.st_dev, status.st_ino
     return location
 
 
 @contextmanager
 def reaching(location: object) -> Iterator[None]:
-    """Each store's client has its own errors for a wrong address or key."""
+    """A context that turns any error into a `UserError` with advice, if `location` is a URL.
+
+    It catches everything, because each store's client has its own errors for a wrong address or key.
+    """
     try:
         yield
     except Exception as error:
@@ -82,47 +103,61 @@ def _remedy(error: Exception) -> str:
 
 
 def make_folder(path: Path) -> None:
-    """An object store has no folders, and asking for one would make a bucket."""
-    if is_local(path) or not str(path).startswith(("s3", "gs", "gcs", "az", "abfs")):
+    """Make the folder `path` and its parents. An object store has no folders, and asking would make a bucket."""
+    if is_local(path) or not str(path).startswith(OBJECT_STORE_SCHEMES):
         path.mkdir(parents=True, exist_ok=True)
 
 
-def write_whole(path: Path, *pieces: bytes | memoryview) -> None:
-    """Write a file so that a reader, or a retry of the same task, never sees part of it."""
+def write_whole(path: Path, *buffers: bytes | memoryview) -> None:
+    """Write the `buffers`, one after another, to `path`, so that no reader ever sees part of the file.
+
+    On a disk the file appears by a rename, and in an object store by one upload. So a task can safely run twice.
+    """
     if not is_local(path):
-        path.write_bytes(b"".join(pieces))
+        path.write_bytes(b"".join(buffers))
         return
-    partial = path.with_name(f".{uuid4().hex}.partial")
+    temporary = path.with_name(f".{uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
-            file.writelines(pieces)
-        partial.replace(path)
+        with temporary.open("wb") as file:
+            file.writelines(buffers)
+        temporary.replace(path)
     except BaseException:
-        partial.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
         raise
 
 
 def write_json(path: Path, content: Any) -> None:
-    write_whole(path, msgspec.json.format(msgspec.json.encode(content, enc_hook=plain), indent=1), b"\n")
+    """Write `content`, which may hold structs and NumPy's values, to `path` as indented JSON, all at once."""
+    encoded = msgspec.json.encode(content, enc_hook=json_fallback)
+    write_whole(path, msgspec.json.format(encoded, indent=1), b"\n")
 
 
 def map_file(path: Path) -> mmap.mmap | bytes:
-    """The file's content. On a disk it is mapped, until the last view of it is dropped."""
+    """The content of the file at `path`. On a disk it is mapped read-only, until the last view of it is dropped."""
     if not is_local(path):
-        return cast(Any, path).fs.cat_file(cast(Any, path).path)  # one request, where `read_bytes` makes two
+        remote: Any = path
+        return remote.fs.cat_file(remote.path)  # one request, where `read_bytes` makes two
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, flags=MAP_FLAGS, prot=mmap.PROT_READ)
 
 
 def link_all(pairs: Iterable[tuple[Path, Path]]) -> None:
-    """Give files that never change a second name, without copying them where the disk allows."""
+    """Give files that never change a second name, from (source, target) `pairs`.
+
+    A disk that has hard links copies nothing. An object store copies each file within itself.
+    """
     with ThreadPoolExecutor(REMOTE_REQUESTS) as pool:
-        for copying in [_link(*pair) if is_local(pair[0]) else pool.submit(_copy, *pair) for pair in pairs]:
-            if copying:
-                copying.result()
+        remote_copies = []
+        for source, target in pairs:
+            if is_local(source):
+                _link_or_copy(source, target)
+            else:
+                remote_copies.append(pool.submit(_copy_remote, source, target))
+        for copy in remote_copies:
+            copy.result()
 
 
-def _link(source: Path, target: Path) -> Any:
+def _link_or_copy(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
     except OSError:
@@ -130,34 +165,54 @@ def _link(source: Path, target: Path) -> Any:
         shutil.copyfile(source, target)
 
 
-def _copy(source: Any, target: Any) -> None:
+def _copy_remote(source: Any, target: Any) -> None:
     source.fs.cp_file(source.path, target.path)
 
 
 def link_tree(source: Path, target: Path, without: tuple[str, ...] = ()) -> None:
-    """The top folder's JSON goes last, because it is what says that the folder is whole."""
-    files = [parts for parts in _files_below(source) if parts[0] not in without]
-    for folder in {parts[:-1] for parts in files}:
-        make_folder(target.joinpath(*folder))
-    for last in (False, True):
-        chosen = [parts for parts in files if last == (parts in (("zarr.json",), ("model.json",)))]
-        link_all((source.joinpath(*parts), target.joinpath(*parts)) for parts in chosen)
+    """Give all files below `source` a second name below `target`, but for the top-level entries in `without`.
+
+    The JSON file that marks the folder as whole goes last.
+    """
+    contents: list[tuple[Path, Path]] = []
+    markers: list[tuple[Path, Path]] = []
+    folders = set()
+    for parts in _files_below(source):
+        if parts[0] in without:
+            continue
+        folders.add(parts[:-1])
+        pair = (source.joinpath(*parts), target.joinpath(*parts))
+        if len(parts) == 1 and parts[0] in COMPLETION_MARKERS:
+            markers.append(pair)
+        else:
+            contents.append(pair)
+    for parts in folders:
+        make_folder(target.joinpath(*parts))
+    link_all(contents)
+    link_all(markers)
 
 
 def _files_below(folder: Any) -> list[tuple[str, ...]]:
+    """Each file's path from `folder`, as its parts. On a disk, half-written files are hidden and left out."""
     if is_local(folder):
-        return [each.relative_to(folder).parts for each in folder.rglob("[!.]*") if each.is_file()]
-    return [
-        tuple(each.removeprefix(folder.path).strip("/").split("/")) for each in folder.fs.find(folder.path)
-    ]
+        return [path.relative_to(folder).parts for path in folder.rglob("[!.]*") if path.is_file()]
+    relative_keys = [key.removeprefix(folder.path).strip("/") for key in folder.fs.find(folder.path)]
+    return [tuple(key.split("/")) for key in relative_keys]
 
 
 def move(source: Path, target: Path) -> None:
-    """In an object store this takes many steps, and can be repeated if it is cut off."""
+    """Rename the file or folder `source` to `target`.
+
+    An object store cannot rename, so there each file is copied and then removed. That can be repeated if it is
+    cut off.
+    """
     if is_local(source):
         source.rename(target)
         return
-    link_tree(source, target) if source.is_dir() else _copy(source, target)
+    if source.is_dir():
+        link_tree(source, target)
+    else:
+        _copy_remote(source, target)
     remove(source)
 
 
@@ -175,10 +230,11 @@ def links_in(path: Path) -> list[Path]:
 
 
 def remove(path: Path) -> None:
-    """Remove a file or a folder, if it is there. A link is removed, and never what it leads to."""
+    """Remove the file or folder at `path`, if it is there. A link is removed, and never what it leads to."""
     with suppress(FileNotFoundError):
         if not is_local(path):
-            cast(Any, path).fs.rm(cast(Any, path).path, recursive=True)
+            remote: Any = path
+            remote.fs.rm(remote.path, recursive=True)
         elif path.is_dir() and not path.is_symlink():
             shutil.rmtree(path, ignore_errors=True)  # a task of a killed run may still be writing here
         else:

@@ -1,4 +1,4 @@
-"""Sole use of a run folder."""
+"""Sole use of a run folder: by `flock` where the file system has it, and otherwise by a lease."""
 
 import fcntl
 import os
@@ -6,26 +6,34 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from threading import Event, Thread
+from typing import Self
 from uuid import uuid4
 
 from flagfall.errors import UserError
 from flagfall.store.files import is_local, map_file, remove, write_whole
 
 LOCK = ".lock"
-RENEW_SECONDS, LEASE_SECONDS = 2.0, 12.0
+RENEW_SECONDS = 2.0  # how often a lease's holder rewrites it
+LEASE_SECONDS = 12.0  # a lease that stays the same for this long is stale
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[Callable[[], None]]:
-    """Gives a function that fails if the lock has been lost."""
+    """Hold the lock of `folder` while the context lasts.
+
+    Yields:
+        A function that raises a `UserError` if the lock has been lost, which only a lease can be.
+
+    Raises:
+        UserError: If another run holds the lock.
+    """
     lock = folder / LOCK
     descriptor = _flock(lock) if is_local(folder) else None
     if descriptor is None:
-        with _lease(lock) as check:
-            yield check
+        with _LeaseFile(lock) as lease:
+            yield lease.check
         return
     try:
         yield lambda: None
@@ -47,12 +55,12 @@ def _flock(lock: Path) -> int | None:
         is_held = os.path.samestat(os.fstat(descriptor), lock.lstat())
     except (BlockingIOError, FileNotFoundError):
         is_held = False
-    except OSError:  # file systems differ in the error by which they say so
+    except OSError:  # file systems without `flock` differ in the error that they give
         os.close(descriptor)
         return None
     if not is_held:
         os.close(descriptor)
-        raise _in_use(lock)
+        raise _in_use_error(lock)
     return descriptor
 
 
@@ -68,48 +76,63 @@ def _remove_if_link(lock: Path) -> None:
             lock.unlink()
 
 
-@contextmanager
-def _lease(lock: Path) -> Iterator[Callable[[], None]]:
-    """A file that its holder keeps rewriting. One that stays the same is stale, whatever the clocks say."""
-    owner, done = uuid4().hex.encode(), Event()
+class _LeaseFile:
+    """A lock file that its holder keeps rewriting, with its own name and a count.
 
-    def holder() -> bytes:
+    A stale one is known by its content staying the same, so the machines' clocks need not agree.
+    """
+
+    def __init__(self, lock: Path) -> None:
+        self._lock = lock
+        self._owner = uuid4().hex.encode()
+        self._released = Event()
+        self._renewer = Thread(target=self._renew_until_released, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._await_free_or_stale()
+        write_whole(self._lock, self._owner)
+        time.sleep(RENEW_SECONDS / 8)  # of two runs that came at once, the later write wins
+        self.check()
+        self._renewer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._released.set()
+        self._renewer.join()
+        with suppress(Exception):
+            self.check()
+            remove(self._lock)
+
+    def check(self) -> None:
+        if not self._read().startswith(self._owner):
+            raise _in_use_error(self._lock)
+
+    def _await_free_or_stale(self) -> None:
+        content = self._read()
+        deadline = time.monotonic() + LEASE_SECONDS
+        while content and time.monotonic() < deadline:
+            time.sleep(RENEW_SECONDS / 4)
+            latest = self._read()
+            if latest and latest != content:
+                raise _in_use_error(self._lock)
+            content = latest
+
+    def _renew_until_released(self) -> None:
+        renewals = 0
+        while not self._released.wait(RENEW_SECONDS):
+            with suppress(Exception):  # a failed request is made good by the next
+                self.check()
+                write_whole(self._lock, b"%s %d" % (self._owner, renewals))
+            renewals += 1
+
+    def _read(self) -> bytes:
         try:
-            return lock.read_bytes() if is_local(lock) else bytes(map_file(lock))
+            if is_local(self._lock):
+                return self._lock.read_bytes()  # it may be empty, and then cannot be mapped
+            return bytes(map_file(self._lock))
         except FileNotFoundError:
             return b""
 
-    def check() -> None:
-        if not holder().startswith(owner):
-            raise _in_use(lock)
 
-    def renew() -> None:
-        for beat in count():
-            if done.wait(RENEW_SECONDS):
-                return
-            with suppress(Exception):  # a failed request is made good by the next
-                check()
-                write_whole(lock, b"%s %d" % (owner, beat))
-
-    found, deadline = holder(), time.monotonic() + LEASE_SECONDS
-    while found and time.monotonic() < deadline:
-        time.sleep(RENEW_SECONDS / 4)
-        if (now := holder()) not in (found, b""):
-            raise _in_use(lock)
-        found = now
-    write_whole(lock, owner)
-    time.sleep(RENEW_SECONDS / 8)  # of two that came at once, the later write wins
-    check()
-    (renewing := Thread(target=renew, daemon=True)).start()
-    try:
-        yield check
-    finally:
-        done.set()
-        renewing.join()
-        with suppress(Exception):
-            check()
-            remove(lock)
-
-
-def _in_use(lock: Path) -> UserError:
+def _in_use_error(lock: Path) -> UserError:
     return UserError(f"Another run is using {lock.parent}. Wait for it, or choose another --out.")

@@ -14,71 +14,40 @@ from flagfall.store.files import as_path, identity, is_local, remove
 from flagfall.store.locks import LOCK
 from flagfall.store.run_folder import ENTRIES, RESULT, WORK
 
-OWN_FILES = (*ENTRIES, WORK, LOCK)
-WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+RUN_FILES = (*ENTRIES, WORK, LOCK)  # all that a run writes in its folder
+WILDCARD_REGEXES = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+WILDCARD = re.compile(r"(\*\*/|\*\*|\*|\?|\[[^]]+\])")  # one of those, or a set of characters in brackets
 
 
 def is_run(folder: Path) -> bool:
-    """Whether a run is stored or being made there. Other programs write a result.json too."""
+    """Whether a run is stored or being made in `folder`."""
     if not folder.is_dir():
         return False
     with suppress(OSError, ValueError, AttributeError):
-        return {"format", "fingerprint"} <= json.loads((folder / RESULT).read_bytes()).keys()
-    return (folder / WORK).is_dir() and any((folder / WORK).glob("run-*"))
-
-
-class Place(NamedTuple):
-    """Where a path leads, whatever links it goes through."""
-
-    folder: str  # its real path, ending with a slash
-    file: Hashable  # which its hard links share
-
-    @classmethod
-    def of(cls, path: Path) -> Self:
-        return cls(f"{str(_real(path)).rstrip('/')}/", identity(str(path)))
-
-    def lies_in(self, other: "Place") -> bool:
-        """Whether it is the other, or somewhere below it."""
-        return self.folder.startswith(other.folder) or self.file == other.file
+        result = json.loads((folder / RESULT).read_bytes())
+        return {"format", "fingerprint"} <= result.keys()  # other programs write a result.json too
+    work = folder / WORK
+    return work.is_dir() and any(work.glob("run-*"))
 
 
 def check_file_output(out: Path, inputs: Iterable[str]) -> None:
-    """`inputs` are absolute files, folders and globs."""
-    _check(out, [out], inputs)
+    """Raise a `UserError` if writing the file or folder `out` would harm a run or one of the `inputs`.
+
+    The inputs are absolute paths, URLs and globs. Names from the catalogue are passed over.
+    """
+    _check_output(out, [out], inputs)
 
 
 def check_run_output(out: Path, inputs: Iterable[str]) -> None:
-    """A run replaces only its own entries in `out`, so other files there are safe."""
-    _check(out, [out / entry for entry in OWN_FILES], inputs)
+    """Like `check_file_output`, for a run folder `out`.
 
-
-def _check(out: Path, replaced: list[Path], inputs: Iterable[str]) -> None:
-    _check_outside_runs(out)
-    target = Place.of(out)
-    lost = list(map(Place.of, replaced))
-    for location in inputs:
-        if not (location.startswith("/") or "://" in location):
-            continue  # a name in the catalogue
-        place = Place.of(as_path(location))
-        if any(map(place.lies_in, lost)):
-            raise UserError(f"Writing {out} would replace the input {location}. Choose another --out.")
-        # What is written among the inputs would be read as input the next time.
-        if target.lies_in(place):
-            raise UserError(f"{out} lies in the input {location}. Choose an --out outside it.")
-        if glob.has_magic(location) and any(_matches(location, each) for each in [out, *out.parents]):
-            raise UserError(
-                f"{out} would be part of the input {location}. Choose an --out that does not match it."
-            )
-
-
-def _check_outside_runs(out: Path) -> None:
-    for path in [_real(out), *_real(out).parents]:
-        if path.name in OWN_FILES and is_run(path.parent):
-            raise UserError(f"{out} is one of the files of the run in {path.parent}. Choose another --out.")
+    A run replaces only its own files there, so the `inputs` may lie beside them.
+    """
+    _check_output(out, [out / name for name in RUN_FILES], inputs)
 
 
 def discard(folder: Path) -> None:
-    """Remove a hidden work folder. It is renamed first, so that a task which still runs cannot add to it."""
+    """Remove a hidden work `folder`. It is renamed first, so that a task which still runs cannot add to it."""
     if is_local(folder):
         with suppress(OSError):
             folder = folder.rename(folder.with_name(f"{folder.name}.gone"))
@@ -89,17 +58,71 @@ def discard(folder: Path) -> None:
         raise
 
 
-def _real(path: Path) -> Path:
+class _ResolvedPath(NamedTuple):
+    """Where a path leads, whatever links it goes through."""
+
+    prefix: str  # its real path, ending with a slash
+    file_identity: Hashable  # which its hard links share
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        prefix = str(_real_path(path)).rstrip("/") + "/"
+        return cls(prefix, identity(str(path)))
+
+    def lies_in(self, other: "_ResolvedPath") -> bool:
+        """Whether it is the other, or somewhere below it."""
+        return self.prefix.startswith(other.prefix) or self.file_identity == other.file_identity
+
+
+def _check_output(out: Path, replaced: list[Path], inputs: Iterable[str]) -> None:
+    _check_outside_runs(out)
+    resolved_out = _ResolvedPath.of(out)
+    resolved_replaced = [_ResolvedPath.of(path) for path in replaced]
+    for location in inputs:
+        is_catalogue_name = not location.startswith("/") and "://" not in location
+        if is_catalogue_name:
+            continue
+        resolved_input = _ResolvedPath.of(as_path(location))
+        if any(resolved_input.lies_in(path) for path in resolved_replaced):
+            raise UserError(f"Writing {out} would replace the input {location}. Choose another --out.")
+        # What is written among the inputs would be read as input the next time.
+        if resolved_out.lies_in(resolved_input):
+            raise UserError(f"{out} lies in the input {location}. Choose an --out outside it.")
+        if glob.has_magic(location) and _glob_takes_in(location, out):
+            raise UserError(
+                f"{out} would be part of the input {location}. Choose an --out that does not match it."
+            )
+
+
+def _check_outside_runs(out: Path) -> None:
+    real_out = _real_path(out)
+    for path in [real_out, *real_out.parents]:
+        if path.name in RUN_FILES and is_run(path.parent):
+            raise UserError(f"{out} is one of the files of the run in {path.parent}. Choose another --out.")
+
+
+def _real_path(path: Path) -> Path:
     return Path(os.path.realpath(path)) if is_local(path) else path
 
 
-def _matches(pattern: str, path: Path) -> bool:
-    parts = re.split(r"(\*\*/|\*\*|\*|\?|\[[^]]+\])", pattern.rstrip("/"))
-    for place, part in enumerate(parts):
-        if place % 2 == 0:
-            parts[place] = re.escape(part)
+def _glob_takes_in(pattern: str, out: Path) -> bool:
+    """Whether a glob matches `out` or a folder above it, as written or with its links resolved."""
+    try:
+        regex = re.compile(_glob_to_regex(pattern))
+    except re.error:
+        return False
+    as_written = [out, *out.parents]
+    resolved = [_real_path(path) for path in as_written]
+    return any(regex.fullmatch(str(path)) for path in as_written + resolved)
+
+
+def _glob_to_regex(pattern: str) -> str:
+    regex = ""
+    for index, part in enumerate(WILDCARD.split(pattern.rstrip("/"))):
+        if index % 2 == 0:  # the split gives plain text and wildcards in turn
+            regex += re.escape(part)
+        elif part in WILDCARD_REGEXES:
+            regex += WILDCARD_REGEXES[part]
         else:
-            parts[place] = WILDCARDS.get(part) or part.replace("[!", "[^", 1)
-    with suppress(re.error):
-        return any(re.fullmatch("".join(parts), str(each)) for each in (path, _real(path)))
-    return False
+            regex += part.replace("[!", "[^", 1)
+    return regex

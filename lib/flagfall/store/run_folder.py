@@ -11,52 +11,71 @@ from flagfall.errors import UserError, writing_to
 from flagfall.store.files import is_local, links_in, make_folder, move, reaching, remove
 from flagfall.store.locks import LOCK, locked
 
-FORMAT = 2
-RESULT, REPORT, DATA, MODEL, JOB, REQUIREMENTS = ENTRIES = (
-    "result.json",
-    "report.html",
-    "data.zarr",
-    "model",
-    "job.toml",
-    "requirements.txt",
-)
+FORMAT = 2  # the version of what is stored
+
+RESULT = "result.json"
+REPORT = "report.html"
+DATA = "data.zarr"
+MODEL = "model"
+JOB = "job.toml"
+REQUIREMENTS = "requirements.txt"
+# A finished run's files and folders. Publishing removes them in this order, and moves them in in reverse.
+ENTRIES = (RESULT, REPORT, DATA, MODEL, JOB, REQUIREMENTS)
 WORK = ".work"
 
 
 class RunFolder:
+    """The folder of one run, as `claim` gives it.
+
+    Attributes:
+        path: The folder itself, where the finished run's `ENTRIES` go.
+        fingerprint: The digest of the job and its input.
+        work: The hidden folder that holds all unfinished work.
+        staged: Where this run's entries are built. The same job finds it again after being killed.
+        scratch: A folder for tasks' caches, which is removed when this attempt ends.
+        check_lock: Raises a `UserError` if another run has taken the folder over.
+    """
+
     def __init__(self, path: Path, fingerprint: str) -> None:
-        self.path, self.fingerprint = path, fingerprint
+        self.path = path
+        self.fingerprint = fingerprint
         self.work = path / WORK
-        self.check_lock: Callable[[], None] = lambda: None
         self.staged = self.work / f"run-{fingerprint}"
         self.scratch = self.work / f"scratch-{uuid4().hex}"  # unique, because workers remember it
+        self.check_lock: Callable[[], None] = lambda: None
 
     def result(self) -> dict[str, Any] | None:
-        """The finished run that is here, of this job or another."""
-        return _finished_run(self.path)
+        """The result of the finished run that is here, of this job or another, or None if there is none."""
+        return _result_if_finished(self.path)
 
     def earlier(self, entry: str) -> list[Path]:
-        """Where an earlier attempt or run may have left a stage that can be used again."""
-        attempts = [self.staged, *sorted(set(self.work.glob("run-*")) - {self.staged}), self.path]
-        stages = [attempt / entry for attempt in attempts]
-        # Using a stage again gives its files new names, which must not happen to files outside the folder.
-        return [stage for stage in stages if stage.exists() and not links_in(stage)]
+        """The copies of `entry`, such as `DATA`, that earlier attempts and runs have left, this job's own first."""
+        other_attempts = sorted(set(self.work.glob("run-*")) - {self.staged})
+        candidates = [folder / entry for folder in [self.staged, *other_attempts, self.path]]
+        # Using an entry again gives its files new names, which must not happen to files outside the folder.
+        return [candidate for candidate in candidates if candidate.exists() and not links_in(candidate)]
 
     def work_for(self, purpose: str, fingerprint: str) -> Path:
-        """A folder that a killed run finds again. What an attempt at other work left is of no more use."""
-        wanted = self.work / f"{purpose}-{fingerprint}"
-        for stale in set(self.work.glob(f"{purpose}-*")) - {wanted}:
+        """The path for a stage's unfinished work, which a killed run finds again.
+
+        Args:
+            purpose: The kind of work, such as "checkpoints".
+            fingerprint: The digest of all that the work depends on. Work with another digest is removed.
+        """
+        folder = self.work / f"{purpose}-{fingerprint}"
+        for stale in set(self.work.glob(f"{purpose}-*")) - {folder}:
             remove(stale)
-        return wanted
+        return folder
 
     def publish(self) -> None:
-        """Put the staged run in the earlier result's place. Its RESULT must have been written last."""
+        """Put the staged run in the earlier result's place. Its `RESULT` must have been written last."""
         self.check_lock()
         self._swap_in(self.staged)
 
     def _swap_in(self, staged: Path) -> None:
-        """RESULT leaves first and arrives last, so a folder that has one is whole. Each step can be repeated."""
-        if (staged / ENTRIES[-1]).exists():  # nothing has been moved yet
+        """`RESULT` leaves first and arrives last, so a folder that has one is whole. Each step can be repeated."""
+        has_moved_nothing = (staged / ENTRIES[-1]).exists()
+        if has_moved_nothing:
             for entry in ENTRIES:
                 remove(self.path / entry)
         for entry in reversed(ENTRIES):
@@ -68,34 +87,64 @@ class RunFolder:
         remove(self.work)
 
     def _recover(self) -> None:
-        """Complete a swap that was cut off. What to do is told from the entries alone, and from no note."""
+        """Complete a swap that was cut off. Which entries exist shows how far it came, so there is no journal."""
         for link in links_in(self.work):
             remove(link)
         for attempt in sorted(self.work.glob("run-*")):
             if not (attempt / RESULT).exists():
                 continue
-            if not (self.path / RESULT).exists() and _finished_run(attempt):
+            if not (self.path / RESULT).exists() and _result_if_finished(attempt):
                 self._swap_in(attempt)
                 return
             remove(attempt / RESULT)  # its swap never began, and its stages can still be used again
 
     def _check_content(self, overwrite: bool) -> None:
-        if result := self.result():
-            if result.get("fingerprint") != self.fingerprint and not overwrite:
+        """Refuse a folder that holds anything but this job's run, or a run that may be overwritten."""
+        result = self.result()
+        if result:
+            if result["fingerprint"] != self.fingerprint and not overwrite:
                 raise UserError(
                     f"{self.path} holds the result of another job or other input. "
                     "Add --overwrite to replace it, or choose another --out."
                 )
-        elif others := sorted({entry.name for entry in self.path.iterdir()} - {WORK, LOCK}):
+            return
+        other_files = {entry.name for entry in self.path.iterdir()} - {WORK, LOCK}
+        if other_files:
             raise UserError(
-                f"{self.path} is not a run folder, and holds other files such as {others[0]}. "
+                f"{self.path} is not a run folder, and holds other files such as {min(other_files)}. "
                 "Choose a new or empty folder for --out."
             )
+
+    def _make_work_folders(self) -> None:
+        for stale in self.work.glob("scratch-*"):
+            remove(stale)
+        for folder in (self.work, self.staged, self.scratch):
+            _make_real_folder(folder)
+
+    def _tidy(self) -> None:
+        """Remove the scratch folder, and the work folders if they hold nothing to resume from."""
+        with suppress(OSError):
+            remove(self.scratch)
+            if is_local(self.path):
+                self.staged.rmdir()
+                self.work.rmdir()
 
 
 @contextmanager
 def claim(path: Path, fingerprint: str, overwrite: bool) -> Iterator[RunFolder]:
-    """Take sole use of `path` for one run."""
+    """Take sole use of a folder for one run, making it if need be.
+
+    Args:
+        path: The run folder.
+        fingerprint: The digest of the job and its input.
+        overwrite: Whether a finished run with another fingerprint may be replaced.
+
+    Yields:
+        The locked folder, with its work folders made.
+
+    Raises:
+        UserError: If the folder is in use, cannot be written, or holds something that must not be replaced.
+    """
     folder = RunFolder(path, fingerprint)
     with writing_to(path), ExitStack() as stack:
         with reaching(path):
@@ -103,52 +152,60 @@ def claim(path: Path, fingerprint: str, overwrite: bool) -> Iterator[RunFolder]:
             folder.check_lock = stack.enter_context(locked(path))
         folder._recover()
         folder._check_content(overwrite)
-        for stale in folder.work.glob("scratch-*"):
-            remove(stale)
-        for needed in (folder.work, folder.staged, folder.scratch):
-            _make_real_folder(needed)
-        try:
-            yield folder
-        finally:
-            with suppress(OSError):
-                remove(folder.scratch)
-                for maybe_empty in (folder.staged, folder.work) if is_local(path) else ():
-                    maybe_empty.rmdir()
+        folder._make_work_folders()
+        stack.callback(folder._tidy)
+        yield folder
 
 
 def make_work_folder(path: Path) -> Path:
-    """The hidden folder of the run in `path`, for use before the run has claimed it."""
+    """Make and return the hidden folder of the run in `path`, for use before the run has claimed it."""
     make_folder(path)
     _make_real_folder(path / WORK)
     return path / WORK
 
 
 def _make_real_folder(path: Path) -> None:
-    """A link or a file that has the folder's name gives way."""
+    """Make a folder, in place of any link or file that has its name."""
     if is_local(path) and (path.is_symlink() or path.is_file()):
         remove(path)
     make_folder(path)
 
 
-def _finished_run(path: Path) -> dict[str, Any] | None:
+def read_result(path: Path) -> dict[str, Any]:
+    """The content of `RESULT` in the run folder `path`.
+
+    Raises:
+        UserError: If the folder holds no finished run, or one in a newer format.
+    """
+    result = _parse_result(path)
+    if result is None:
+        if (path / WORK).exists():
+            raise UserError(f"The run in {path} has not finished. Run its job again to resume it.")
+        raise UserError(f"{path} is not a run folder: it has no readable {RESULT}. Check the path.")
+    if result["format"] > FORMAT:
+        raise UserError(
+            f"{path} was written by a newer Flagfall (format {result['format']}). Upgrade Flagfall to open it."
+        )
+    return result
+
+
+def _parse_result(path: Path) -> dict[str, Any] | None:
+    """None if the file is missing, is damaged, or is another program's."""
+    try:
+        with reaching(path):
+            if not (path / RESULT).is_file():
+                return None
+            content = (path / RESULT).read_bytes()
+        result = json.loads(content)
+    except (OSError, json.JSONDecodeError, UnicodeDecodeError):
+        return None
+    if isinstance(result, dict) and isinstance(result.get("format"), int | float) and "fingerprint" in result:
+        return result
+    return None
+
+
+def _result_if_finished(path: Path) -> dict[str, Any] | None:
     try:
         return read_result(path)
     except UserError:
         return None
-
-
-def read_result(path: Path) -> dict[str, Any]:
-    try:
-        with reaching(path):
-            content = (path / RESULT).read_bytes() if (path / RESULT).is_file() else b""
-        result = json.loads(content)
-        version, _ = result["format"] + 0, result["fingerprint"]
-    except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
-        if (path / WORK).exists():
-            raise UserError(f"The run in {path} has not finished. Run its job again to resume it.") from None
-        raise UserError(f"{path} is not a run folder: it has no readable {RESULT}. Check the path.") from None
-    if version > FORMAT:
-        raise UserError(
-            f"{path} was written by a newer Flagfall (format {version}). Upgrade Flagfall to open it."
-        )
-    return result

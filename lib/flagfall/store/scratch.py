@@ -11,48 +11,73 @@ import numpy as np
 from flagfall.kernels.arrays import Array
 from flagfall.store.files import map_file, write_whole
 
-ALIGNMENT = 64
+ALIGNMENT = 64  # bytes. Each array starts on a cache line.
 HEADER_BYTES = 1024
 
 
 class Scratch(Protocol):
-    def get(self, name: str) -> list[Array] | None: ...
+    """One block's cache of named lists of arrays."""
 
-    def put(self, name: str, arrays: list[Array]) -> None: ...
+    def get(self, name: str) -> list[Array] | None:
+        """The arrays last put under `name`, which may be read-only, or None if there are none or they are lost."""
+
+    def put(self, name: str, arrays: list[Array]) -> None:
+        """Keep `arrays` under `name`, in place of any earlier ones."""
 
 
 class MemoryScratch:
+    """A `Scratch` in this process's memory."""
+
     def __init__(self) -> None:
-        self._kept: dict[str, list[Array]] = {}
+        self._arrays: dict[str, list[Array]] = {}
 
     def get(self, name: str) -> list[Array] | None:
-        return self._kept.get(name)
+        """See `Scratch.get`."""
+        return self._arrays.get(name)
 
     def put(self, name: str, arrays: list[Array]) -> None:
-        self._kept[name] = arrays
+        """See `Scratch.put`. The arrays are not copied."""
+        self._arrays[name] = arrays
 
 
 @dataclass(frozen=True)
 class DiskScratch:
-    """One file for each name: a line of types and shapes, then the arrays. Any worker can map it."""
+    """A `Scratch` that any worker can map. Each name has a file: a JSON header of types and shapes, then the arrays.
+
+    Attributes:
+        folder: Holds the files of all blocks.
+        block: The block's index.
+    """
 
     folder: Path
     block: int
 
     def get(self, name: str) -> list[Array] | None:
+        """See `Scratch.get`."""
+        arrays = []
+        offset = HEADER_BYTES
         try:
-            content = map_file(self.folder / f"{name}.{self.block}")
-            arrays, start = [], HEADER_BYTES
+            content = map_file(self._path(name))
             for dtype, shape in json.loads(content[:HEADER_BYTES]):
-                arrays.append(np.frombuffer(content, dtype, prod(shape), start).reshape(shape))
-                start += arrays[-1].nbytes + -arrays[-1].nbytes % ALIGNMENT
+                array = np.frombuffer(content, dtype, prod(shape), offset).reshape(shape)
+                arrays.append(array)
+                offset += array.nbytes + _padding_after(array)
         except (FileNotFoundError, ValueError):
             return None
         return arrays
 
     def put(self, name: str, arrays: list[Array]) -> None:
+        """See `Scratch.put`."""
         header = json.dumps([(array.dtype.str, array.shape) for array in arrays])
-        pieces: list[bytes | memoryview] = [header.ljust(HEADER_BYTES).encode()]
+        buffers: list[bytes | memoryview] = [header.ljust(HEADER_BYTES).encode()]
         for array in arrays:
-            pieces += [np.ascontiguousarray(array).data, bytes(-array.nbytes % ALIGNMENT)]
-        write_whole(self.folder / f"{name}.{self.block}", *pieces)
+            buffers.append(np.ascontiguousarray(array).data)
+            buffers.append(bytes(_padding_after(array)))
+        write_whole(self._path(name), *buffers)
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name}.{self.block}"
+
+
+def _padding_after(array: Array) -> int:
+    return -array.nbytes % ALIGNMENT

@@ -21,6 +21,7 @@ import numpy as np
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
 STANDARD_LIBRARY = Path(dis.__file__).parent
 PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+PICKLE_PROTOCOL = 4
 # Entries of a class that Python keeps for itself, some of which appear only once it has been used.
 BOOKKEEPING = {
     "__dict__",
@@ -35,16 +36,18 @@ BOOKKEEPING = {
 
 
 def code_digest(thing: Any) -> str:
-    """Of `thing`, such as a torch module or a loss function, with all the state and code that it reaches."""
+    """The hexadecimal digest of `thing`, such as a torch module, with all the state and code that it reaches."""
     digest = hashlib.sha256()
-    seen: dict[int, tuple[int, Any]] = {}  # holding each object keeps its id from being used again
+    # By id: the order in which each object was met, and the object, which keeps its id from being used again.
+    seen: dict[int, tuple[int, Any]] = {}
     pending = [thing]
     while pending:
         value = pending.pop()
         if type(value) in SCALARS:
             digest.update(value if isinstance(value, bytes) else ascii(value).encode())
         elif id(value) in seen:
-            digest.update(b"object %d" % seen[id(value)][0])
+            order, _ = seen[id(value)]
+            digest.update(b"object %d" % order)
         else:
             # Whether equal tuples are one object depends on how their module was loaded.
             if not isinstance(value, tuple | frozenset | CodeType):
@@ -88,7 +91,8 @@ def _object_parts(value: Any) -> list[Any]:
     # What cannot be pickled, such as a lock or an open file, counts by its type and attributes.
     with suppress(Exception):
         if torch and isinstance(value, torch.Tensor):
-            content = value.detach().cpu().to_dense().flatten().contiguous().view(torch.uint8).numpy()
+            flat = value.detach().cpu().to_dense().flatten().contiguous()
+            content = flat.view(torch.uint8).numpy()  # as bytes, since NumPy has no bfloat16
             return [str(value.dtype), tuple(value.shape), value.requires_grad, content]
         if torch and isinstance(value, torch.nn.Module):
             return [type(value), *_module_attributes(value)]
@@ -96,18 +100,27 @@ def _object_parts(value: Any) -> list[Any]:
             return []
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).digest()]
-        recipe = value.__reduce_ex__(4)  # what pickle would store
-        if isinstance(recipe, str):
-            return [recipe, getattr(value, "__wrapped__", None)]
-        return [type(value), *(list(part) if isinstance(part, Iterator) else part for part in recipe)]
+        return _pickled_parts(value)
     return [type(value), getattr(value, "__dict__", None)]
+
+
+def _pickled_parts(value: Any) -> list[Any]:
+    """What pickle would store."""
+    reduced = value.__reduce_ex__(PICKLE_PROTOCOL)
+    if isinstance(reduced, str):  # the name of a global, such as a function under `functools.cache`
+        return [reduced, getattr(value, "__wrapped__", None)]
+    parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    return [type(value), *parts]
 
 
 def _module_attributes(module: Any) -> Iterator[tuple[str, Any]]:
     """Torch keys a module's hooks by a count of all hooks in the process, so the keys are left out."""
     for name, value in vars(module).items():
         holds_hooks = name.startswith("_") and "hooks" in name and isinstance(value, dict)
-        yield name, list(value.values()) if holds_hooks else value
+        if holds_hooks:
+            yield name, list(value.values())
+        else:
+            yield name, value
 
 
 def _class_parts(class_: type) -> list[Any]:
@@ -124,20 +137,37 @@ def _function_parts(function: FunctionType) -> list[Any]:
         return [module, function.__qualname__, _source_digest(module), getattr(function, "__wrapped__", None)]
     codes = list(_nested_codes(function.__code__))
     names = sorted({name for code in codes for name in code.co_names})
-    steps = [step for code in codes for step in dis.get_instructions(code)]
-    loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    used = [function.__globals__[name] for name in sorted(loaded & function.__globals__.keys())]
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # an empty cell
-            used.append(cell.cell_contents)
-    imported = [_source_digest(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+    used = _globals_used(function, codes) + _closure_values(function)
+    imported_sources = [_source_digest(name) for name in _operands(codes, "IMPORT_NAME")]
     return [
         function.__code__,
         function.__defaults__,
         function.__kwdefaults__,
         *_with_module_members(used, names),
-        *imported,
+        *imported_sources,
     ]
+
+
+def _globals_used(function: FunctionType, codes: list[CodeType]) -> list[Any]:
+    loaded_names = set(_operands(codes, "LOAD_GLOBAL", "LOAD_NAME"))
+    global_names = sorted(loaded_names & function.__globals__.keys())  # the rest are built in
+    return [function.__globals__[name] for name in global_names]
+
+
+def _closure_values(function: FunctionType) -> list[Any]:
+    values = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # an empty cell
+            values.append(cell.cell_contents)
+    return values
+
+
+def _operands(codes: list[CodeType], *operations: str) -> Iterator[Any]:
+    """The argument of every bytecode instruction that is one of `operations`."""
+    for code in codes:
+        for instruction in dis.get_instructions(code):
+            if instruction.opname in operations:
+                yield instruction.argval
 
 
 def _nested_codes(code: CodeType) -> Iterator[CodeType]:
@@ -149,13 +179,15 @@ def _nested_codes(code: CodeType) -> Iterator[CodeType]:
 
 def _with_module_members(used: list[Any], names: list[str]) -> list[Any]:
     """Add what the code can reach as `module.name`, where the module is the user's."""
-    found = list(used)
-    opened = set()
-    for value in found:  # it grows, for a module inside a package
-        if isinstance(value, ModuleType) and value not in opened and not _is_installed(value.__name__):
-            opened.add(value)
-            found += [vars(value)[name] for name in names if name in vars(value)]
-    return found
+    reachable = list(used)
+    searched_modules = set()
+    for value in reachable:  # the list grows meanwhile, so a module inside a package is searched too
+        is_users_module = isinstance(value, ModuleType) and not _is_installed(value.__name__)
+        if is_users_module and value not in searched_modules:
+            searched_modules.add(value)
+            members = vars(value)
+            reachable += [members[name] for name in names if name in members]
+    return reachable
 
 
 def _is_installed(module: str) -> bool:
@@ -168,7 +200,7 @@ def _is_installed(module: str) -> bool:
 
 
 def _source_digest(module: str) -> bytes:
-    """Of a module's Python file, for code that is not followed."""
+    """The digest of a module's Python file, for code that is not followed."""
     with suppress(ImportError, ValueError, AttributeError, OSError):
         spec = find_spec(module)
         if spec and spec.origin and spec.origin.endswith(".py"):

@@ -34,18 +34,23 @@ from flagfall.store import downloads
 Result = TypeVar("Result")
 
 MAX_COPIES = 128
+MAX_REMEMBERED_URLS = 4096  # of which it is known whether they are folders
 # A copy whose source cannot say whether it has changed is trusted for this many times as long as it took to
 # download. A small file is then always fresh, and a large one is not fetched again for each of its blocks.
 TRUST_FACTOR = 10
-GZIP_FORMAT = 16 + zlib.MAX_WBITS
+GZIP_FORMAT = 16 + zlib.MAX_WBITS  # how zlib is told to expect a gzip header
 
 
 class WebPath(ProxyUPath):
-    """UPath's own needs HEAD and a Content-Length, and downloads a file to learn that it is no folder."""
+    """A path for a URL.
+
+    UPath's own class needs HEAD and a Content-Length, and downloads a file to learn that it is not a folder.
+    """
 
     __slots__ = ()
 
     def exists(self, **_: Any) -> bool:
+        """Whether the server gives anything at this URL."""
         try:
             _probe(str(self))
         except (FileNotFoundError, _Forbidden):  # many servers answer 403 for what they do not have
@@ -53,41 +58,52 @@ class WebPath(ProxyUPath):
         return True
 
     def is_dir(self, **_: Any) -> bool:
+        """Whether the URL leads to an index page: HTML at an address that ends with a slash."""
         try:
             return _is_folder(str(self))
         except (FileNotFoundError, _Forbidden):
             return False
 
     def is_file(self, **_: Any) -> bool:
+        """Whether the URL leads to anything but an index page."""
         try:
             return not _probe(str(self)).is_folder
         except FileNotFoundError:
             return False
 
     def stat(self, follow_symlinks: bool = True) -> Any:
-        """Where the server gives no usable time, a checksum stands in for it: it changes when the file does."""
+        """The size and the time of change, as an `os.stat_result`. `follow_symlinks` makes no difference.
+
+        Where the server gives no usable time, a checksum stands in for it: it changes when the file does.
+        """
         url = str(self)
-        found = _probe(url)
-        if found.size is None:
-            copy = _copy_of(url, found.version, must_be_current=True)
-            size, modified = copy.size, copy.checksum
+        info = _probe(url)
+        if info.size is None:
+            copy = _copy_of(url, info.version, must_be_current=True)
+            size = copy.size
+            modified = copy.checksum
         else:
-            size, modified = found.size, found.modified
-        mode = stat.S_IFDIR if found.is_folder else stat.S_IFREG
+            size = info.size
+            modified = info.modified
+        mode = stat.S_IFDIR if info.is_folder else stat.S_IFREG
+        # The fields are the mode, inode, device, links, user, group, size, and the three times.
+        fields = (mode, 0, 0, 1, 0, 0, size, modified, modified, modified)
         times = {"st_mtime": float(modified), "st_mtime_ns": modified * 10**9}
-        return os.stat_result((mode, 0, 0, 1, 0, 0, size, modified, modified, modified), times)
+        return os.stat_result(fields, times)
 
 
 def open_url(url: str, **buffering: Any) -> Any:
-    """The file, to read and to seek in. `buffering` holds fsspec's `cache_type` or `block_size`."""
-    found = _probe(url)
-    if found.size is None:
-        copy = _copy_of(url, found.version, must_be_current=False)
-        return _File(url, copy.size, copy.read, **buffering)
-    return _File(url, found.size, partial(_read_range, url), **buffering)
+    """Open `url` as a binary file, to read and to seek in. `buffering` holds fsspec's `cache_type` or `block_size`."""
+    info = _probe(url)
+    if info.size is None:
+        copy = _copy_of(url, info.version, must_be_current=False)
+        return _WebFile(url, copy.size, copy.read, **buffering)
+    return _WebFile(url, info.size, partial(_read_range, url), **buffering)
 
 
-class _File(AbstractBufferedFile):  # type: ignore[misc]
+class _WebFile(AbstractBufferedFile):  # type: ignore[misc]
+    """fsspec's buffering, over a function that reads the bytes from a start to an end."""
+
     def __init__(self, url: str, size: int, read: Callable[[int, int], bytes], **buffering: Any) -> None:
         self._read = read
         super().__init__(None, url, size=size, **buffering)
@@ -98,7 +114,7 @@ class _File(AbstractBufferedFile):  # type: ignore[misc]
 
 
 class _Forbidden(UserError):
-    pass
+    """The server answered 401 or 403."""
 
 
 def _request(url: str, action: Callable[[], Result]) -> Result:
@@ -117,35 +133,44 @@ def _request(url: str, action: Callable[[], Result]) -> Result:
         raise UserError(f"{fault} Check the URL and the network, and try again.") from error
 
 
-class _Probe(NamedTuple):
+class _UrlInfo(NamedTuple):
+    """What a request for a URL's first byte shows."""
+
     size: int | None  # None if the file cannot be read by ranges
-    modified: int
+    modified: int  # seconds since the epoch, or else a checksum of the ETag
     version: str  # what the server says that would change with the content, if anything
     is_folder: bool
 
 
-def _probe(url: str) -> _Probe:
+def _probe(url: str) -> _UrlInfo:
     return _request(url, partial(_ask_for_first_byte, url))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=MAX_REMEMBERED_URLS)
 def _is_folder(url: str) -> bool:
     return _probe(url).is_folder
 
 
-def _ask_for_first_byte(url: str) -> _Probe:
+def _ask_for_first_byte(url: str) -> _UrlInfo:
     try:
         response = downloads.get(url, {"Range": "bytes=0-0"})
     except HTTPError as error:
         if error.status != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             raise
-        return _Probe(None, 0, "", False)  # the file is empty, or the server refuses ranges
+        # The file is empty, or the server refuses ranges.
+        return _UrlInfo(size=None, modified=0, version="", is_folder=False)
     with response:
         headers = response.headers
-        whole = re.fullmatch(r"bytes 0-0/(\d+)", headers.get("Content-Range", ""))
-        size = int(whole[1]) if whole and not _is_gzipped_in_transit(url, headers) else None
         is_folder = response.url.endswith("/") and headers.get_content_type() == "text/html"
-    return _Probe(size, _modified(headers), _version(headers), is_folder)
+    return _UrlInfo(_size_by_range(url, headers), _modified(headers), _version(headers), is_folder)
+
+
+def _size_by_range(url: str, headers: Any) -> int | None:
+    """The file's size, if the server has honoured the range and counts the file's own bytes."""
+    content_range = re.fullmatch(r"bytes 0-0/(\d+)", headers.get("Content-Range", ""))
+    if not content_range or _is_gzipped_in_transit(url, headers):
+        return None
+    return int(content_range[1])
 
 
 def _modified(headers: Any) -> int:
@@ -158,8 +183,10 @@ def _version(headers: Any) -> str:
     modified = headers.get("Last-Modified", "")
     if modified == headers.get("Date"):  # it may change again within this second
         modified = ""
-    mark = headers.get("ETag") or modified
-    return f"{mark} {headers.get('Content-Length')}" if mark else ""
+    validator = headers.get("ETag") or modified
+    if not validator:
+        return ""
+    return f"{validator} {headers.get('Content-Length')}"
 
 
 def _is_gzipped_in_transit(url: str, headers: Any) -> bool:
@@ -168,14 +195,13 @@ def _is_gzipped_in_transit(url: str, headers: Any) -> bool:
 
 
 def _read_range(url: str, start: int, end: int) -> bytes:
-    """Through fsspec, which keeps its connections open between requests."""
-    web = HTTPFileSystem(
-        client_kwargs={"trust_env": True}, headers=downloads.HEADERS
-    )  # with the user's proxy
+    """Read through fsspec, which keeps its connections open between requests."""
+    use_proxy_settings = {"trust_env": True}
+    file_system = HTTPFileSystem(client_kwargs=use_proxy_settings, headers=downloads.HEADERS)
 
     def fetch() -> bytes:
         try:
-            return web.cat_file(url, start, end)
+            return file_system.cat_file(url, start, end)
         except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
             raise ConnectionResetError(first_line(error)) from error
 
@@ -188,7 +214,7 @@ def _read_range(url: str, start: int, end: int) -> bytes:
     return content
 
 
-class _Copy:
+class _LocalCopy:
     """A download in a file that has no name, so that it goes with this process however that ends."""
 
     def __init__(self, url: str, version: str) -> None:
@@ -209,24 +235,29 @@ class _Copy:
                 self.checksum = zlib.crc32(chunk, self.checksum)
             self._file.flush()
         ended = time.monotonic()
-        self.trusted_until = ended + TRUST_FACTOR * (ended - started)
+        self._trusted_until = ended + TRUST_FACTOR * (ended - started)
+
+    def can_serve(self, version: str, must_be_current: bool) -> bool:
+        """Whether it may stand for the file, whose `version` is empty if the server gives none."""
+        if version:
+            return version == self.version
+        return not must_be_current and time.monotonic() < self._trusted_until
 
     def read(self, start: int, end: int) -> bytes:
         return os.pread(self._file.fileno(), end - start, start)
 
 
-_COPIES: dict[str, _Copy] = {}  # the oldest first
+_COPIES: dict[str, _LocalCopy] = {}  # the oldest first
 _DOWNLOADING: defaultdict[str, Lock] = defaultdict(Lock)
 
 
-def _copy_of(url: str, version: str, must_be_current: bool) -> _Copy:
+def _copy_of(url: str, version: str, must_be_current: bool) -> _LocalCopy:
     with _DOWNLOADING[url]:  # threads that want the same file wait for one download
         copy = _COPIES.get(url)
-        if copy and version and copy.version == version:
+        if copy and copy.can_serve(version, must_be_current):
             return copy
-        if copy and not version and not must_be_current and time.monotonic() < copy.trusted_until:
-            return copy
-        copy = _COPIES[url] = _request(url, partial(_Copy, url, version))
+        copy = _request(url, partial(_LocalCopy, url, version))
+        _COPIES[url] = copy
     for oldest in list(_COPIES)[:-MAX_COPIES]:
         _COPIES.pop(oldest, None)
     return copy
