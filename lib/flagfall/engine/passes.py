@@ -7,30 +7,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from itertools import islice
+from itertools import islice, pairwise
 from math import ceil
 from pkgutil import resolve_name
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from flagfall.engine.gang.rank import Message, Rank
+from flagfall.engine.worker_slots import LOOPBACK, WorkerSlot
 from flagfall.events import Listener
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-TASK_SECONDS = 0.1  # a Dask task costs about 2 ms
-SHORTEST_TASK_SECONDS = 0.001  # below this, sharing out the work costs more than it saves
+TASK_SECONDS = 0.1  # the length to aim for, since a Dask task has about 2 ms of overhead
+MIN_TASK_SECONDS = 0.001  # below this, sharing out the work costs more than it saves
 TASKS_AHEAD_PER_THREAD = 4  # bounds the finished results that wait for an earlier one
-
-
-class WorkerSlot(NamedTuple):
-    """Where a rank or a GPU's task can run."""
-
-    worker: str
-    host: str
-    threads: int
-    memory: int = 0  # the worker's limit, if it has one
-    gpu: int | None = None
 
 
 class WorkerLeft(Exception):
@@ -38,11 +29,19 @@ class WorkerLeft(Exception):
 
 
 class Engine(ABC):
-    """Somewhere to run passes. Results never depend on which engine ran them."""
+    """Somewhere to run passes. Results never depend on which engine ran them.
+
+    Callers use `map` and `gang`. A subclass supplies `submit`, `collect` and `abandon`, on which `map` is built.
+
+    Attributes:
+        threads: How many tasks can run at once.
+        is_ours: Whether Flagfall started the workers, so that they are on this machine and installation.
+        gpus: The names of the GPUs that the tasks use. It is empty for an engine on the CPU.
+    """
 
     threads: int
-    is_ours = True  # its workers run on this machine, from this installation
-    gpus: tuple[str, ...] = ()  # the cards that its tasks drive
+    is_ours = True
+    gpus: tuple[str, ...] = ()
 
     @property
     def host(self) -> "Engine":
@@ -50,16 +49,16 @@ class Engine(ABC):
         return self
 
     def for_gpus(self) -> "Engine":
-        """The engine whose workers would drive the GPUs."""
+        """The engine whose workers would run the tasks that need a GPU."""
         return self
 
     def on_each_worker(self, function: Callable[[], Result]) -> dict[str, Result]:
-        """Call a quick function in each process that runs tasks. The keys are the worker_slots' `worker`."""
+        """Call a quick `function` in each process that runs tasks. Returns its results by `WorkerSlot.worker`."""
         return {"": function()}
 
     def worker_slots(self) -> list[WorkerSlot]:
-        """One for each worker."""
-        return [WorkerSlot("", "127.0.0.1", self.threads)]
+        """One slot for each worker that is present now."""
+        return [WorkerSlot("", LOOPBACK, self.threads)]
 
     def gang(
         self,
@@ -69,69 +68,121 @@ class Engine(ABC):
         worker_slots: Callable[[], list[WorkerSlot]],
         listener: Listener,
     ) -> Any:
-        """Run `entry(rank, payload)` on each of `worker_slots()` at once, and return rank 0's result.
+        """Run the ranks of a distributed training all at once. Without a cluster, one rank runs in this thread.
 
-        Without a cluster there is one rank, in this thread.
+        Args:
+            stage: Names the tasks on the dashboard.
+            entry: The function that each rank runs, as "module:name". It takes a `Rank` and the payload.
+            payload: What every rank is given.
+            worker_slots: Returns a slot for each rank. It is called again if the gang has to restart.
+            listener: Gets the events that the ranks report.
+
+        Returns:
+            What `entry` returned on rank 0.
         """
 
         def send(message: Message) -> None:
-            if message[0] == "event":
-                listener(message[1])
+            kind, value = message
+            if kind == "event":
+                listener(value)
 
-        return resolve_name(entry)(Rank(threads=self.threads, gpu=worker_slots()[0].gpu, send=send), payload)
+        rank = Rank(threads=self.threads, gpu=worker_slots()[0].gpu, send=send)
+        return resolve_name(entry)(rank, payload)
 
     def check(self, extra: str, packages: Sequence[str], checks: Sequence[Callable[[], str]]) -> None:  # noqa: B027
-        """Refuse workers that lack a package, or on which one of `checks` returns a fault."""
+        """Make sure that the workers can do a job. Only a cluster has anything to check.
+
+        Args:
+            extra: The extra of Flagfall that installs `packages`, for the message.
+            packages: The modules that every worker must be able to import.
+            checks: Each runs on every worker, and returns what is wrong there, or an empty string.
+
+        Raises:
+            UserError: If a worker fails a check.
+        """
 
     def span(self, *names: str) -> AbstractContextManager[Any]:
-        """Groups the tasks of a stage on the dashboard."""
+        """A context whose tasks the dashboard groups under `names`, the outermost first."""
         return nullcontext()
 
     def map(
         self, name: str, function: Callable[[Item], Result], items: Sequence[Item], seconds: float
     ) -> Iterator[Result]:
-        """Apply `function` to each item. `seconds` is a rough guess at the whole work on one thread."""
+        """Run a pass. Only a few tasks run ahead of the caller, so the results need not fit in memory together.
+
+        Args:
+            name: Names the tasks on the dashboard.
+            function: Is applied to each item, on any worker and possibly twice. It must be picklable.
+            items: The inputs. Neighbours are batched into one task.
+            seconds: A rough guess at the whole pass's time on one thread, which decides the size of a batch.
+
+        Yields:
+            The result for each item, in the order of `items`.
+        """
         batches = iter(self._batches(items, seconds))
         pending: deque[Any] = deque()
 
-        def top_up() -> None:
+        def submit_more() -> None:
             room = TASKS_AHEAD_PER_THREAD * self.threads - len(pending)  # workers may have come or gone
-            pending.extend(self._submit(name, function, batch) for batch in islice(batches, max(room, 0)))
+            for batch in islice(batches, max(room, 0)):
+                pending.append(self.submit(name, function, batch))
 
         try:
-            top_up()
+            submit_more()
             while pending:
-                results = self._collect(pending[0])
+                results = self.collect(pending[0])  # it stays pending until then, to be abandoned on an error
                 pending.popleft()
-                top_up()
+                submit_more()
                 yield from results
         finally:
-            self._abandon(pending)
+            self.abandon(pending)
 
     def _batches(self, items: Sequence[Item], seconds: float) -> list[Sequence[Item]]:
-        rounds = ceil(seconds / (TASK_SECONDS * self.threads))
-        count = min(len(items), max(1, min(rounds * self.threads, int(seconds / SHORTEST_TASK_SECONDS))))
-        return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
+        """Cut the items into batches of about `TASK_SECONDS`, the same number for each thread if possible."""
+        if len(items) == 0:
+            return []
+        tasks_per_thread = ceil(seconds / (TASK_SECONDS * self.threads))
+        worthwhile_tasks = int(seconds / MIN_TASK_SECONDS)
+        count = max(1, min(tasks_per_thread * self.threads, worthwhile_tasks, len(items)))
+        bounds = [len(items) * index // count for index in range(count + 1)]
+        return [items[start:stop] for start, stop in pairwise(bounds)]
 
-    def _shared(self, function: Callable[[Item], Result]) -> Any:
-        """A pass's function, as `_submit` takes it."""
+    def broadcast(self, function: Callable[[Item], Result]) -> Any:
+        """Make a pass's `function` available to the workers. Returns it in the form that `submit` takes."""
         return function
 
     @abstractmethod
-    def _submit(self, name: str, function: Any, batch: Sequence[Item], worker: str = "") -> Any:
-        """Start a task, on any worker or only on the one named."""
+    def submit(self, name: str, function: Any, batch: Sequence[Item], worker: str = "") -> Any:
+        """Start one task.
+
+        Args:
+            name: Names the task on the dashboard.
+            function: What `broadcast` returned.
+            batch: The items to apply the function to.
+            worker: The only worker that may run the task. By default any may.
+
+        Returns:
+            A handle for `collect` or `abandon`.
+        """
 
     @abstractmethod
-    def _collect(self, task: Any, worker: str = "") -> list[Any]:
-        """Wait for a task's results. Raises `WorkerLeft` if the `worker` that it was sent to is gone."""
+    def collect(self, task: Any, worker: str = "") -> list[Any]:
+        """Wait for `task`, and return a result for each item of its batch.
+
+        Raises:
+            WorkerLeft: If the task was submitted to one `worker`, and that worker is gone.
+        """
 
     @abstractmethod
-    def _abandon(self, tasks: Iterable[Any]) -> None:
-        """Stop a failed pass, so that nothing of it still writes when the caller cleans up."""
+    def abandon(self, tasks: Iterable[Any]) -> None:
+        """Stop the `tasks` of a failed pass, so that none still writes when the caller cleans up."""
 
 
 class Threads(Engine):
-    """Plain threads in this process, for arrays and small inputs that a cluster would only slow."""
+    """Plain threads in this process, for arrays and small inputs that a cluster would only slow.
+
+    There are `threads` of them, or one for each usable core. Leaving the context ends them.
+    """
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or usable_cores()
@@ -146,27 +197,35 @@ class Threads(Engine):
     def map(
         self, name: str, function: Callable[[Item], Result], items: Sequence[Item], seconds: float
     ) -> Iterator[Result]:
-        if self.threads == 1 or len(items) == 1 or seconds < 2 * SHORTEST_TASK_SECONDS:
+        """See `Engine.map`. Work that only one thread would get is done in the calling thread."""
+        if self.threads == 1 or len(items) == 1 or seconds < 2 * MIN_TASK_SECONDS:
             return map(function, items)
         return super().map(name, function, items, seconds)
 
-    def _submit(self, name: str, function: Any, batch: Sequence[Item], worker: str = "") -> Any:
+    def submit(self, name: str, function: Any, batch: Sequence[Item], worker: str = "") -> Any:
+        """See `Engine.submit`."""
         return self._pool.submit(lambda: [function(item) for item in batch])
 
-    def _collect(self, task: Future[list[Any]], worker: str = "") -> list[Any]:
+    def collect(self, task: Future[list[Any]], worker: str = "") -> list[Any]:
+        """See `Engine.collect`."""
         return task.result()
 
-    def _abandon(self, tasks: Iterable[Future[Any]]) -> None:
-        for task in [task for task in tasks if not task.cancel()]:
+    def abandon(self, tasks: Iterable[Future[Any]]) -> None:
+        """See `Engine.abandon`. Tasks that have begun cannot be cancelled, and are waited for."""
+        begun = [task for task in tasks if not task.cancel()]
+        for task in begun:
             task.exception()
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """Tasks already fill the cores, so a matrix product inside one must not start threads of its own."""
+    """A context in which matrix products start no threads of their own, since tasks already fill the cores."""
     return _thread_pools().limit(limits=1, user_api="blas")
 
 

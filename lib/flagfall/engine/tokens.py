@@ -18,8 +18,9 @@ from tornado.routing import Router
 from tornado.web import Application, OutputTransform, RequestHandler
 
 PRELOAD = __name__
-ACCESS = "flagfall-dashboard"  # in the scheduler's metadata, which only the cluster's clients can read
-COOKIE = "flagfall-token-"  # and a port, because a browser keeps one set of cookies for all ports of a host
+ACCESS_KEY = "flagfall-dashboard"  # in the scheduler's metadata, which only the cluster's clients can read
+# The port follows it, because a browser keeps one set of cookies for all ports of a host.
+COOKIE_PREFIX = "flagfall-token-"
 HEALTH_CHECK = "/health"
 TOKEN_LENGTH = 48
 
@@ -27,32 +28,34 @@ _SECRET_OF_PROCESS = secrets.token_bytes()
 
 
 def dask_setup(server: Scheduler | Worker) -> None:
-    """Dask calls this as the scheduler or worker starts."""
+    """Put the token check in front of the HTTP pages of `server`. Dask calls this as the server starts."""
     token = _token_of(server)
     http: Any = server.http_server  # Dask gives it an address and a port
-    http.request_callback = _TokenRouter(server.http_application, token, f"{COOKIE}{http.port}")
+    http.request_callback = _TokenRouter(server.http_application, token, f"{COOKIE_PREFIX}{http.port}")
     if isinstance(server, Scheduler):
-        server.set_metadata([ACCESS], {"token": token, "host": http.address, "port": http.port})
+        server.set_metadata([ACCESS_KEY], {"token": token, "host": http.address, "port": http.port})
 
 
 def dashboard_address(client: Client) -> str:
-    """The address to open in a browser, with the token if the dashboard asks for one."""
-    access = client.get_metadata(ACCESS, None)
+    """The address of the dashboard of the cluster of `client`, with the token if the dashboard asks for one."""
+    access = client.get_metadata(ACCESS_KEY, None)
     if access is None:
         return client.dashboard_link
     return _address_with_token(access, client.dashboard_link)
 
 
-def own_dashboard_address(cluster: Any) -> str:
-    """The same, for a cluster whose scheduler is in this process."""
-    return _address_with_token(cluster.scheduler.get_metadata([ACCESS]), cluster.dashboard_link)
+def local_dashboard_address(cluster: Any) -> str:
+    """The dashboard's address with its token, for a `cluster` that Flagfall started in this process."""
+    access = cluster.scheduler.get_metadata([ACCESS_KEY])
+    return _address_with_token(access, cluster.dashboard_link)
 
 
 def _address_with_token(access: dict[str, Any], link: str) -> str:
     # Dask's link names the scheduler's host, even when the dashboard listens on another interface.
     host = ip_address(access["host"])
     if not host.is_unspecified:
-        link = format_dashboard_link(f"[{host}]" if host.version == 6 else host, access["port"])
+        host_in_url = f"[{host}]" if host.version == 6 else str(host)
+        link = format_dashboard_link(host_in_url, access["port"])
     separator = "&" if urlsplit(link).query else "?"
     return f"{link}{separator}token={access['token']}"
 
@@ -60,9 +63,10 @@ def _address_with_token(access: dict[str, Any], link: str) -> str:
 def _token_of(server: Scheduler | Worker) -> str:
     """A digest of the TLS key, so that a cluster's members agree on it without a second secret to hand out.
 
-    A cluster without TLS that Flagfall starts lies wholly in one process.
+    A cluster without TLS that Flagfall starts lies wholly in one process, and uses that process's secret.
     """
-    tls = server.security.get_tls_config_for_role("scheduler" if isinstance(server, Scheduler) else "worker")
+    role = "scheduler" if isinstance(server, Scheduler) else "worker"
+    tls = server.security.get_tls_config_for_role(role)
     key = tls["key"] or tls["cert"]  # a certificate's file may hold its key
     if not key:
         secret = _SECRET_OF_PROCESS
@@ -83,7 +87,7 @@ class _TokenRouter(Router):
         self._refusal = Application([(r".*", _Refusal)], log_function=lambda handler: None)
 
     def find_handler(self, request: HTTPServerRequest, **options: Any) -> HTTPMessageDelegate:
-        if request.path != HEALTH_CHECK and not _has_token(self._token, _offers(request)):
+        if request.path != HEALTH_CHECK and not _has_token(self._token, _presented_tokens(request)):
             return self._refusal.find_handler(request, **options)
         delegate = self._pages.find_handler(request, **options)
         # Dask's own routes and its Bokeh pages are separate applications.
@@ -92,19 +96,23 @@ class _TokenRouter(Router):
         return delegate
 
 
-def _offers(request: HTTPServerRequest) -> list[bytes]:
+def _presented_tokens(request: HTTPServerRequest) -> list[bytes]:
     """Whatever the request presents as a token: in its query, its Authorization header or a cookie."""
-    header = request.headers.get("Authorization", "").rpartition(" ")[2]
-    cookies = [cookie.value for name, cookie in request.cookies.items() if name.startswith(COOKIE)]
-    return [*_in_query(request), header.encode(), *(cookie.encode() for cookie in cookies)]
+    presented = list(_tokens_in_query(request))
+    _, _, credentials = request.headers.get("Authorization", "").rpartition(" ")
+    presented.append(credentials.encode())
+    for name, cookie in request.cookies.items():
+        if name.startswith(COOKIE_PREFIX):
+            presented.append(cookie.value.encode())
+    return presented
 
 
-def _in_query(request: HTTPServerRequest) -> list[bytes]:
+def _tokens_in_query(request: HTTPServerRequest) -> list[bytes]:
     return request.query_arguments.get("token", [])
 
 
-def _has_token(token: str, offers: list[bytes]) -> bool:
-    return any(hmac.compare_digest(offer, token.encode()) for offer in offers)
+def _has_token(token: str, presented: list[bytes]) -> bool:
+    return any(hmac.compare_digest(candidate, token.encode()) for candidate in presented)
 
 
 class _SetCookie(OutputTransform):
@@ -112,12 +120,12 @@ class _SetCookie(OutputTransform):
 
     def __init__(self, cookie: str, token: str, request: HTTPServerRequest) -> None:
         self._header = f"{cookie}={token}; Path=/; HttpOnly; SameSite=Lax"
-        self._is_due = _has_token(token, _in_query(request))
+        self._query_has_token = _has_token(token, _tokens_in_query(request))
 
     def transform_first_chunk(
         self, status_code: int, headers: HTTPHeaders, chunk: bytes, finishing: bool
     ) -> tuple[int, HTTPHeaders, bytes]:
-        if self._is_due:
+        if self._query_has_token:
             headers.add("Set-Cookie", self._header)
         return status_code, headers, chunk
 

@@ -26,11 +26,12 @@ MODELS = {
 
 
 def ranks_under(process):
-    found = []
+    ranks = []
     for child in process.children(recursive=True):
         with suppress(psutil.Error):
-            found += [child] * ("flagfall.engine.gang.rank" in child.cmdline())
-    return found
+            if "flagfall.engine.gang.rank" in child.cmdline():
+                ranks.append(child)
+    return ranks
 
 
 def fit(kind, out, **options):

@@ -10,21 +10,38 @@ from distributed import Client, fire_and_forget, worker_client
 from flagfall.engine.monitoring import job_status
 from flagfall.errors import why_it_failed
 
-START_SECONDS = 3
+START_SECONDS = 3  # how long to wait for a job to leave the queue
+POLL_SECONDS = 0.05
 
 
 def detach(client: Client, state: job_status.State, drive: Callable[[], object]) -> None:
-    """If the worker dies, Dask starts `drive` on another, where it resumes from the run folder."""
+    """Start a job on a worker, and wait briefly for it to begin.
+
+    Args:
+        client: A client of the cluster. It may close once this returns.
+        state: The job's first state, from `job_status.new_state`.
+        drive: Runs the whole job. If its worker dies, Dask calls it again on another, where it resumes from
+            the run folder.
+    """
+    identifier = state["id"]
     job_status.post(client, state)
-    fire_and_forget(client.submit(_Driver(state, drive), key=f"driver-{state['id']}", priority=1))
+    task = client.submit(_DriverTask(identifier, drive), key=f"driver-{identifier}", priority=1)
+    fire_and_forget(task)
     deadline = time.monotonic() + START_SECONDS
-    while time.monotonic() < deadline and job_status.read_jobs(client, state["id"])[0]["state"] == "queued":
-        time.sleep(0.05)
+    while time.monotonic() < deadline and _posted_state(client, identifier)["state"] == "queued":
+        time.sleep(POLL_SECONDS)
+
+
+def _posted_state(client: Client, identifier: str) -> job_status.State:
+    [state] = job_status.read_jobs(client, identifier)
+    return state
 
 
 @dataclass(repr=False)
-class _Driver:
-    state: job_status.State
+class _DriverTask:
+    """The Dask task that runs a job and posts how it ended."""
+
+    identifier: str
     drive: Callable[[], object]
 
     def __call__(self) -> None:
@@ -34,8 +51,8 @@ class _Driver:
                 self.drive()
             except Exception as error:
                 ending = {"state": "failed", "error": why_it_failed(error)}
-            # A job that ends before or after its stages has not said so itself.
+            # A job posts its own state only during its stages, and may have ended before or after them.
             with suppress(Exception):
-                [posted] = job_status.read_jobs(client, self.state["id"])
-                if posted["state"] != "cancelled":
-                    job_status.post(client, posted | ending)
+                state = _posted_state(client, self.identifier)
+                if state["state"] != "cancelled":
+                    job_status.post(client, state | ending)

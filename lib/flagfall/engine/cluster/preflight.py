@@ -1,6 +1,8 @@
 """Check the workers of a cluster that Flagfall did not start, before any work."""
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.util import find_spec
 
 from distributed import Client
 
@@ -11,31 +13,51 @@ from flagfall.errors import UserError, first_line
 def check_workers(
     client: Client, extra: str, packages: Sequence[str], checks: Sequence[Callable[[], str]]
 ) -> None:
-    """Each of `checks` runs on every worker, and returns what is wrong there, if anything."""
+    """Make sure that every worker has this version of Flagfall, and can do a job.
 
-    # Defined here, it is sent as code, and so runs on a worker that lacks Flagfall.
-    def survey(wanted: list[str]) -> tuple[str | None, list[str]]:
-        from importlib import import_module
-        from importlib.util import find_spec
+    Args:
+        client: A client of the cluster.
+        extra: The extra of Flagfall that installs `packages`, for the message.
+        packages: The modules that every worker must be able to import.
+        checks: Each runs on every worker, and returns what is wrong there, or an empty string.
 
-        version = import_module("flagfall").__version__ if find_spec("flagfall") else None
-        return version, [package for package in wanted if not find_spec(package)]
-
-    for worker, (version, lacking) in sorted(client.run(survey, list(packages), on_error="ignore").items()):
-        if version != __version__:
-            has = f"has Flagfall {version}" if version else "does not have Flagfall"
-            raise UserError(f"Worker {worker} {has}. Install Flagfall {__version__} there, and restart it.")
-        if lacking:
-            raise UserError(
-                f"Worker {worker} does not have {lacking[0]}. Install Flagfall's [{extra}] extra there."
-            )
-    for worker, fault in sorted(client.run(_first_fault, list(checks), on_error="ignore").items()):
+    Raises:
+        UserError: For the first worker that fails a check.
+    """
+    _check_installations(client, extra, packages)
+    faults = client.run(_first_fault, list(checks), on_error="ignore")
+    for worker, fault in sorted(faults.items()):
         if fault:
             raise UserError(f"Worker {worker} {fault}")
 
 
+def _check_installations(client: Client, extra: str, packages: Sequence[str]) -> None:
+    # A nested function is pickled as code and not by name, so it runs even on a worker that lacks Flagfall.
+    def inspect_installation(names: list[str]) -> tuple[str | None, list[str]]:
+        version = import_module("flagfall").__version__ if find_spec("flagfall") else None
+        missing = [name for name in names if not find_spec(name)]
+        return version, missing
+
+    installations = client.run(inspect_installation, list(packages), on_error="ignore")
+    for worker, (version, missing) in sorted(installations.items()):
+        if version != __version__:
+            fault = f"has Flagfall {version}" if version else "does not have Flagfall"
+            raise UserError(f"Worker {worker} {fault}. Install Flagfall {__version__} there, and restart it.")
+        if missing:
+            raise UserError(
+                f"Worker {worker} does not have {missing[0]}. Install Flagfall's [{extra}] extra there."
+            )
+
+
 def _first_fault(checks: list[Callable[[], str]]) -> str:
+    """This runs on a worker. The fault completes a sentence that begins with the worker's name."""
     try:
-        return next(filter(None, (check() for check in checks)), "")
+        for check in checks:
+            if fault := check():
+                return fault
     except Exception as error:
-        return f"cannot reach the data: {first_line(error)}. Give it the same access and credentials as this command."
+        return (
+            f"cannot reach the data: {first_line(error)}. "
+            "Give it the same access and credentials as this command."
+        )
+    return ""

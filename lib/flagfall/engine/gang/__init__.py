@@ -1,1 +1,5 @@
-"""Gangs: the ranks of a torch or XGBoost training, which all run at once."""
+"""Gangs: the processes (ranks) of one torch or XGBoost training, which must all run at once.
+
+The job's driver runs the `launcher`. That starts a `supervisor` task on a worker for each rank, and the task
+starts the `rank` as a child process. Messages go back by the same route.
+"""

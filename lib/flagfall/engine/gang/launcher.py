@@ -1,112 +1,164 @@
-"""A gang: ranks that all run at once, and all start again when one is lost."""
+"""Start a gang's ranks all at once, and start them all again when one is lost."""
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from math import inf
 from typing import Any
 from uuid import uuid4
 
 import cloudpickle
 from distributed import Client, Future, wait
 
+from flagfall.engine.gang.rank import Message
 from flagfall.engine.gang.supervisor import Supervisor, exchange
-from flagfall.engine.passes import WorkerSlot
-from flagfall.errors import UserError
-from flagfall.events import Listener
+from flagfall.engine.worker_slots import WorkerSlot
+from flagfall.errors import UserError, first_line
+from flagfall.events import Listener, Notice
 
+MAX_ATTEMPTS = 5
 POLL_SECONDS = 0.05
 CAUSE_SECONDS = 1.5  # one rank's death makes the others fail, so an error waits this long for its cause
-STOP_SECONDS = 5
+STOP_SECONDS = 5  # how long the supervisors of a finished gang get to end
 
 
-class RankLost(Exception):
+def run_gang(
+    client: Client,
+    stage: str,
+    entry: str,
+    payload: Any,
+    worker_slots: Callable[[], list[WorkerSlot]],
+    listener: Listener,
+) -> Any:
+    """See `Engine.gang`. After a loss the gang starts again, and `entry` resumes from its own checkpoint.
+
+    Raises:
+        UserError: If the gang is lost `MAX_ATTEMPTS` times.
+    """
+    for _ in range(MAX_ATTEMPTS):
+        try:
+            return _Gang(client, worker_slots(), listener).run(stage, entry, payload)
+        except _RankLost as error:
+            cause = first_line(error)
+            listener(Notice(f"{cause}. Training goes on from its last checkpoint."))
+    raise UserError(
+        f"Training was cut off {MAX_ATTEMPTS} times. The last time: {cause}. If memory ran out, give the "
+        "workers more. The same command resumes from the last checkpoint."
+    )
+
+
+class _RankLost(Exception):
     """A rank or its worker is gone, through no fault of the work."""
 
 
-class Gang:
+class _Gang:
     """One attempt. The driver polls the workers, which also tells them that it is still there."""
 
-    def __init__(self, client: Client, worker_slots: Sequence[WorkerSlot], listener: Listener) -> None:
-        self.client, self.worker_slots, self.listener = client, worker_slots, listener
-        self.name = uuid4().hex
-        self.workers = sorted({seat.worker for seat in worker_slots})
-        self.tasks: list[Future[Any]] = []
-        self.results: dict[int, Any] = {}
-        self.errors: list[tuple[float, Exception]] = []
-        self.undelivered: dict[int, Any] = {}
+    def __init__(self, client: Client, slots: Sequence[WorkerSlot], listener: Listener) -> None:
+        self._client = client
+        self._slots = slots
+        self._listener = listener
+        self._name = uuid4().hex
+        self._workers = sorted({slot.worker for slot in slots})
+        self._supervisors: list[Future[Any]] = []  # by rank
+        self._results: dict[int, Any] = {}  # by rank
+        self._errors: list[tuple[float, Exception]] = []  # each with the time at which it was raised
+        self._undelivered: dict[int, Any] = {}  # what rank 0 has shared, by the ranks still to get it
 
     def run(self, stage: str, entry: str, payload: Any) -> Any:
-        """Rank 0's result."""
+        """Returns rank 0's result. No rank outlives this call."""
         try:
             self._start(stage, entry, cloudpickle.dumps(payload))
-            deadline = float("inf")
-            while len(self.results) < len(self.worker_slots) and time.monotonic() < deadline:
-                time.sleep(POLL_SECONDS)
-                self._poll()
-                if advice := [error for _, error in self.errors if isinstance(error, UserError)]:
-                    raise advice[0]
-                if self.errors:
-                    deadline = min(deadline, time.monotonic() + CAUSE_SECONDS)
-            if self.errors:
-                raise min(self.errors, key=lambda each: each[0])[1]
-            return self.results[0]
+            self._await_ranks()
+            return self._results[0]
         finally:
             self._stop()
 
+    @property
+    def _is_finished(self) -> bool:
+        return len(self._results) == len(self._slots)
+
     def _start(self, stage: str, entry: str, payload: bytes) -> None:
-        sharing = Counter(seat.worker for seat in self.worker_slots)
-        for index, seat in enumerate(self.worker_slots):
-            settings = {
+        ranks_by_worker = Counter(slot.worker for slot in self._slots)
+        for index, slot in enumerate(self._slots):
+            share = slot.divided(ranks_by_worker[slot.worker])
+            rank_settings = {
                 "index": index,
-                "count": len(self.worker_slots),
-                "threads": max(1, seat.threads // sharing[seat.worker]),
-                "host": seat.host,
-                "gpu": seat.gpu,
-                "memory": seat.memory // sharing[seat.worker],
+                "count": len(self._slots),
+                "threads": share.threads,
+                "host": share.host,
+                "gpu": share.gpu,
+                "memory": share.memory,
             }
             key = f"{stage}-rank-{uuid4().hex}"
-            self.tasks.append(
-                self.client.submit(
-                    Supervisor(self.name, key, entry, settings, payload), key=key, workers=[seat.worker]
-                )
-            )
+            supervisor = Supervisor(self._name, key, entry, rank_settings, payload)
+            self._supervisors.append(self._client.submit(supervisor, key=key, workers=[slot.worker]))
 
-    def _poll(self) -> None:
-        for index, task in enumerate(self.tasks):
-            if task.done():
-                ending = task.result() if task.status == "finished" else "was lost with its worker"
-                raise ending if isinstance(ending, UserError) else RankLost(f"Rank {index} {ending}")
-        # A task that is pinned to a dead worker waits for ever, so only the list of workers tells.
-        if gone := set(self.workers) - set(self.client.nthreads()):
-            raise RankLost(f"Worker {min(gone)} left")
-        shared = dict(self.undelivered)
-        replies = self.client.run(exchange, self.name, shared, False, workers=self.workers, on_error="return")
-        for worker, reply in replies.items():
-            if isinstance(reply, BaseException):
-                raise RankLost(f"Worker {worker} does not answer")
-            for index, messages in reply.items():
-                if index in shared:
-                    del self.undelivered[index]
-                for kind, value in messages:
-                    self._take(index, kind, value)
+    def _await_ranks(self) -> None:
+        """Wait for every rank's result, or raise the error that most likely caused the others."""
+        deadline = inf
+        while not self._is_finished and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            self._check_for_losses()
+            self._exchange_messages()
+            for _, error in self._errors:
+                if isinstance(error, UserError):
+                    raise error
+            if self._errors:
+                deadline = min(deadline, time.monotonic() + CAUSE_SECONDS)
+        if self._errors:
+            _, earliest_error = min(self._errors, key=lambda timed_error: timed_error[0])
+            raise earliest_error
 
-    def _take(self, index: int, kind: str, value: Any) -> None:
+    def _check_for_losses(self) -> None:
+        for index, supervisor in enumerate(self._supervisors):
+            if not supervisor.done():
+                continue
+            if supervisor.status != "finished":
+                raise _RankLost(f"Rank {index} was lost with its worker")
+            ending = supervisor.result()
+            if isinstance(ending, UserError):
+                raise ending
+            raise _RankLost(f"Rank {index} {ending}")
+        # A task that is pinned to a dead worker waits for ever, so only the list of workers shows the loss.
+        departed = set(self._workers) - set(self._client.nthreads())
+        if departed:
+            raise _RankLost(f"Worker {min(departed)} left")
+
+    def _exchange_messages(self) -> None:
+        outgoing = dict(self._undelivered)
+        replies = self._client.run(
+            exchange, self._name, outgoing, stop=False, workers=self._workers, on_error="return"
+        )
+        for worker, messages_by_rank in replies.items():
+            if isinstance(messages_by_rank, BaseException):
+                raise _RankLost(f"Worker {worker} does not answer")
+            for index, messages in messages_by_rank.items():
+                if index in outgoing:
+                    del self._undelivered[index]
+                for message in messages:
+                    self._handle(index, message)
+
+    def _handle(self, index: int, message: Message) -> None:
+        kind, value = message
         if kind == "event":
-            self.listener(value)
+            self._listener(value)
         elif kind == "share":
-            self.undelivered = dict.fromkeys(range(1, len(self.worker_slots)), value)
+            self._undelivered = dict.fromkeys(range(1, len(self._slots)), value)
         elif kind == "result":
-            self.results[index] = value
+            self._results[index] = value
         else:
-            self.errors.append(value)
+            self._errors.append(value)
 
     def _stop(self) -> None:
         with suppress(Exception):
-            present = set(self.workers) & set(self.client.nthreads())
+            present = set(self._workers) & set(self._client.nthreads())
             if present:
-                self.client.run(exchange, self.name, {}, True, workers=list(present), on_error="ignore")
-            if len(self.results) == len(self.worker_slots):
-                wait(self.tasks, STOP_SECONDS)
+                self._client.run(
+                    exchange, self._name, {}, stop=True, workers=list(present), on_error="ignore"
+                )
+            if self._is_finished:
+                wait(self._supervisors, STOP_SECONDS)
         with suppress(Exception):
-            self.client.cancel(self.tasks)
+            self._client.cancel(self._supervisors)

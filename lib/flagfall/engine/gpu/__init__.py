@@ -1,1 +1,1 @@
-"""Tasks that each drive a GPU."""
+"""Tasks that each use a GPU."""

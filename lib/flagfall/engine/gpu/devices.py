@@ -1,4 +1,4 @@
-"""Which GPU a task drives."""
+"""The GPUs of this machine, as NVIDIA's driver reports them, and which one the running task uses."""
 
 import ctypes
 from collections.abc import Callable
@@ -7,19 +7,21 @@ from contextvars import ContextVar
 from functools import cache
 
 NO_GPU = "no NVIDIA GPU was found"
+DRIVER_LIBRARY = "libcuda.so.1"
+MAX_NAME_BYTES = 256
 
 # Run on a worker, it names the GPUs that a library can use there, or says why it can use none.
 Probe = Callable[[], list[str] | str]
 
-# The card that the running task drives. It is None in a task that runs on the CPU.
+# The index of the GPU that the running task uses. It is None in a task that runs on the CPU.
 current_gpu: ContextVar[int | None] = ContextVar("current_gpu", default=None)
 
 
 @cache
 def has_gpu_driver() -> bool:
-    """This only loads the driver's library. Starting it, to count the cards, can take a second."""
+    """Whether NVIDIA's driver is installed. This does not start it, which can take a second."""
     try:
-        ctypes.CDLL("libcuda.so.1")
+        ctypes.CDLL(DRIVER_LIBRARY)
     except OSError:
         return False
     return True
@@ -27,28 +29,28 @@ def has_gpu_driver() -> bool:
 
 @cache
 def installed_gpus() -> int:
-    """Asked of NVIDIA's driver itself, because importing CuPy or torch to ask takes a second."""
+    """How many GPUs this process sees. The driver is asked directly, since CuPy and torch are slow to import."""
+    count = ctypes.c_int(0)
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        _call_driver("cuInit", 0)
+        _call_driver("cuDeviceGetCount", ctypes.byref(count))
     except OSError:
         return 0
-    count = ctypes.c_int(0)
-    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
-    return 0 if failed else count.value
+    return count.value
 
 
 def gpu_names() -> list[str]:
-    """In the order of the cards' indices."""
+    """The name of each GPU, in the order of their indices."""
     names = []
     for index in range(installed_gpus()):
-        name = ctypes.create_string_buffer(256)
+        name = ctypes.create_string_buffer(MAX_NAME_BYTES)
         _call_driver("cuDeviceGetName", name, len(name), _device(index))
         names.append(name.value.decode())
     return names
 
 
 def free_gpu_bytes(index: int) -> int:
-    """What no process has taken, counting as taken what CuPy and torch hold in their pools."""
+    """The free memory of the GPU `index`. What CuPy and torch hold in their pools does not count as free."""
     device = _device(index)
     context = ctypes.c_void_p()
     free = ctypes.c_size_t()
@@ -71,5 +73,7 @@ def _device(index: int) -> ctypes.c_int:
 
 
 def _call_driver(function: str, *arguments: object) -> None:
-    if status := getattr(ctypes.CDLL("libcuda.so.1"), function)(*arguments):
+    driver = ctypes.CDLL(DRIVER_LIBRARY)
+    status = getattr(driver, function)(*arguments)
+    if status != 0:
         raise OSError(f"NVIDIA's driver answered {function} with error {status}")

@@ -11,32 +11,35 @@ from typing import Any, TypeVar
 
 from flagfall.engine.gpu.devices import current_gpu
 
-IDLE_SECONDS = 60.0  # a job that was killed cannot release its memory, so it lapses
+IDLE_SECONDS = 60.0  # a job that was killed cannot release its memory, so it expires
 Kept = TypeVar("Kept")
 
 
 @dataclass
 class _Lease:
-    """One job's use of one card."""
+    """One job's use of one GPU."""
 
     kept: dict[Hashable, Any] = field(default_factory=dict)
-    making: RLock = field(default_factory=RLock)
+    making: RLock = field(default_factory=RLock)  # held while a value is made
     running_tasks: int = 0
     last_used: float = field(default_factory=time.monotonic)
 
 
-_leases: dict[tuple[str, int], _Lease] = {}
-_changing = Lock()
+_leases: dict[tuple[str, int], _Lease] = {}  # by job and GPU index
+_leases_lock = Lock()
 _current_lease: ContextVar[_Lease] = ContextVar("current_lease")
 
 
 @contextmanager
 def using_card(job: str, gpu: int) -> Iterator[None]:
-    """Run one of a job's tasks on a card: it becomes the `current_gpu`, and `keep` works."""
-    with _changing:
+    """The context for a task of the job with the unique name `job`, on the GPU with the index `gpu`.
+
+    In it, that GPU is the `current_gpu`, and `keep` works.
+    """
+    with _leases_lock:
         if (job, gpu) not in _leases:
             _leases[job, gpu] = _Lease()
-            Thread(target=_expire, args=(job, gpu), name="flagfall-card-memory", daemon=True).start()
+            Thread(target=_expire_when_idle, args=(job, gpu), name="flagfall-gpu-memory", daemon=True).start()
         lease = _leases[job, gpu]
         lease.running_tasks += 1
     gpu_token = current_gpu.set(gpu)
@@ -46,13 +49,13 @@ def using_card(job: str, gpu: int) -> Iterator[None]:
     finally:
         _current_lease.reset(lease_token)
         current_gpu.reset(gpu_token)
-        with _changing:
+        with _leases_lock:
             lease.running_tasks -= 1
             lease.last_used = time.monotonic()
 
 
 def keep(name: Hashable, make: Callable[[], Kept]) -> Kept:
-    """What `make` gave the first time that a task of this job asked for `name` on this card."""
+    """The value that the running task's job keeps on its GPU under `name`. The first time, `make` makes it."""
     lease = _current_lease.get()
     if name in lease.kept:  # without waiting for another task to make something else
         return lease.kept[name]
@@ -63,8 +66,8 @@ def keep(name: Hashable, make: Callable[[], Kept]) -> Kept:
 
 
 def release(job: str) -> None:
-    """Give back all that a job holds on this process's cards."""
-    with _changing:
+    """Free all that `job` keeps on this process's GPUs."""
+    with _leases_lock:
         gpus = [gpu for owner, gpu in _leases if owner == job]
         for gpu in gpus:
             _leases.pop((job, gpu)).kept.clear()
@@ -72,14 +75,15 @@ def release(job: str) -> None:
         _empty_pools(gpu)
 
 
-def _expire(job: str, gpu: int) -> None:
+def _expire_when_idle(job: str, gpu: int) -> None:
     while True:
         time.sleep(IDLE_SECONDS / 4)
-        with _changing:
+        with _leases_lock:
             lease = _leases.get((job, gpu))
             if lease is None:
                 return
-            if not lease.running_tasks and time.monotonic() > lease.last_used + IDLE_SECONDS:
+            idle_seconds = time.monotonic() - lease.last_used
+            if not lease.running_tasks and idle_seconds > IDLE_SECONDS:
                 _leases.pop((job, gpu)).kept.clear()
                 break
     _empty_pools(gpu)
@@ -87,9 +91,11 @@ def _expire(job: str, gpu: int) -> None:
 
 def _empty_pools(gpu: int) -> None:
     """CuPy and torch hold freed memory for their own later use, where no other process can get it."""
-    if cupy := sys.modules.get("cupy"):
-        with suppress(Exception), cupy.cuda.Device(gpu):  # a CuPy that cannot use the card holds nothing
+    cupy = sys.modules.get("cupy")
+    if cupy:
+        with suppress(Exception), cupy.cuda.Device(gpu):  # a CuPy that cannot use the GPU holds nothing
             cupy.get_default_memory_pool().free_all_blocks()
             cupy.get_default_pinned_memory_pool().free_all_blocks()
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
         torch.cuda.empty_cache()

@@ -1,4 +1,4 @@
-"""Passes whose tasks each drive a GPU."""
+"""Passes whose tasks each use a GPU."""
 
 import os
 import time
@@ -13,12 +13,17 @@ from uuid import uuid4
 
 from flagfall.engine.gpu import gpu_memory
 from flagfall.engine.gpu.devices import NO_GPU, Probe, current_gpu, installed_gpus
-from flagfall.engine.passes import Engine, Item, Result, Threads, WorkerLeft, WorkerSlot
+from flagfall.engine.passes import Engine, Item, Result, Threads, WorkerLeft
+from flagfall.engine.worker_slots import LOOPBACK, WorkerSlot
 from flagfall.errors import UserError
 from flagfall.events import Listener
 
-PATIENCE_SECONDS = 60  # for another worker with a GPU, after the last has left
-MAX_ATTEMPTS = 3
+PATIENCE_SECONDS = 60  # how long to wait for another worker with a GPU, after the last has left
+POLL_SECONDS = 0.5
+MAX_ATTEMPTS = 3  # of a task whose worker dies
+
+# Which GPUs a worker sees: its CUDA_VISIBLE_DEVICES, and how many the driver counts.
+VisibleGpus = tuple[str, int]
 
 
 class NoGpu(Exception):
@@ -26,64 +31,72 @@ class NoGpu(Exception):
 
 
 @dataclass
-class _Task:
+class _PinnedTask:
+    """A task on one GPU, with all that is needed to submit it again on another."""
+
     name: str
     function: Any
     batch: Sequence[Any]
-    seat: WorkerSlot
-    handle: Any
+    slot: WorkerSlot
+    handle: Any  # the task in the underlying engine
 
 
 class OnGpus(Engine):
-    """The cards of another engine's workers, for one job. A task runs only on the worker that has its card.
+    """The GPUs of another engine's workers, for one job. A task runs only on the worker that has its GPU.
 
-    The first items of every pass go to the cards in order, so an item meets what it left there before.
+    Every pass gives its batches to the GPUs in the same order, so an item finds what it left on its GPU in an
+    earlier pass. Make one with `find` or `of_this_task`, and `release` it afterwards.
     """
 
-    def __init__(self, workers: Engine, cards: dict[WorkerSlot, str], probe: Probe) -> None:
-        self._workers = workers
-        self._host = workers
+    def __init__(self, host: Engine, probe: Probe) -> None:
+        self._host = host
+        self._workers = host.for_gpus()
         self._probe = probe
         self._job = uuid4().hex
-        self._turn = count()
-        self.is_ours = workers.is_ours
-        self._use(cards)
+        self._task_numbers = count()
+        self.is_ours = self._workers.is_ours
+        self._use({})
 
     @classmethod
     def find(cls, engine: Engine, probe: Probe) -> Self:
-        """Every card on which `probe` succeeds."""
-        workers = engine.for_gpus()
-        found = cls(workers, {}, probe)
-        found._host = engine
+        """The engine on every GPU of those workers of `engine` on which `probe` succeeds.
+
+        Raises:
+            NoGpu: If there is none.
+        """
+        on_gpus = cls(engine, probe)
         try:
-            found._find_cards()
+            on_gpus._find_gpus()
         except NoGpu:
-            found.release()
+            on_gpus.release()
             raise
-        return found
+        return on_gpus
 
     @classmethod
     def of_this_task(cls) -> Self:
-        """For a task on a card, which runs passes of its own there."""
+        """The engine on the running task's GPU, for a task that runs passes of its own there."""
         name = "this task's card"
-        seat = WorkerSlot("", "127.0.0.1", threads=1, gpu=current_gpu.get())
-        return cls(Threads(1), {seat: name}, lambda: [name])
+        slot = WorkerSlot("", LOOPBACK, threads=1, gpu=current_gpu.get())
+        on_gpus = cls(Threads(1), lambda: [name])
+        on_gpus._use({slot: name})
+        return on_gpus
 
     @property
     def host(self) -> Engine:
+        """The engine that this one was made from."""
         return self._host
 
     def release(self) -> None:
-        """Give back what the job keeps on the cards."""
-        with suppress(Exception):  # on a worker that cannot be reached, it lapses by itself
+        """Free what the job keeps on the GPUs."""
+        with suppress(Exception):  # on a worker that cannot be reached, it expires by itself
             self._workers.on_each_worker(partial(gpu_memory.release, self._job))
 
     def worker_slots(self) -> list[WorkerSlot]:
-        """One for each card."""
-        present = {seat.worker for seat in self._workers.worker_slots()}
-        if any(seat.worker not in present for seat in self._seats):
-            self._replace_lost_cards()
-        return self._seats
+        """One slot for each GPU. If a worker has left, the GPUs are found anew."""
+        present_workers = {slot.worker for slot in self._workers.worker_slots()}
+        if any(slot.worker not in present_workers for slot in self._slots):
+            self._replace_lost_gpus()
+        return self._slots
 
     def gang(
         self,
@@ -93,121 +106,141 @@ class OnGpus(Engine):
         worker_slots: Callable[[], list[WorkerSlot]],
         listener: Listener,
     ) -> Any:
+        """See `Engine.gang`."""
         return self._workers.gang(stage, entry, payload, worker_slots, listener)
 
     def span(self, *names: str) -> AbstractContextManager[Any]:
+        """See `Engine.span`."""
         return self._workers.span(*names)
 
     def map(
         self, name: str, function: Callable[[Item], Result], items: Sequence[Item], seconds: float
     ) -> Iterator[Result]:
-        self._turn = count()
-        return super().map(
-            name, self._workers._shared(partial(_on_card, self._job, function)), items, seconds
-        )
+        """See `Engine.map`. While the function runs, `current_gpu` is set and `gpu_memory.keep` works."""
+        self._task_numbers = count()
+        return super().map(name, self.broadcast(function), items, seconds)
 
     def _batches(self, items: Sequence[Item], seconds: float) -> list[Sequence[Item]]:
-        if len(items) <= len(self._seats):
+        if len(items) <= len(self._slots):
             return [[item] for item in items]
         return super()._batches(items, seconds)
 
-    def _submit(self, name: str, function: Any, batch: Sequence[Item], worker: str = "") -> _Task:
-        seat = self._seats[next(self._turn) % len(self._seats)]
-        handle = self._workers._submit(name, function, [(seat.gpu, item) for item in batch], seat.worker)
-        return _Task(name, function, batch, seat, handle)
+    def broadcast(self, function: Callable[[Item], Result]) -> Any:
+        """See `Engine.broadcast`. The function that is sent takes a GPU's index together with each item."""
+        return self._workers.broadcast(partial(_run_on_gpu, self._job, function))
 
-    def _collect(self, task: _Task, worker: str = "") -> list[Any]:
+    def submit(self, name: str, function: Any, batch: Sequence[Item], worker: str = "") -> _PinnedTask:
+        """See `Engine.submit`. The task goes to the next GPU in turn."""
+        slot = self._slots[next(self._task_numbers) % len(self._slots)]
+        items_with_gpu = [(slot.gpu, item) for item in batch]
+        handle = self._workers.submit(name, function, items_with_gpu, slot.worker)
+        return _PinnedTask(name, function, batch, slot, handle)
+
+    def collect(self, task: _PinnedTask, worker: str = "") -> list[Any]:
+        """See `Engine.collect`. A task whose worker has left is run again on another GPU."""
         for _ in range(MAX_ATTEMPTS):
             try:
-                return self._workers._collect(task.handle, task.seat.worker)
+                return self._workers.collect(task.handle, task.slot.worker)
             except WorkerLeft:
-                if task.seat in self._seats:
-                    self._replace_lost_cards()
-                task = self._submit(task.name, task.function, task.batch)
+                if task.slot in self._slots:  # otherwise an earlier task has already met this loss
+                    self._replace_lost_gpus()
+                task = self.submit(task.name, task.function, task.batch)
         raise UserError(
             "Workers with GPUs died again and again on the same task, most likely for lack of memory. "
             "Raise --memory-limit or lower --threads, and run the same command again."
         )
 
-    def _abandon(self, tasks: Iterable[_Task]) -> None:
-        self._workers._abandon([task.handle for task in tasks])
+    def abandon(self, tasks: Iterable[_PinnedTask]) -> None:
+        """See `Engine.abandon`."""
+        self._workers.abandon([task.handle for task in tasks])
 
-    def _use(self, cards: dict[WorkerSlot, str]) -> None:
-        self._seats = list(cards)
-        self.gpus = tuple(cards.values())
-        self.threads = max(1, sum(seat.threads for seat in cards))
+    def _use(self, gpu_names: dict[WorkerSlot, str]) -> None:
+        self._slots = list(gpu_names)
+        self.gpus = tuple(gpu_names.values())
+        self.threads = max(1, sum(slot.threads for slot in self._slots))
 
-    def _find_cards(self) -> None:
-        """Only workers that would get a card are probed, because that takes time and memory on the card."""
-        visible = self._workers.on_each_worker(_visible_cards)
-        candidates = [seat for seat in self._workers.worker_slots() if visible.get(seat.worker, ("", 0))[1]]
+    def _find_gpus(self) -> None:
+        """Share the GPUs among the workers, and share them again without any worker that fails the probe.
+
+        Only workers that would get a GPU are probed, because a probe takes time and GPU memory.
+        """
+        visible = self._workers.on_each_worker(_visible_gpus)
+        workers_with_gpus = {worker for worker, (_, gpu_count) in visible.items() if gpu_count}
+        candidates = [slot for slot in self._workers.worker_slots() if slot.worker in workers_with_gpus]
         reason = NO_GPU
         while candidates:
-            worker_slots = share_out(candidates, visible)
-            answers = self._probe_workers(worker_slots)
+            slots = share_out(candidates, visible)
+            answers = self._probe_workers(slots)
             failures = {worker: answer for worker, answer in answers.items() if isinstance(answer, str)}
             if not failures:
-                self._use({seat: answers[seat.worker][seat.gpu or 0] for seat in worker_slots})
+                self._use({slot: answers[slot.worker][slot.gpu or 0] for slot in slots})
                 return
             reason = next(iter(failures.values()))
-            candidates = [seat for seat in candidates if seat.worker not in failures]
+            candidates = [slot for slot in candidates if slot.worker not in failures]
         raise NoGpu(reason)
 
-    def _probe_workers(self, worker_slots: list[WorkerSlot]) -> dict[str, list[str] | str]:
-        first_cards = {seat.worker: seat for seat in reversed(worker_slots)}
-        probe = self._workers._shared(partial(_on_card, self._job, _call))
-        tasks = {
-            worker: self._workers._submit("probe", probe, [(seat.gpu, self._probe)], worker)
-            for worker, seat in first_cards.items()
-        }
+    def _probe_workers(self, slots: list[WorkerSlot]) -> dict[str, list[str] | str]:
+        """Run the probe on each worker's first GPU. Returns the answers by worker."""
+        first_gpus = {slot.worker: slot.gpu for slot in reversed(slots)}
+        run_probe = self.broadcast(_run_probe)
+        tasks = {}
+        for worker, gpu in first_gpus.items():
+            tasks[worker] = self._workers.submit("probe", run_probe, [(gpu, self._probe)], worker)
         answers: dict[str, list[str] | str] = {}
         for worker, task in tasks.items():
             try:
-                [answers[worker]] = self._workers._collect(task, worker)
+                [answer] = self._workers.collect(task, worker)
             except WorkerLeft:
-                answers[worker] = f"worker {worker} died when it tried its GPU"
+                answer = f"worker {worker} died when it tried its GPU"
+            answers[worker] = answer
         return answers
 
-    def _replace_lost_cards(self) -> None:
+    def _replace_lost_gpus(self) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             with suppress(NoGpu):
-                return self._find_cards()
+                self._find_gpus()
+                return
             if time.monotonic() > deadline:
                 raise UserError(
                     "Every worker with a GPU has left. Start some, and run the same command again."
                 )
-            time.sleep(0.5)
+            time.sleep(POLL_SECONDS)
 
 
-def share_out(workers: list[WorkerSlot], visible: dict[str, tuple[str, int]]) -> list[WorkerSlot]:
-    """A seat for each card. Workers that see the same cards take turns at them, so one may get several."""
-    groups: dict[tuple[str, str, int], list[WorkerSlot]] = defaultdict(list)
-    for seat in workers:
-        groups[seat.host, *visible[seat.worker]].append(seat)
-    worker_slots = [
-        group[gpu % len(group)]._replace(gpu=gpu)
-        for (_, _, cards), group in groups.items()
-        for gpu in range(cards)
-    ]
-    cards_of = Counter(seat.worker for seat in worker_slots)
-    return [
-        seat._replace(
-            threads=max(1, seat.threads // cards_of[seat.worker]), memory=seat.memory // cards_of[seat.worker]
-        )
-        for seat in worker_slots
-    ]
+def share_out(workers: list[WorkerSlot], visible: dict[str, VisibleGpus]) -> list[WorkerSlot]:
+    """Give each GPU to one worker. Workers that see the same GPUs get them in turn, so one may get several.
+
+    Args:
+        workers: One slot for each worker.
+        visible: The GPUs that each worker sees, by its address.
+
+    Returns:
+        One slot for each GPU, with an equal share of its worker's threads and memory.
+    """
+    groups: dict[tuple[str, VisibleGpus], list[WorkerSlot]] = defaultdict(list)
+    for slot in workers:
+        groups[slot.host, visible[slot.worker]].append(slot)
+
+    gpu_slots = []
+    for (_, (_, gpu_count)), group in groups.items():
+        for gpu in range(gpu_count):
+            owner = group[gpu % len(group)]
+            gpu_slots.append(owner._replace(gpu=gpu))
+
+    gpus_by_worker = Counter(slot.worker for slot in gpu_slots)
+    return [slot.divided(gpus_by_worker[slot.worker]) for slot in gpu_slots]
 
 
-def _visible_cards() -> tuple[str, int]:
+def _visible_gpus() -> VisibleGpus:
     return os.environ.get("CUDA_VISIBLE_DEVICES", ""), installed_gpus()
 
 
-def _on_card(job: str, function: Callable[[Item], Result], work: tuple[int, Item]) -> Result:
-    gpu, item = work
+def _run_on_gpu(job: str, function: Callable[[Item], Result], gpu_and_item: tuple[int, Item]) -> Result:
+    gpu, item = gpu_and_item
     with gpu_memory.using_card(job, gpu):
         return function(item)
 
 
-def _call(probe: Probe) -> list[str] | str:
+def _run_probe(probe: Probe) -> list[str] | str:
     return probe()

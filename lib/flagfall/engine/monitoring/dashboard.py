@@ -6,52 +6,67 @@ from pkgutil import resolve_name
 from distributed import Scheduler
 from tornado.web import RequestHandler
 
-from flagfall.engine.monitoring.job_status import JOBS, listed
+from flagfall.engine.monitoring.job_status import JOBS_KEY, newest_first
 
 PAGE = "flagfall"
 
 
-class LoadDashboard(RequestHandler):
-    """Importing Dask's dashboard takes half a second, which most runs never need."""
+def add_page(renderer: str, dask_scheduler: Scheduler) -> None:
+    """Add Flagfall's page to the dashboard, unless it is there. This runs on the scheduler.
+
+    Args:
+        renderer: The function that turns the jobs' states into HTML, as "module:name".
+        dask_scheduler: The scheduler, which Dask fills in.
+    """
+    if PAGE in dask_scheduler.extensions:
+        return
+    dask_scheduler.extensions[PAGE] = renderer
+    path_pattern = rf"(?:/.*)?/{PAGE}"  # the navigation's links are relative, so it may follow any folder
+    route = (path_pattern, _JobsPage, {"scheduler": dask_scheduler, "renderer": renderer})
+    dask_scheduler.http_application.add_handlers(".*", [route])
+    _link_from_navigation(dask_scheduler)
+
+
+class _JobsPage(RequestHandler):
+    def initialize(self, scheduler: Scheduler, renderer: str) -> None:
+        self._scheduler = scheduler
+        self._renderer = renderer
+
+    def get(self) -> None:
+        states = newest_first(self._scheduler.get_metadata([JOBS_KEY], {}))
+        render = resolve_name(self._renderer)
+        self.write(render(states))
+
+
+class _LoadDashboard(RequestHandler):
+    """Answers the first request by loading Dask's dashboard, which takes half a second that most runs can save."""
 
     def initialize(self, dask_server: Scheduler) -> None:
-        self.scheduler = dask_server
+        self._scheduler = dask_server
 
     def get(self) -> None:
-        from distributed.dashboard.scheduler import connect
+        from distributed.dashboard.scheduler import connect  # loads bokeh
 
-        application = self.scheduler.http_application
+        application = self._scheduler.http_application
         router = application.wildcard_router
-        router.rules = [rule for rule in router.rules if rule.target is not LoadDashboard]
-        connect(application, self.scheduler.http_server, self.scheduler, prefix="")
-        _link_from_navigation(self.scheduler)
-        self.redirect("/" + (self.request.uri or "").lstrip("/\\"))
-
-
-class JobsPage(RequestHandler):
-    def initialize(self, scheduler: Scheduler, renderer: str) -> None:
-        self.scheduler, self.renderer = scheduler, renderer
-
-    def get(self) -> None:
-        self.write(resolve_name(self.renderer)(listed(self.scheduler.get_metadata([JOBS], {}))))
-
-
-def add_page(renderer: str, dask_scheduler: Scheduler) -> None:
-    """Run on the scheduler. `renderer` names a function from the jobs' states to HTML."""
-    if PAGE not in dask_scheduler.extensions:
-        dask_scheduler.extensions[PAGE] = renderer
-        route = (rf"(?:/.*)?/{PAGE}", JobsPage, {"scheduler": dask_scheduler, "renderer": renderer})
-        dask_scheduler.http_application.add_handlers(".*", [route])
-        _link_from_navigation(dask_scheduler)
+        router.rules = [rule for rule in router.rules if rule.target is not _LoadDashboard]
+        connect(application, self._scheduler.http_server, self._scheduler, prefix="")
+        _link_from_navigation(self._scheduler)
+        # With two leading slashes, the browser would take the path for another host.
+        relative_path = (self.request.uri or "").lstrip("/\\")
+        self.redirect(f"/{relative_path}")
 
 
 def _link_from_navigation(scheduler: Scheduler) -> None:
     """Dask has no public way to do this. If its internals change, only the link is lost."""
     with suppress(AttributeError, LookupError):
-        for bokeh in scheduler.http_application.applications:
-            pages = bokeh._applications["/status"].application.handlers[0]._func.args[1]["pages"]
-            pages[1:1] = [PAGE] * (PAGE not in pages)
+        for bokeh_server in scheduler.http_application.applications:
+            status_page = bokeh_server._applications["/status"].application.handlers[0]
+            template_variables = status_page._func.args[1]
+            pages = template_variables["pages"]
+            if PAGE not in pages:
+                pages.insert(1, PAGE)
 
 
-# Read by the scheduler, through its `http.routes` setting. Being last, this gets what no other takes.
-routes: list[tuple[str, type[RequestHandler], dict[str, object]]] = [(r"/.*", LoadDashboard, {})]
+# The scheduler reads this through its `http.routes` setting. Being last, the route gets what no other takes.
+routes: list[tuple[str, type[RequestHandler], dict[str, object]]] = [(r"/.*", _LoadDashboard, {})]

@@ -4,25 +4,34 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
-from typing import Any
-
-from distributed import Client
+from typing import TYPE_CHECKING, Any
 
 from flagfall import events
 from flagfall.errors import UserError, suggest, why_it_failed
 
-JOBS, CANCELLED = "flagfall-jobs", "flagfall-cancelled"
-POST_SECONDS, SILENT_SECONDS = 0.4, 60
-CURVE_POINTS = 400
-ENDED = ("finished", "failed", "cancelled", "lost")
+if TYPE_CHECKING:
+    from distributed import Client
+
+# Keys in the scheduler's metadata. Below each is an entry for each job's ID.
+JOBS_KEY = "flagfall-jobs"
+CANCELLED_KEY = "flagfall-cancelled"
+
+POST_SECONDS = 0.4
+LOST_AFTER_SECONDS = 60  # without a post from a running job's driver
+LAST_POST_SECONDS = 2  # how long an ending job waits for a post that is under way
+MAX_CURVE_POINTS = 400
+ENDED = ("finished", "failed", "cancelled", "lost")  # before that, a job is "queued" and then "running"
+
+# A job's status, as `flagfall status --json` prints it. `new_state` gives the keys that it always has.
 State = dict[str, Any]
 
 
-class Cancelled(UserError):
+class _JobCancelled(UserError):
     """`flagfall cancel` stopped the job."""
 
 
 def new_state(identifier: str, name: str, out: str) -> State:
+    """The state of a queued job with the ID `identifier`, the job name `name` and the run folder `out`."""
     return {
         "id": identifier,
         "job": name,
@@ -30,92 +39,136 @@ def new_state(identifier: str, name: str, out: str) -> State:
         "state": "queued",
         "started": time.time(),
         "stage": "",
-        "curve": [],
+        "curve": [],  # (step, value) pairs of the fit's loss or inertia
         "error": "",
     }
 
 
-def post(client: Client, state: State) -> None:
-    client.set_metadata([JOBS, state["id"]], state | {"updated": time.time()})
+def post(client: "Client", state: State) -> None:
+    """Store a job's `state`, with the present time, on the scheduler of `client`."""
+    client.set_metadata([JOBS_KEY, state["id"]], state | {"updated": time.time()})
 
 
-def listed(posted: dict[str, State]) -> list[State]:
-    """Newest first. A running job whose driver has fallen silent is lost."""
-    silent = time.time() - SILENT_SECONDS
-    lost = {
-        "state": "lost",
-        "error": "Its driver has gone. Run the same job with the same --out to resume it.",
-    }
-    states = [
-        state | lost if state["state"] == "running" and state["updated"] < silent else state
-        for state in posted.values()
-    ]
-    return sorted(states, key=lambda state: -state["started"])
+def newest_first(posted: dict[str, State]) -> list[State]:
+    """The `posted` states, given by job ID, as a list. A running job whose driver has fallen silent is lost."""
+    states = [_marked_if_lost(state) for state in posted.values()]
+    return sorted(states, key=lambda state: state["started"], reverse=True)
 
 
-def read_jobs(client: Client, identifier: str | None = None) -> list[State]:
-    posted = client.get_metadata(JOBS, {})
-    if identifier and identifier not in posted:
-        raise UserError(
-            f"The cluster knows no job {identifier}. {suggest(identifier, posted) if posted else 'It has none.'}"
-        )
-    return listed({identifier: posted[identifier]} if identifier else posted)
+def _marked_if_lost(state: State) -> State:
+    if state["state"] == "running" and time.time() - state["updated"] > LOST_AFTER_SECONDS:
+        advice = "Its driver has gone. Run the same job with the same --out to resume it."
+        return state | {"state": "lost", "error": advice}
+    return state
 
 
-def request_cancel(client: Client, identifier: str) -> None:
-    client.set_metadata([CANCELLED, identifier], True)
+def read_jobs(client: "Client", identifier: str | None = None) -> list[State]:
+    """The states of the jobs on the cluster of `client`, newest first, or only that of the job `identifier`.
+
+    Raises:
+        UserError: If the cluster has no such job.
+    """
+    posted = client.get_metadata(JOBS_KEY, {})
+    if not identifier:
+        return newest_first(posted)
+    if identifier not in posted:
+        advice = suggest(identifier, posted) if posted else "It has none."
+        raise UserError(f"The cluster knows no job {identifier}. {advice}")
+    return [_marked_if_lost(posted[identifier])]
+
+
+def request_cancel(client: "Client", identifier: str) -> None:
+    """Ask the job `identifier` on the cluster of `client` to stop. It does so at one of its next events."""
+    client.set_metadata([CANCELLED_KEY, identifier], True)
 
 
 @contextmanager
-def posting(client: Client, state: State, listener: events.Listener) -> Iterator[events.Listener]:
-    """A listener that also keeps the job's state posted, and raises once the job has been cancelled."""
-    progress, done, cancelled = events.Progress(), Event(), Event()
-    state = state | {"state": "running", "curve": []}
+def posting(client: "Client", state: State, listener: events.Listener) -> Iterator[events.Listener]:
+    """Keep a job's state posted while the context lasts, and post how it ended.
 
-    def listen(event: events.Event) -> None:
-        if cancelled.is_set():
-            raise Cancelled(f"Job {state['id']} was cancelled. The same job and --out resume it.")
-        progress(event)
-        if isinstance(event, events.Measured):
-            curve = [point for point in state["curve"] if point[0] < event.step]
-            state.update(
-                measure=event.name,
-                curve=[*curve[:: 1 + (len(curve) >= CURVE_POINTS)], (float(event.step), float(event.value))],
-            )
-        listener(event)
+    Args:
+        client: A client of the job's cluster.
+        state: The job's first state, from `new_state`.
+        listener: Gets every event of the job.
 
-    def send() -> None:
-        with suppress(Exception):  # the job does not depend on being seen
-            for stage in progress.stages[-1:]:
-                state.update(
-                    stage=stage.name,
-                    detail=stage.detail,
-                    unit=stage.unit,
-                    done=int(stage.done),
-                    total=int(stage.total),
-                    rate=stage.rate,
-                    seconds_left=stage.seconds_left,
-                )
-            post(client, state)
-
-    def keep_posting() -> None:
-        while not done.is_set():
-            send()
-            with suppress(Exception):
-                if client.get_metadata([CANCELLED, state["id"]], False):
-                    cancelled.set()
-            done.wait(POST_SECONDS)
-
-    (poster := Thread(target=keep_posting, daemon=True)).start()
+    Yields:
+        The listener for the job to use. It raises a `UserError` once the job has been cancelled.
+    """
+    poster = _StatusPoster(client, state, listener)
+    poster.start()
+    ending: State = {"state": "finished"}
     try:
-        yield listen
-        state["state"] = "finished"
+        yield poster.listen
+    except (_JobCancelled, KeyboardInterrupt):
+        ending = {"state": "cancelled"}
+        raise
     except BaseException as error:
-        stopped = isinstance(error, Cancelled | KeyboardInterrupt)
-        state |= {"state": "cancelled"} if stopped else {"state": "failed", "error": why_it_failed(error)}
+        ending = {"state": "failed", "error": why_it_failed(error)}
         raise
     finally:
-        done.set()
-        poster.join(2)
-        if client.status == "running":
-            send()
+        poster.finish(ending)
+
+
+class _StatusPoster:
+    """Follows a job's events. A thread of its own posts the state, and looks for a request to cancel."""
+
+    def __init__(self, client: "Client", state: State, listener: events.Listener) -> None:
+        self._client = client
+        self._state: State = state | {"state": "running", "curve": []}
+        self._listener = listener
+        self._progress = events.Progress()
+        self._ended = Event()
+        self._cancelled = Event()
+        self._thread = Thread(target=self._post_until_ended, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def listen(self, event: events.Event) -> None:
+        if self._cancelled.is_set():
+            raise _JobCancelled(f"Job {self._state['id']} was cancelled. The same job and --out resume it.")
+        self._progress(event)
+        if isinstance(event, events.Measured):
+            self._extend_curve(event)
+        self._listener(event)
+
+    def finish(self, ending: State) -> None:
+        self._state.update(ending)
+        self._ended.set()
+        self._thread.join(LAST_POST_SECONDS)
+        if self._client.status == "running":
+            self._post()
+
+    def _extend_curve(self, measured: events.Measured) -> None:
+        # A fit that restarts, or resumes from a checkpoint, repeats steps.
+        curve = [(step, value) for step, value in self._state["curve"] if step < measured.step]
+        if len(curve) >= MAX_CURVE_POINTS:
+            curve = curve[::2]
+        curve.append((float(measured.step), float(measured.value)))
+        self._state.update(measure=measured.name, curve=curve)
+
+    def _post_until_ended(self) -> None:
+        while not self._ended.is_set():
+            self._post()
+            with suppress(Exception):
+                if self._client.get_metadata([CANCELLED_KEY, self._state["id"]], False):
+                    self._cancelled.set()
+            self._ended.wait(POST_SECONDS)
+
+    def _post(self) -> None:
+        with suppress(Exception):  # the job does not depend on being seen
+            if self._progress.stages:
+                self._state.update(_stage_fields(self._progress.stages[-1]))
+            post(self._client, self._state)
+
+
+def _stage_fields(stage: events.Stage) -> State:
+    return {
+        "stage": stage.name,
+        "detail": stage.detail,
+        "unit": stage.unit,
+        "done": int(stage.done),
+        "total": int(stage.total),
+        "rate": stage.rate,
+        "seconds_left": stage.seconds_left,
+    }
