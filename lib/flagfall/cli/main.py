@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from flagfall.cli.parser import build_parser
 from flagfall.cli.terminal import printable
+from flagfall.engine.dask_logging import quieten_dask
 from flagfall.errors import UserError
 
 USER_FAULT, INTERRUPTED = 2, 130
@@ -45,6 +46,7 @@ def entry() -> NoReturn:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", IDLE_BLAS_SPIN)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    quieten_dask()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = main()
