@@ -13,9 +13,8 @@ from tests.support.trips import make_trips
 
 pytest_plugins = ["tests.support.gpu_fixtures"]
 
-os.environ.setdefault(
-    "OMP_WAIT_POLICY", "passive"
-)  # tests run side by side, and spinning threads starve them
+# Tests run side by side, and spinning threads would starve them.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # Started in the background, this process ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
@@ -26,6 +25,7 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session")
 def data():
+    """The folder of real data sets. Without it, the test is skipped."""
     if "FLAGFALL_DATA" not in os.environ:
         pytest.skip("FLAGFALL_DATA is not set")
     return Path(os.environ["FLAGFALL_DATA"]).resolve()
@@ -33,15 +33,17 @@ def data():
 
 @pytest.fixture(scope="session")
 def real_trips(data):
+    """A Parquet file of 50,000 real taxi trips."""
     return data / "taxi/yellow_2015_2016h1/yellow_2016-01_random50k.parquet"
 
 
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
+    """Run each test in an empty folder, away from the user's cache and cluster and from the network."""
     if "FLAGFALL_DATA" in os.environ:
         monkeypatch.setenv("FLAGFALL_DATA", str(Path(os.environ["FLAGFALL_DATA"]).resolve()))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FLAGFALL_CLUSTER", str(tmp_path / "standing"))
+    monkeypatch.setenv("FLAGFALL_CLUSTER", str(tmp_path / "persistent"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("FLAGFALL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("FLAGFALL_MIRROR", "http://127.0.0.1:9")  # no test may download from elsewhere
@@ -55,15 +57,21 @@ def no_default_scheduler():
         yield
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def every_pass_on_the_cluster(monkeypatch):
-    """Or small tests would never send their work to a worker. Commands in their own process keep the short cut."""
+    """Send even the shortest pass through the scheduler, so that its function and items are pickled.
+
+    By default such a pass runs in the calling thread, as it does for users. This does not reach commands that
+    run in their own process, nor a single training rank, which still runs in the calling process.
+    """
     monkeypatch.setattr("flagfall.engine.cluster.dask_engine.ROUND_TRIP_SECONDS", 0)
 
 
 @pytest.fixture
 def trips(tmp_path):
-    make_trips(3000).to_parquet(path := tmp_path / "trips.parquet", row_group_size=700)
+    """A Parquet file of 3,000 synthetic trips, in five row groups."""
+    path = tmp_path / "trips.parquet"
+    make_trips(3000).to_parquet(path, row_group_size=700)
     return path
 
 
@@ -76,6 +84,7 @@ def small_blocks(monkeypatch):
 
 @pytest.fixture
 def processes(tmp_path_factory, own_folder):
+    """Starts processes, and kills them when the test ends."""
     with Processes(tmp_path_factory.mktemp("logs")) as started:
         yield started
 
@@ -102,12 +111,14 @@ def refusal(capsys):
         out, err = capsys.readouterr()
         assert (status, out) == (2, ""), err
         assert "Traceback" not in err
-        assert err.splitlines()[-1].startswith("flagfall: ")
-        return err.splitlines()[-1]
+        message = err.splitlines()[-1]
+        assert message.startswith("flagfall: ")
+        return message
 
     return run
 
 
 def pytest_runtest_setup(item):
+    """Skip an `item` that needs a GPU where there is none."""
     if item.get_closest_marker("card") and not installed_gpus():
         pytest.skip("there is no GPU")

@@ -53,6 +53,7 @@ def test_a_truncated_file(refused, trips):
     assert "cut.parquet is not a whole Parquet file" in refused(trips, "cut.parquet")
 
 
+@pytest.mark.usefixtures("every_pass_on_the_cluster")  # the error must come back from a worker
 def test_a_file_damaged_inside(refused, trips):
     content = trips.read_bytes()
     Path("bad.parquet").write_bytes(content[:4] + bytes(len(content) // 2) + content[4 + len(content) // 2 :])
@@ -64,9 +65,12 @@ def test_an_unreachable_scheduler(refused, monkeypatch):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
-        assert f"Cannot reach a Dask scheduler at {address}" in refused("--scheduler", address)
+        message = refused("--scheduler", address)
+    assert f"Cannot reach a Dask scheduler at {address}" in message
+    assert "after 0.3 s" in message
 
 
+@pytest.mark.usefixtures("every_pass_on_the_cluster")  # the error must come back from a worker
 def test_a_disk_that_fills_up(refused, monkeypatch):
     def write(*_):
         raise OSError(errno.ENOSPC, "No space left on device")

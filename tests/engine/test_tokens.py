@@ -94,7 +94,7 @@ def test_a_persistent_cluster_and_an_added_worker_ask_for_its_token(processes, t
     assert printed_address(submitted.stderr) == address
     family = [psutil.Process(up.pid), *psutil.Process(up.pid).children(), psutil.Process(added.pid)]
     assert not any(token in word for process in family for word in process.cmdline())
-    assert not any(token in file.read_text() for file in Path("standing").iterdir())
+    assert not any(token in file.read_text() for file in Path("persistent").iterdir())
     if shutil.which("chromium"):
         assert_live_in_a_browser(address)
 

@@ -28,7 +28,7 @@ ENDLESS = ["taxi-duration", "--set", "model.epochs=10000"]
 
 
 @pytest.fixture
-def standing(processes):
+def cluster_up(processes):
     up = processes.start(*FLAGFALL, "cluster", "up", "--workers", 2, "--dashboard", 0)
     wait_until(lambda: "Ctrl-C" in up.log())
     return up
@@ -41,7 +41,7 @@ def submit(*arguments):
     ).stdout.strip()
 
 
-def test_submitted_jobs_finish_fail_and_are_cancelled(standing, cli, refusal, trips):
+def test_submitted_jobs_finish_fail_and_are_cancelled(cluster_up, cli, refusal, trips):
     good, bad = submit("taxi", trips, "--out", "good"), submit("taxi", trips, "--set", "model.k=9999")
     assert "finished" in cli("status", good, "--follow")
     assert flagfall.open_run("good").result["model"] == flagfall.run("taxi", trips).result["model"]
@@ -60,25 +60,25 @@ def test_submitted_jobs_finish_fail_and_are_cancelled(standing, cli, refusal, tr
             not any(
                 "flagfall.engine.gang.rank" in each.info["cmdline"]
                 for each in psutil.process_iter(["cmdline", "ppid"])
-                if each.info["ppid"] in [child.pid for child in psutil.Process(standing.pid).children()]
+                if each.info["ppid"] in [child.pid for child in psutil.Process(cluster_up.pid).children()]
             )
         )
     )
     assert "knows no job" in refusal("cancel", "other")
-    standing.send_signal(signal.SIGINT)
-    assert standing.wait(30) == 0
+    cluster_up.send_signal(signal.SIGINT)
+    assert cluster_up.wait(30) == 0
     assert "flagfall cluster up" in refusal("status")
 
 
-def test_a_persistent_cluster_is_on_loopback_and_needs_its_certificate(standing, refusal, monkeypatch):
-    family = [psutil.Process(standing.pid), *psutil.Process(standing.pid).children(recursive=True)]
+def test_a_persistent_cluster_is_on_loopback_and_needs_its_certificate(cluster_up, refusal, monkeypatch):
+    family = [psutil.Process(cluster_up.pid), *psutil.Process(cluster_up.pid).children(recursive=True)]
     assert {
         each.laddr.ip for process in family for each in process.net_connections() if each.status == "LISTEN"
     } == {"127.0.0.1"}
-    assert Path("standing/cluster.pem").stat().st_mode & 0o077 == 0
-    address = json.loads(Path("standing/scheduler.json").read_text())["address"]
+    assert Path("persistent/cluster.pem").stat().st_mode & 0o077 == 0
+    address = json.loads(Path("persistent/scheduler.json").read_text())["address"]
     for security in (
-        Security(tls_ca_file="standing/cluster.pem", tls_client_cert=None),
+        Security(tls_ca_file="persistent/cluster.pem", tls_client_cert=None),
         Security.temporary(),
     ):
         with pytest.raises((OSError, TypeError)):
