@@ -80,6 +80,7 @@ def test_a_class_that_an_ordered_split_keeps_from_training_is_named():
 
 
 @pytest.mark.parametrize("precise_values", [0, 1 << 25], ids=["float32", "float64"])
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_the_cut_by_a_column_is_exact_and_keeps_equal_values_together(
     precise_values, small_blocks, monkeypatch
 ):

@@ -217,6 +217,7 @@ def test_the_reference_has_the_kinds_that_the_table_was_made_with(reference):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # notes on titles and the like
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_the_same_schema_and_predictions(reference, way):
     table, expected_run, expected = reference
     (folder := Path("input")).mkdir()

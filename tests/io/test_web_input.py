@@ -110,6 +110,7 @@ def test_a_url_counts_as_changed_only_when_it_is(server, features):
         assert stream.read() == b"2\n"
 
 
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_a_job_downloads_once_from_a_server_without_ranges(server):
     server.features = {"length", "time"}
     ROWS.to_parquet("a.parquet", row_group_size=200)

@@ -24,11 +24,11 @@ CASES = [
 
 
 @pytest.mark.parametrize(("kind", "target"), CASES)
-def test_fit_save_load_predict_and_repeat(kind, target, small_blocks):
+def test_fit_save_load_predict_and_repeat(kind, target, small_blocks, request):
     table = make_table(1200)
     table.to_parquet("table.parquet", row_group_size=400)
     options = {"target": target, "features": FEATURES, "model": kind, "set": QUICK.get(kind, {})}
-    result = flagfall.fit("table.parquet", **options, out="run", threads=1).result
+    result = flagfall.fit("table.parquet", **options, out="run", report=False, threads=1).result
     run = flagfall.open_run("run")
     predicted, exported = run.predict("table.parquet"), pd.read_parquet(run.export("rows.parquet").path)
     assert predicted.source_row.tolist() == exported.source_row.tolist() == list(range(1200))
@@ -36,7 +36,8 @@ def test_fit_save_load_predict_and_repeat(kind, target, small_blocks):
     assert exported.prediction.tolist() == (pytest.approx(stored, rel=1e-5) if target == "amount" else stored)
     same = np.isclose if target == "amount" else np.equal
     assert same(predicted.prediction, exported.prediction).mean() > (0.99 if kind == "dbscan" else 1 - 1e-9)
-    again = flagfall.fit("table.parquet", **options, report=False, threads=3)
+    request.getfixturevalue("every_pass_on_the_cluster")  # from here on, every task is pickled
+    again = flagfall.fit("table.parquet", **options, threads=3)
     pd.testing.assert_frame_equal(again.predict("table.parquet"), predicted, rtol=1e-5)
     measured = run.evaluate(make_table(500, seed=1))
     if target is None:

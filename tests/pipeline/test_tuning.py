@@ -26,6 +26,7 @@ def test_iris_ranks_seven_kinds(cli, data):
     assert result["model"]["kind"] == result["tune"]["trials"][0]["settings"]["model.kind"]
 
 
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_a_failed_trial_is_listed_and_the_data_is_ingested_once():
     events = []
     grids = [
@@ -41,6 +42,7 @@ def test_a_failed_trial_is_listed_and_the_data_is_ingested_once():
     assert "failed" in run.report.read_text()
 
 
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_the_search_never_sees_the_test_rows_and_can_change_the_data():
     table, grid = make_table(500), {"data.features": [["a"], ["a", "b"]]}
     poisoned = table.assign(a=table.a.where(table.index < 400, 1e6))

@@ -28,6 +28,7 @@ def bucket(processes, monkeypatch):
     store.clear_instance_cache()
 
 
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_input_and_run_folder_in_s3_give_the_local_result(bucket, cli, trips, small_blocks):
     bucket.put(str(trips), "bucket/in/trips.parquet")
     local = flagfall.run("taxi", trips)

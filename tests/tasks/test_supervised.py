@@ -28,6 +28,7 @@ def test_a_shuffled_split_is_stratified_and_mixes_sorted_rows(small_blocks):
     assert [a["mean"], a["std"]] == pytest.approx([train.a.mean(), train.a.std()], rel=1e-12)
 
 
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_ordered_dated_and_separate_splits(small_blocks):
     table = make_table(1000).assign(
         day=pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(1000) * 7 % 50, "D")

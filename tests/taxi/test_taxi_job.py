@@ -123,6 +123,7 @@ def test_the_default_input_is_called_synthetic(cli):
     assert "synthetic" in flagfall.open_run("run").report.read_text()
 
 
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_the_tip_job_keeps_card_payments_and_maps_the_mean(trips):
     run = flagfall.run("taxi-tips", trips)
     frame = pd.read_parquet(trips)

@@ -36,6 +36,7 @@ def save_images(kind):
 
 
 @pytest.mark.parametrize("kind", ["idx", "npy", "zarr", "folder"])
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_images_keep_every_pixel_and_their_labels(cli, kind):
     path, settings = save_images(kind)
     run = flagfall.fit(
@@ -102,6 +103,7 @@ def test_hive_partitions_are_columns():
     )
 
 
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_many_files_one_group_and_frames_give_the_same_result(trips, tmp_path):
     frame, expected = pd.read_parquet(trips), flagfall.run("taxi", trips, report=False).result
     (tmp_path / "many").mkdir()

@@ -41,6 +41,7 @@ def test_real_pickups_agree_with_the_library(data, kind):
 
 
 @pytest.mark.parametrize("kind", SETTINGS)
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_a_summary_stands_in_for_many_rows_and_says_so(kind, monkeypatch):
     monkeypatch.setattr("flagfall.models.clustering.summaries.COPIES", 1500)
     rows, truth = blobs(30_000, [[0, 0], [9, 0], [0, 9], [9, 9], [20, 4], [4, 20]])
@@ -62,6 +63,7 @@ def test_dbscan_leaves_noise_out_of_the_clusters(small_blocks):
     np.testing.assert_allclose(run.result["model"]["centers"][0], rows[labels == 0].mean(0), atol=1e-5)
 
 
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_k_is_chosen_from_candidates_that_share_passes():
     rows, _ = blobs(2000, [[0, 0], [9, 0], [0, 9], [9, 9]])
     events = []

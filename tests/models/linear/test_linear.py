@@ -52,6 +52,7 @@ def test_boston(cli, data):
 @pytest.mark.parametrize(
     "formula", ["amount ~ a + b", "amount ~ log(a) + I(b**2) + a:b", "amount ~ a - 1", "amount ~ a * colour"]
 )
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_the_table_matches_statsmodels(fit, formula):
     table = make_table(850)
     model = fit(table, None, "linear", formula=formula)
@@ -97,6 +98,7 @@ def test_a_collinear_column_is_named_and_an_ill_conditioned_one_is_solved(fit):
 
 
 @pytest.mark.parametrize("name", ["Ridge", "Lasso", "ElasticNet"])
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_the_penalty_is_cross_validated(fit, name):
     rows, target = make_regression(850, 60, n_informative=4, noise=150, random_state=0)
     model = fit(pd.DataFrame(rows).assign(y=target), "y", name.lower())
@@ -193,6 +195,7 @@ def test_logistic_coefficients_match_scikit_learn(fit, classes):
     assert model["passes"] <= 8
 
 
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_many_rows_need_few_passes_and_many_weights_use_lbfgs(monkeypatch):
     rows, target = make_classification(500_000, 6, random_state=0)
     expected = linear_model.LogisticRegression(tol=1e-10).fit(rows, target)

@@ -45,6 +45,7 @@ def absorb_early(monkeypatch):
     "formula",
     [None, "y ~ x * colour + shop + item", "y ~ x + shop - 1", "y ~ shop", "y ~ log(size) + C(shop)"],
 )
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_fixed_effects_match_statsmodels(formula, absorb_early, small_blocks):
     table = sales(1500, shop=70, item=60, colour=3)
     table["size"] = np.exp(table.x / 5) + np.arange(1500) % 7
@@ -93,6 +94,7 @@ def test_a_level_with_only_test_rows_gets_the_average():
 
 
 @pytest.mark.parametrize("cuts", [[10], [7, 13]], ids=["two classes", "three"])
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_logistic_matches_scikit_learn(cuts):
     table = sales(12_000, shop=1500, item=700)
     table["y"] = np.digitize(table.y, cuts)

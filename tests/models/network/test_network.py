@@ -111,6 +111,7 @@ def test_a_loss_that_explodes_is_explained():
         fit(make_table(300), "amount", optimizer="sgd", learning_rate=1e4, ranks=2)
 
 
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
 def test_the_users_own_module_and_loss():
     class Line(nn.Module):
         def __init__(self):
