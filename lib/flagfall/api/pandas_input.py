@@ -4,16 +4,18 @@ from collections import Counter
 
 import pandas as pd
 
-from flagfall.api.inputs import column_name
+from flagfall.api.column_names import column_name
 from flagfall.errors import UserError, some_of
 
-MIXED = ("mixed", "mixed-integer", "interval", "period")
+# What pandas calls the columns of objects that no one Arrow type holds.
+MIXED_KINDS = ("mixed", "mixed-integer", "interval", "period")
 
 
 def storable(frame: pd.DataFrame) -> pd.DataFrame:
-    """With text for names, and each named level of the index as a column."""
+    """`frame` with text for its columns' names, plain types, and each named level of its index as a column."""
     names = [column_name(label) for label in frame.columns]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
         raise UserError(
             f"The frame has duplicate column names: {some_of(repeated)}. Give each column its own name."
         )
@@ -33,13 +35,21 @@ def _plain(column: pd.Series) -> pd.Series:
     if isinstance(dtype, pd.PeriodDtype):
         return column.dt.start_time
     if isinstance(dtype, pd.CategoricalDtype):
-        categories = _plain(pd.Series(dtype.categories))
-        if categories.dtype == dtype.categories.dtype != object:
-            return column
-        return pd.Series(categories.array.take(column.cat.codes.to_numpy(), allow_fill=True))
+        return _plain_categorical(column)
     if isinstance(dtype, pd.IntervalDtype):
         return _as_text(column.map(_interval_text, na_action="ignore"))
-    return _plain_objects(column) if pd.api.types.is_object_dtype(dtype) else column
+    if pd.api.types.is_object_dtype(dtype):
+        return _plain_objects(column)
+    return column
+
+
+def _plain_categorical(column: pd.Series) -> pd.Series:
+    """It stays categorical only if its categories already have a plain type."""
+    given = column.cat.categories
+    categories = _plain(pd.Series(given))
+    if categories.dtype == given.dtype and not pd.api.types.is_object_dtype(given.dtype):
+        return column
+    return pd.Series(categories.array.take(column.cat.codes.to_numpy(), allow_fill=True))
 
 
 def _plain_objects(column: pd.Series) -> pd.Series:
@@ -48,7 +58,7 @@ def _plain_objects(column: pd.Series) -> pd.Series:
     values = column.dropna()
     if kind == "integer" and values.abs().max() >= 2**63:
         return _as_text(column)
-    if kind in MIXED and not values.map(pd.api.types.is_list_like).any():
+    if kind in MIXED_KINDS and not values.map(pd.api.types.is_list_like).any():
         return _as_text(column)
     return column
 
@@ -60,4 +70,6 @@ def _as_text(column: pd.Series) -> pd.Series:
 def _interval_text(interval: pd.Interval) -> str:
     """The same whether pandas holds its ends as integers or, beside a missing value, as floats."""
     left, right = (str(end).removesuffix(".0") for end in (interval.left, interval.right))
-    return f"{'[' if interval.closed_left else '('}{left}, {right}{']' if interval.closed_right else ')'}"
+    opening = "[" if interval.closed_left else "("
+    closing = "]" if interval.closed_right else ")"
+    return f"{opening}{left}, {right}{closing}"

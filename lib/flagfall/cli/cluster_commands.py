@@ -7,29 +7,29 @@ from pathlib import Path
 from threading import Event
 
 import flagfall
-from flagfall.cli.options import cluster_settings, run_settings
+from flagfall.cli.options import cluster_arguments, run_arguments
 from flagfall.cli.progress import progress_display
 from flagfall.cli.terminal import show_json, show_tables
+from flagfall.engine.cluster.persistent import make_keys, persistent_cluster, usual_folder
 from flagfall.engine.options import ClusterOptions
-from flagfall.errors import UserError
+from flagfall.engine.tokens import PRELOAD
+from flagfall.errors import UserError, counted
 from flagfall.events import Notice
-from flagfall.report.job_status import status_table
+from flagfall.report.job_status import PostedJob, status_table
 
 
 def cluster(options: Namespace) -> None:
-    from flagfall.engine.cluster.persistent import make_keys, persistent_cluster, usual_folder
-    from flagfall.engine.tokens import PRELOAD
-
+    """Run a cluster until Ctrl-C, or only make its certificate, as the action in `options` says."""
     folder = Path(options.folder).absolute() if options.folder else usual_folder()
     if options.action == "keys":
         print(make_keys(folder))
         return
-    with persistent_cluster(
-        ClusterOptions(**cluster_settings(options)), folder, options.host, options.port, options.dashboard
-    ) as up:
-        file, settings = shlex.quote(str(up["file"])), shlex.quote(str(up["settings"]))
+    workers = ClusterOptions(**cluster_arguments(options))
+    with persistent_cluster(workers, folder, options.host, options.port, options.dashboard) as up:
+        file = shlex.quote(str(up["file"]))
+        settings = shlex.quote(str(up["settings"]))
         print(
-            f"Scheduler:  {up['address']} with {up['workers']} worker{'s' * (up['workers'] > 1)}\n"
+            f"Scheduler:  {up['address']} with {counted(up['workers'], 'worker')}\n"
             f"Dashboard:  {up['dashboard']}\n"
             f"Run a job:  flagfall submit taxi --scheduler-file {file}\n"
             f"Add worker: DASK_CONFIG={settings} dask worker --preload {PRELOAD} --scheduler-file {file}\n"
@@ -41,27 +41,32 @@ def cluster(options: Namespace) -> None:
 
 
 def submit(options: Namespace) -> None:
-    state = flagfall.submit(options.job, *options.inputs, search=options.tune, **run_settings(options))
+    """Start the job in `options` on a cluster. Only its ID goes to standard output, for scripts."""
+    state = flagfall.submit(options.job, *options.inputs, search=options.tune, **run_arguments(options))
     with progress_display() as listener:
-        for line in (f"Dashboard: {state['dashboard']}", f"Run folder: {state['out']}"):
-            listener(Notice(line))
+        listener(Notice(f"Dashboard: {state['dashboard']}"))
+        listener(Notice(f"Run folder: {state['out']}"))
     print(state["id"])
 
 
 def status(options: Namespace) -> None:
+    """Show the cluster's jobs, or the one in `options`. Following a job that does not finish is a fault."""
     with progress_display() as listener:
         states = flagfall.status(
-            options.id, follow=options.follow, listener=listener, **cluster_settings(options)
+            options.id, follow=options.follow, listener=listener, **cluster_arguments(options)
         )
-    if options.follow and states and states[0]["state"] != "finished":
-        raise UserError(f"Job {states[0]['id']} ended as {states[0]['state']}. {states[0]['error']}".strip())
+    jobs = [PostedJob.of(state) for state in states]
+    if options.follow and jobs and jobs[0].state != "finished":
+        followed = jobs[0]
+        raise UserError(f"Job {followed.id} ended as {followed.state}. {followed.error}".strip())
     if options.json:
         show_json(states)
     else:
-        show_tables(
-            [status_table(states)], [f"{state['id']}: {state['error']}" for state in states if state["error"]]
-        )
+        errors = [f"{job.id}: {job.error}" for job in jobs if job.error]
+        show_tables([status_table(jobs)], errors)
 
 
 def cancel(options: Namespace) -> None:
-    print(f"Job {options.id} is {flagfall.cancel(options.id, **cluster_settings(options))['state']}.")
+    """Stop the job in `options`, and say how it ended."""
+    job = PostedJob.of(flagfall.cancel(options.id, **cluster_arguments(options)))
+    print(f"Job {options.id} is {job.state}.")

@@ -1,7 +1,7 @@
 """The commands and their options. Nothing slow is imported here, so that `--help` is instant."""
 
-from argparse import ArgumentParser
-from collections.abc import Callable
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
 
 from flagfall import __version__
 
@@ -9,7 +9,22 @@ INPUT_HELP = "a file, folder, glob, URL or catalogue name"
 TABLE_HELP = "a .csv, .parquet or .zarr file"
 
 
-def build_parser() -> ArgumentParser:
+_AddCommand = Callable[[str, str], ArgumentParser]  # takes a command's name and its summary
+
+
+def parse_arguments(arguments: Sequence[str] | None) -> Namespace:
+    """Parse `arguments`, or the process's own if None. The result's `command` is the command's name."""
+    parser = _build_parser()
+    options, rest = parser.parse_known_args(arguments)
+    # argparse takes only the inputs that come before the first option.
+    if hasattr(options, "inputs") and not any(word.startswith("-") for word in rest):
+        options.inputs += rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return options
+
+
+def _build_parser() -> ArgumentParser:
     parser = ArgumentParser("flagfall", description="Machine learning on data larger than memory.")
     parser.add_argument("--version", action="version", version=f"flagfall {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -17,16 +32,25 @@ def build_parser() -> ArgumentParser:
     def command(name: str, summary: str) -> ArgumentParser:
         return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
 
+    _training_commands(command)
+    _applying_commands(command)
+    _input_commands(command)
+    _other_commands(command)
+    _cluster_commands(command)
+    return parser
+
+
+def _training_commands(command: _AddCommand) -> None:
     run = command("run", "run a job")
     _job_arguments(run)
     _run_options(run)
 
     fit = command("fit", "fit a model without a job file: predict a target, or else cluster")
-    _inputs(fit)
+    _input_arguments(fit)
     fit.add_argument("--target", metavar="COL", help="the column to predict")
     _features_option(fit)
     fit.add_argument(
-        "--model", metavar="KIND", help="kmeans, linear, logistic, forest, xgboost, network, ..."
+        "--model", metavar="KIND", help="kmeans, pca, linear, logistic, forest, xgboost, network, ..."
     )
     _run_options(fit)
 
@@ -34,9 +58,11 @@ def build_parser() -> ArgumentParser:
     _job_arguments(tune)
     _run_options(tune)
 
+
+def _applying_commands(command: _AddCommand) -> None:
     predict = command("predict", "write a saved model's prediction for each input row")
     predict.add_argument("run", metavar="RUN", help="a run folder")
-    _inputs(predict)
+    _input_arguments(predict)
     _table_options(predict)
     _columns_option(predict)
     _reading_options(predict)
@@ -44,19 +70,21 @@ def build_parser() -> ArgumentParser:
 
     evaluate = command("evaluate", "measure a saved model on new data, beside a baseline")
     evaluate.add_argument("run", metavar="RUN", help="a run folder")
-    _inputs(evaluate)
+    _input_arguments(evaluate)
     _json_option(evaluate)
     _reading_options(evaluate)
     _device_option(evaluate)
 
+
+def _input_commands(command: _AddCommand) -> None:
     describe = command("describe", "show each column's statistics and kind")
-    _inputs(describe)
+    _input_arguments(describe)
     _json_option(describe)
     _file_options(describe, "also write an HTML page with histograms")
     _reading_options(describe)
 
     prepare = command("prepare", "write the cleaned table without fitting")
-    _inputs(prepare)
+    _input_arguments(prepare)
     _table_options(prepare)
     _features_option(prepare)
     _reading_options(prepare)
@@ -66,6 +94,8 @@ def build_parser() -> ArgumentParser:
         "names", metavar="NAME", nargs="+", help="like penguins, mnist or yellow:2024-01..2024-12"
     )
 
+
+def _other_commands(command: _AddCommand) -> None:
     export = command("export", "write a run's kept rows with their cluster or prediction")
     export.add_argument("run", metavar="RUN", help="a run folder")
     _table_options(export)
@@ -80,21 +110,19 @@ def build_parser() -> ArgumentParser:
 
     jobs = command("jobs", "list the built-in jobs, or print one to copy and edit")
     jobs.add_argument("name", metavar="NAME", nargs="?")
-    _cluster_commands(command)
-    return parser
 
 
-def _cluster_commands(command: Callable[[str, str], ArgumentParser]) -> None:
-    actions = command("cluster", "start a standing Dask cluster on this machine").add_subparsers(
-        dest="action", required=True
-    )
+def _cluster_commands(command: _AddCommand) -> None:
+    cluster = command("cluster", "start a persistent Dask cluster on this machine")
+    actions = cluster.add_subparsers(dest="action", required=True)
     up = actions.add_parser("up", help="start it, and keep it running until Ctrl-C")
     up.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: loopback)")
     up.add_argument("--port", type=int, default=0, help="the scheduler's port (default: a free one)")
     up.add_argument("--dashboard", metavar="[HOST:]PORT", default="8787", help="default: 8787, on loopback")
-    _shape_options(up)
+    _local_cluster_options(up)
     _device_option(up)
-    for action in (up, actions.add_parser("keys", help="only make its certificate, for a deployment")):
+    keys = actions.add_parser("keys", help="only make its certificate, for a deployment")
+    for action in (up, keys):
         action.add_argument("--folder", metavar="DIR", help="for the certificate and the scheduler file")
 
     submit = command("submit", "start a job on a cluster, and leave it running there")
@@ -118,7 +146,7 @@ def _job_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("inputs", metavar="INPUT", nargs="*", help=f"{INPUT_HELP}, in place of data.input")
 
 
-def _inputs(parser: ArgumentParser) -> None:
+def _input_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("inputs", metavar="INPUT", nargs="+", help=INPUT_HELP)
 
 
@@ -126,7 +154,7 @@ def _features_option(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--features",
         metavar="A,B",
-        type=_names,
+        type=_split_names,
         default=[],
         help="the columns to use (default: all that suit)",
     )
@@ -146,7 +174,9 @@ def _run_options(parser: ArgumentParser, local: bool = True) -> None:
     parser.add_argument("--out", metavar="DIR", help="the run folder (default: runs/JOB-TIMESTAMP)")
     parser.add_argument("--overwrite", action="store_true", help="replace another run in --out")
     parser.add_argument("--no-report", action="store_true", help="skip the HTML report")
-    (_cluster_options if local else _scheduler_options)(parser)
+    _scheduler_options(parser)
+    if local:
+        _local_cluster_options(parser)
     _device_option(parser)
 
 
@@ -170,12 +200,14 @@ def _file_options(parser: ArgumentParser, meaning: str, required: bool = False) 
 
 
 def _columns_option(parser: ArgumentParser) -> None:
-    parser.add_argument("--columns", metavar="A,B", type=_names, default=[], help="source columns to add")
+    parser.add_argument(
+        "--columns", metavar="A,B", type=_split_names, default=[], help="source columns to add"
+    )
 
 
 def _cluster_options(parser: ArgumentParser) -> None:
     _scheduler_options(parser)
-    _shape_options(parser)
+    _local_cluster_options(parser)
 
 
 def _scheduler_options(parser: ArgumentParser) -> None:
@@ -183,7 +215,7 @@ def _scheduler_options(parser: ArgumentParser) -> None:
     parser.add_argument("--scheduler-file", metavar="FILE", help="the same, from Dask's scheduler file")
 
 
-def _shape_options(parser: ArgumentParser) -> None:
+def _local_cluster_options(parser: ArgumentParser) -> None:
     parser.add_argument("--workers", metavar="N", type=int, help="local worker processes")
     parser.add_argument("--threads", metavar="N", type=int, help="threads for each worker")
     parser.add_argument("--memory-limit", metavar="SIZE", help="memory for each worker, like 4GB")
@@ -195,5 +227,5 @@ def _device_option(parser: ArgumentParser) -> None:
     )
 
 
-def _names(text: str) -> list[str]:
+def _split_names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]

@@ -1,39 +1,39 @@
-"""Results on standard output."""
+"""Results on standard output. `flagfall --help` imports this module, so it imports nothing slow."""
 
+import json
 import re
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from flagfall.report.result_tables import headline, result_tables
-from flagfall.report.tables import TextTable, ignored_columns, split_notes
+from flagfall.report.tables import TextTable, dropped_table
+from flagfall.tasks.baseline import split_notes
 
 if TYPE_CHECKING:
-    from flagfall.api.finished_run import Run
-    from flagfall.report.description import Example
+    from flagfall.pipeline.applying.table_output import Written  # it loads NumPy and Arrow
 
-CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-WIDTH_WHEN_PIPED = 1000
-SHADES, IMAGE_SIZE, IMAGES_SHOWN = " .:-=+*#%@", (12, 24), 3
+CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+WIDTH_WHEN_PIPED = 1000  # so that no row is folded
 
 
 def printable(text: str) -> str:
-    """Text from a user's file must not steer the terminal."""
-    return CONTROL.sub(" ", text)
+    """`text` with spaces for its control characters, because a user's file must not steer the terminal."""
+    return CONTROL_CHARACTER.sub(" ", text)
 
 
 def show_table(table: TextTable) -> None:
+    """Print `table` between its title and its footnote."""
     import rich.box
     import rich.console
     import rich.table
 
     drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for place, header in enumerate(table.headers):
-        drawn.add_column(
-            printable(header), justify="left" if place < table.text_columns else "right", overflow="fold"
-        )
+    for index, header in enumerate(table.headers):
+        is_text = index < table.text_columns
+        drawn.add_column(printable(header), justify="left" if is_text else "right", overflow="fold")
     for row in table.rows:
         drawn.add_row(*map(printable, row))
+
     width = None if sys.stdout.isatty() else WIDTH_WHEN_PIPED
     console = rich.console.Console(markup=False, highlight=False, emoji=False, width=width)
     if table.title:
@@ -44,8 +44,8 @@ def show_table(table: TextTable) -> None:
 
 
 def show_tables(tables: list[TextTable], notes: list[str], heading: Sequence[str] = ()) -> None:
-    """Any warning, the lines of the heading, the tables, and then the other notes."""
-    warnings, notes = split_notes(notes)
+    """Print any warning among `notes`, the lines of `heading`, the `tables`, and then the other notes."""
+    warnings, other_notes = split_notes(notes)
     for warning in warnings:
         print(f"Warning: {printable(warning)}", end="\n\n")
     if heading:
@@ -53,42 +53,21 @@ def show_tables(tables: list[TextTable], notes: list[str], heading: Sequence[str
     for table in tables:
         show_table(table)
         print()
-    for note in notes:
+    for note in other_notes:
         print(f"Note: {printable(note)}")
 
 
-def show_json(content: object) -> None:
-    import json
+def show_written(written: "Written", title: str) -> None:
+    """Say what was `written`. Any rows that were dropped or got no prediction are counted under `title`."""
+    if any(written.counts.values()):
+        show_tables([dropped_table(written.read, written.counts, title)], [])
+    show_tables([], written.notes)
+    print(f"Wrote {written.rows:,} rows to {written.path}")
 
-    import msgspec
+
+def show_json(content: object) -> None:
+    """Print `content` as indented JSON."""
+    import msgspec  # `--help` does without it
 
     # msgspec writes NaN as null, and json escapes what the terminal's encoding may lack.
     print(json.dumps(json.loads(msgspec.json.encode(content)), indent=1))
-
-
-def show_images(examples: "list[Example]") -> None:
-    """As characters, darkest first, so that they also show in a log."""
-    import numpy as np
-
-    from flagfall.report.colours import displayable
-
-    drawn = []
-    for pixels, label in examples[:IMAGES_SHOWN]:
-        grey = displayable(pixels).reshape(*displayable(pixels).shape[:2], -1).mean(2)
-        lines, columns = (
-            np.linspace(0, side - 1, count).astype(int)
-            for side, count in zip(grey.shape, IMAGE_SIZE, strict=True)
-        )
-        shades = (grey[np.ix_(lines, columns)] * len(SHADES) / 256).astype(int)
-        drawn.append(
-            ["".join(SHADES[shade] for shade in line) for line in shades]
-            + [printable(label)[: IMAGE_SIZE[1]].center(IMAGE_SIZE[1])]
-        )
-    for line in zip(*drawn, strict=True):
-        print("  ".join(line).rstrip())
-
-
-def show_run(run: "Run") -> None:
-    heading = [headline(run.result), *ignored_columns(run.result["features"])]
-    show_tables(result_tables(run.result), run.result["notes"], heading)
-    print(f"Report: {run.report}" if run.report else f"Run: {run.path}")

@@ -1,1 +1,1 @@
-"""Results and summaries as HTML."""
+"""Typed results as tables, charts, maps and pages. Nothing here starts a pass over the rows."""

@@ -1,86 +1,99 @@
 """What is shown when runs are compared."""
 
 from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from flagfall.kernels.arrays import Array
+from flagfall.report.html import notebook_html, render
 from flagfall.report.maps import Maps
-from flagfall.report.result_tables import MAX_ROWS
-from flagfall.report.tables import Result, TextTable, input_name, number
+from flagfall.report.tables import MAX_ROWS, TextTable
+from flagfall.report.views.view import RunView
+
+# The indices along each axis of two runs' crossed counts.
+DROPPED_INDEX = 0
+NOISE_INDEX = 1
+FIRST_CLUSTER_INDEX = 2
 
 
 @dataclass
-class Comparison:
-    tables: list[TextTable]
-    maps: list[tuple[str, Maps]] = field(default_factory=list)
+class RunComparison:
+    """Runs side by side. A notebook shows its tables."""
+
+    tables: list[TextTable]  # the runs' figures, and then a cross-table for each pair of clusterings
+    maps: list[tuple[str, Maps]] = field(default_factory=list)  # each with its run's name
     notes: list[str] = field(default_factory=list)
 
+    def page(self) -> str:
+        """The HTML of a page with the maps and the tables."""
+        return render("comparison.html", compared=self)
+
     def _repr_html_(self) -> str:
-        from flagfall.report.html import render
-
-        return render("notebook.html", headline="Runs compared", contents=self.tables, notes=self.notes)
+        return notebook_html("Runs compared", self.tables, self.notes)
 
 
-def metric_table(names: list[str], results: list[Result]) -> TextTable:
-    facts = [_facts(result) for result in results]
-    rows = [
-        [key, *(each.get(key, "") for each in facts)]
-        for key in dict.fromkeys(key for each in facts for key in each)
-    ]
-    columns = {tuple(result["model"]["columns"]) for result in results if "inertia" in result["model"]}
-    return TextTable(
-        "Runs", ["", *names], rows, 1, "Inertias over different columns do not compare." * (len(columns) > 1)
-    )
+def facts_table(names: list[str], views: list[RunView[Any]]) -> TextTable:
+    """A table with a column for each of `views`, headed by its entry in `names`."""
+    columns = [view.facts() for view in views]
+    labels = dict.fromkeys(label for column in columns for label in column)
+    rows = [[label, *(column.get(label, "") for column in columns)] for label in labels]
+
+    caveats = []
+    for view, other in combinations(views, 2):
+        caveat = view.caveat(other) if view.result.task == other.result.task else ""
+        if caveat and caveat not in caveats:
+            caveats.append(caveat)
+    return TextTable("Runs", ["", *names], rows, footnote=" ".join(caveats))
 
 
-def _facts(result: Result) -> dict[str, str]:
-    model = result["model"]
-    facts = {
-        "Job": result["job"],
-        "Input": input_name(result),
-        "Model": model["kind"],
-        "Rows kept": number(result["rows"]["kept"]),
-        "Features": number(sum(feature["kind"] != "ignored" for feature in result["features"])),
-        "Seconds": f"{sum(result['seconds'].values()):,.2f}",
-    }
-    if "sizes" in model:
-        facts |= {
-            "Clusters": number(len(model["sizes"])),
-            "Inertia": number(model["inertia"], 6),
-            "Largest cluster": f"{max(model['sizes']) / result['rows']['kept']:.1%}",
-        }
-    scores = (
-        (f"{name} ({part})", value)
-        for part, each in result["metrics"].items()
-        for name, value in each.items()
-    )
-    return facts | {name: number(value) for name, value in scores}
+def cross_table(name: str, other_name: str, counts: Array) -> TextTable:
+    """Show how two clusterings divide the same rows.
+
+    Args:
+        name: The run whose clusters go down.
+        other_name: The run whose clusters go across.
+        counts: Source rows by their label in each run: dropped, noise, and then the clusters.
+
+    Returns:
+        The table, with the adjusted Rand index in its footnote.
+    """
+    down = _shown_indices(counts.sum(1))
+    across = _shown_indices(counts.sum(0))
+    rows = [[_label(row), *(f"{counts[row, column]:,}" for column in across)] for row in down]
+
+    agreement = _adjusted_rand_index(counts[NOISE_INDEX:, NOISE_INDEX:])
+    footnote = f"Adjusted Rand index {agreement:.3f} on rows that both kept; 1 is the same."
+    if max(counts.shape) > FIRST_CLUSTER_INDEX + MAX_ROWS:
+        footnote += f" The first {MAX_ROWS} clusters are shown."
+    title = f"Clusters of {name} (down) and {other_name} (across)"
+    return TextTable(title, ["", *map(_label, across)], rows, footnote=footnote)
 
 
-def cross_table(name: str, other: str, counts: Array) -> TextTable:
-    def shown(totals: Array) -> list[int]:
-        return [*range(2, min(len(totals), MAX_ROWS + 2)), *(place for place in (1, 0) if totals[place])]
-
-    def label(place: int) -> str:
-        return ("dropped", "noise")[place] if place < 2 else str(place - 2)
-
-    lines, columns = shown(counts.sum(1)), shown(counts.sum(0))
-    rows = [[label(line), *(f"{counts[line, column]:,}" for column in columns)] for line in lines]
-    footnote = (
-        f"Adjusted Rand index {adjusted_rand(counts[1:, 1:]):.3f} on rows that both kept; 1 is the same."
-    )
-    footnote += f" The first {MAX_ROWS} clusters are shown." * (max(counts.shape) > MAX_ROWS + 2)
-    return TextTable(
-        f"Clusters of {name} (down) and {other} (across)", ["", *map(label, columns)], rows, 1, footnote
-    )
+def _shown_indices(totals: Array) -> list[int]:
+    """The first clusters, and then noise and dropped rows if there are any."""
+    clusters = range(FIRST_CLUSTER_INDEX, len(totals))[:MAX_ROWS]
+    others = [index for index in (NOISE_INDEX, DROPPED_INDEX) if totals[index]]
+    return [*clusters, *others]
 
 
-def adjusted_rand(counts: Array) -> float:
-    def pairs(sizes: Array) -> float:
-        return float(np.sum(sizes * (sizes - 1.0)) / 2)
+def _label(index: int) -> str:
+    if index == DROPPED_INDEX:
+        return "dropped"
+    if index == NOISE_INDEX:
+        return "noise"
+    return str(index - FIRST_CLUSTER_INDEX)
 
-    left, right = pairs(counts.sum(1)), pairs(counts.sum(0))
-    by_chance = left * right / max(pairs(counts.sum()), 1)
-    most = (left + right) / 2 - by_chance
-    return (pairs(counts) - by_chance) / most if most else 1.0
+
+def _adjusted_rand_index(counts: Array) -> float:
+    together_in_first = _pairs(counts.sum(1))
+    together_in_second = _pairs(counts.sum(0))
+    expected = together_in_first * together_in_second / max(_pairs(counts.sum()), 1)
+    best_gain = (together_in_first + together_in_second) / 2 - expected
+    return (_pairs(counts) - expected) / best_gain if best_gain else 1.0
+
+
+def _pairs(sizes: Array) -> float:
+    """How many pairs of rows share a group, for groups of these sizes."""
+    return float(np.sum(sizes * (sizes - 1.0)) / 2)

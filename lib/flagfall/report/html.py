@@ -1,45 +1,40 @@
-"""Fill in the templates."""
+"""Fill in the templates. They escape all text, so a user's column names and values never become markup."""
 
-from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from flagfall.formatting import number
+from flagfall.report import charts, colours
+from flagfall.report.pictures import picture_uri
+from flagfall.report.tables import TextTable
+from flagfall.tasks.baseline import split_notes
 
-from flagfall.errors import UserError, writing_to
-from flagfall.report import charts, colours, description, result_tables, tables
-from flagfall.store.files import write_whole
-from flagfall.store.outputs import check_file_output
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 
 def render(template: str, **values: Any) -> str:
+    """The HTML of the file `template` in the `templates` folder, filled in with `values`."""
     return _environment().get_template(template).render(values)
 
 
-def check_page(out: str | Path | None, overwrite: bool, inputs: Iterable[str]) -> Path | None:
-    path = None if out is None else Path(out).expanduser().absolute()
-    if path:
-        check_file_output(path, inputs)
-    if path and path.exists() and not (overwrite and path.is_file()):
-        raise UserError(f"{path} already exists. Add --overwrite to replace a file, or choose another --out.")
-    return path
-
-
-def write_page(path: Path | None, template: str, **values: Any) -> None:
-    if path:
-        with writing_to(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, render(template, **values).encode())
+def notebook_html(headline: str, tables: list[TextTable], notes: list[str]) -> str:
+    """The HTML for a notebook's cell: any warning among `notes`, the `headline`, `tables` and other notes."""
+    return render("notebook.html", headline=headline, tables=tables, notes=notes)
 
 
 @cache
-def _environment() -> Environment:
-    loader = PackageLoader("flagfall.report")
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
     environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=PackageLoader("flagfall.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.globals.update(
-        tables=tables, results=result_tables, charts=charts, colours=colours, description=description
+        charts=charts, colours=colours, number=number, picture_uri=picture_uri, split_notes=split_notes
     )
     return environment

@@ -1,63 +1,45 @@
-"""Tables of text, which the terminal, the report and a notebook all show, and how values are written."""
+"""Tables of text, which the terminal, the report and a notebook all show.
 
-from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+`flagfall --help` imports this module, so it imports nothing slow.
+"""
 
-from flagfall.errors import some_of
+from collections.abc import Mapping
+from typing import NamedTuple
+
 from flagfall.formatting import number
-from flagfall.tasks.baseline import split_notes as split_notes
 
-Result = dict[str, Any]
+# A table of clusters or components is cut to this size. `result.json` has the rest.
+MAX_ROWS = 24
+MAX_COLUMNS = 7
+
+SHARES_OF_VARIANCE = ("r2", "explained_variance_ratio")
 
 
 class TextTable(NamedTuple):
+    """A table whose cells are already written as text. Whatever shows it must escape that text."""
+
     title: str
     headers: list[str]
     rows: list[list[str]]
-    text_columns: int = 1  # the rest hold numbers
+    text_columns: int = 1  # these come first and are aligned left. The rest hold numbers.
     footnote: str = ""
 
 
-def quantity(value: float, name: str, unit: str) -> str:
-    if unit == "dollars":
-        return f"{'-' if round(value, 2) < 0 else ''}${abs(value):,.2f}"
-    if unit:
-        return f"{value:,.2f} {'mi' if unit == 'miles' else 'min' if unit == 'minutes' else unit}"
-    return f"{value:.4f}" if name.lower().endswith(("longitude", "latitude")) else number(value)
+def dropped_table(rows_read: int, dropped: Mapping[str, int], title: str = "Rows dropped") -> TextTable:
+    """A table with this `title` of the rows `dropped` for each reason, also as shares of `rows_read`."""
+    rows = [[reason, f"{count:,}", f"{count / rows_read:.2%}"] for reason, count in dropped.items()]
+    return TextTable(title, ["First rule failed", "Rows", "Share"], rows)
 
 
-def input_name(result: Result) -> str:
-    name = PurePosixPath(result["input"]["name"]).name
-    return f"{name} (synthetic data)" if result["input"]["synthetic"] else name
+def metric_table(columns: Mapping[str, Mapping[str, float | None]], footnote: str) -> TextTable:
+    """A table with a row for each metric, and this `footnote`. `columns` has the metrics under each header."""
+    rows = []
+    for name in next(iter(columns.values())):
+        rows.append([name, *(_metric_text(name, metrics[name]) for metrics in columns.values())])
+    return TextTable("Metrics", ["", *columns], rows, footnote=footnote)
 
 
-def feature_table(features: list[dict[str, Any]]) -> TextTable:
-    rows = [
-        [
-            feature["name"],
-            kind_text(feature),
-            number(feature.get("mean"), 5),
-            number(feature.get("std"), 5),
-            number(feature.get("missing")),
-        ]
-        for feature in features[:200]
-    ]
-    footnote = f"result.json has all {len(features):,}." if len(rows) < len(features) else ""
-    return TextTable("Columns", ["Column", "Kind", "Mean", "Std. deviation", "Missing"], rows, 2, footnote)
-
-
-def kind_text(feature: dict[str, Any]) -> str:
-    if feature["kind"] == "ignored":
-        return f"ignored: {feature['reason']}"
-    if feature.get("shape"):
-        return f"image, {' × '.join(map(str, feature['shape']))}"
-    return f"categorical, {len(feature['categories']):,}" if feature.get("categories") else feature["kind"]
-
-
-def ignored_columns(features: list[dict[str, Any]]) -> list[str]:
-    """A line for each reason why columns were ignored."""
-    by_reason: dict[str, list[str]] = {}
-    for feature in features:
-        if feature["kind"] == "ignored":
-            by_reason.setdefault(feature["reason"], []).append(feature["name"])
-    return [f"Ignored ({reason}): {some_of(names)}" for reason, names in by_reason.items()]
+def _metric_text(name: str, value: float | None) -> str:
+    if value is not None and name in SHARES_OF_VARIANCE:
+        return f"{value:z.5f}"  # with fixed decimals, because a baseline's is 0 but for rounding
+    return number(value, 5)

@@ -1,72 +1,59 @@
-"""Maps of trips that are known only by their taxi zone."""
+"""Shade the zones of a map, for trips that are known only by their taxi zone."""
 
-from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from flagfall.dataset.stored import Dataset
-from flagfall.engine.passes import Engine
-from flagfall.kernels.arrays import Array, Doubles
 from flagfall.report.colours import GREY, colour, heat
-from flagfall.taxi.zones import ZONE_SLOTS
+from flagfall.report.map_data import ZoneData
+
+FAINTEST_CLUSTER = 0.1  # the opacity of a zone with one trip
+FAINTEST_MEAN = 0.3
+TRIPS_FOR_FIRM_MEAN = 30  # fewer make a zone's mean fainter
+CONTRAST = 0.7  # a power below 1 keeps quiet zones visible beside the busiest
 
 
 class Shade(NamedTuple):
+    """How one zone is filled."""
+
     zone: int
     colour: str
     opacity: float
-    title: str
+    title: str  # shown when the pointer rests on it
 
 
-class ZoneCounts(NamedTuple):
-    trips: Array  # (cluster, zone), with the rows in no cluster last
-    sums: Doubles  # of the mapped column: (total or count, zone)
+def cluster_shades(zones: ZoneData, cluster: int | None = None) -> list[Shade]:
+    """Shade the `zones` by the trips of one `cluster`, or by all trips in their commonest cluster's colour."""
+    trips = zones.counts.rows
+    noise = len(trips) - 1
+    if cluster is None:
+        totals = trips.sum(0)
+        leaders = trips.argmax(0)
+    else:
+        totals = trips[cluster]
+        leaders = np.full(len(totals), cluster)
+    busiest = max(totals[list(zones.rings)].max(), 1)
+    strength = np.sqrt(totals / busiest) ** CONTRAST
+
+    shades = []
+    for zone in zones.rings:
+        if totals[zone]:
+            fill = GREY if leaders[zone] == noise else colour(leaders[zone])
+            opacity = FAINTEST_CLUSTER + (1 - FAINTEST_CLUSTER) * strength[zone]
+            shades.append(Shade(zone, fill, opacity, f"Zone {zone}: {totals[zone]:,} trips"))
+    return shades
 
 
-def count_zones(dataset: Dataset, clusters: int, column: str, mean: str | None, engine: Engine) -> ZoneCounts:
-    count = partial(_count_chunk, dataset, clusters, column, mean)
-    found = engine.map("report", count, range(len(dataset.rows)), dataset.size * 1e-8)
-    return reduce(lambda some, more: ZoneCounts(some.trips + more.trips, some.sums + more.sums), found)
-
-
-def _count_chunk(dataset: Dataset, clusters: int, column: str, mean: str | None, chunk: int) -> ZoneCounts:
-    zones = np.fmax(dataset.column(chunk, column), 0).clip(max=ZONE_SLOTS - 1).astype(np.int32)
-    labels = dataset.labels(clusters).read(chunk)[: len(zones)].astype(np.int32) % (clusters + 1)
-    trips = np.bincount(labels * ZONE_SLOTS + zones, minlength=(clusters + 1) * ZONE_SLOTS)
-    values = dataset.column(chunk, mean) if mean else np.full(len(zones), np.nan)
-    known = ~np.isnan(values)
-    sums = [np.bincount(zones[known], weights, ZONE_SLOTS) for weights in (values[known], None)]
-    return ZoneCounts(trips.reshape(-1, ZONE_SLOTS), np.array(sums))
-
-
-def cluster_shades(trips: Array, zones: list[int], cluster: int | None = None) -> list[Shade]:
-    """One cluster's zones, or all zones in the colour of their commonest cluster."""
-    totals, commonest = trips.sum(0) if cluster is None else trips[cluster], trips.argmax(0)
-    strength = np.sqrt(totals / max(totals[zones].max(), 1)) ** 0.7
-    leaders = commonest if cluster is None else np.full(ZONE_SLOTS, cluster)
-    return [
-        Shade(
-            zone,
-            colour(leaders[zone]) if leaders[zone] < len(trips) - 1 else GREY,
-            0.1 + 0.9 * strength[zone],
-            f"Zone {zone}: {totals[zone]:,} trips",
-        )
-        for zone in zones
-        if totals[zone]
-    ]
-
-
-def mean_shades(sums: Doubles, zones: list[int], low: float, high: float) -> list[Shade]:
-    means = sums[0] / np.maximum(sums[1], 1)
+def mean_shades(zones: ZoneData, low: float, high: float) -> list[Shade]:
+    """Shade the `zones` by their mean of the mapped column, on a colour scale from `low` to `high`."""
+    totals, counts = zones.counts.sums
+    means = totals / np.maximum(counts, 1)
     colours = heat((means - low) / (high - low or 1))
-    return [
-        Shade(
-            zone,
-            f"#{bytes(colours[zone]).hex()}",
-            min(1, 0.3 + sums[1, zone] / 30),
-            f"Zone {zone}: {means[zone]:,.2f} over {sums[1, zone]:,.0f} trips",
-        )
-        for zone in zones
-        if sums[1, zone]
-    ]
+
+    shades = []
+    for zone in zones.rings:
+        if counts[zone]:
+            opacity = min(1, FAINTEST_MEAN + counts[zone] / TRIPS_FOR_FIRM_MEAN)
+            title = f"Zone {zone}: {means[zone]:,.2f} over {counts[zone]:,.0f} trips"
+            shades.append(Shade(zone, f"#{bytes(colours[zone]).hex()}", opacity, title))
+    return shades

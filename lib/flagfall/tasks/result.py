@@ -90,8 +90,13 @@ class Result(Struct, kw_only=True, omit_defaults=True):
     @classmethod
     def read(cls, run_folder: Path) -> Self:
         """Read the result of the finished run in `run_folder`, or raise a `UserError`."""
+        return cls.parse(read_result(run_folder), run_folder)
+
+    @classmethod
+    def parse(cls, content: dict[str, Any], run_folder: Path) -> Self:
+        """The result in `content`, which was read from `run_folder`. Raises a `UserError` if it is damaged."""
         try:
-            return msgspec.convert(read_result(run_folder), cls)
+            return msgspec.convert(content, cls)
         except msgspec.ValidationError as error:
             raise UserError(
                 f"{run_folder / RESULT} is damaged: {first_line(error)}. Run the job again."
