@@ -6,7 +6,7 @@ from typing import Any
 
 from flagfall.errors import UserError, first_line, suggest
 
-PACKAGE = Path(__file__).parents[1]
+PACKAGE = Path(__file__).parents[2]
 
 
 def built_in_jobs() -> dict[str, Path]:
