@@ -21,7 +21,9 @@ MAX_LOADING_CHARTS = 6
 MAX_LOADING_BARS = 10
 MIN_LOADING = 0.005  # a smaller one would be written as 0.00
 HISTOGRAM_BINS = 40
-OUTLIER_SHARE = 0.005  # of the sample, at each end of an axis, may lie beyond it
+# An axis holds all but this share of the sample at each end, and then as many more as lie near those.
+TAIL_SHARE = 0.005
+NEAR = 0.25  # a share of the range between the tails
 
 
 class TransformView(RunView[TransformFindings]):
@@ -191,7 +193,7 @@ class TransformView(RunView[TransformFindings]):
             else f"All {kept:,} rows."
         )
         if outliers:
-            text += f" On the edge: {counted(outliers, 'row')} beyond the axes."
+            text += f" The edge takes in {counted(outliers, 'outlier')}."
         if undrawn:
             text += f" Left out: {counted(undrawn, 'row')} without a finite value."
         return text
@@ -204,8 +206,13 @@ def _percent(share: float) -> str:
 def _axis_without_outliers(label: str, values: Doubles) -> Axis:
     """A few far rows would squeeze all the others into a corner."""
     ordered = np.sort(values)
-    outliers = int(OUTLIER_SHARE * len(ordered))
-    return Axis.over(label, [ordered[outliers], ordered[-1 - outliers]])
+    tail = int(TAIL_SHARE * len(ordered))
+    low = ordered[tail]
+    high = ordered[-1 - tail]
+    if low == high:  # the few other values are then all that there is to see
+        return Axis.over(label, values)
+    room = NEAR * (high - low)
+    return Axis.over(label, values[(low - room <= values) & (values <= high + room)])
 
 
 def _histogram(title: str, axis: Axis, values: Doubles) -> Chart:
