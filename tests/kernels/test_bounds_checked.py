@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import flagfall.kernels
 from flagfall.kernels.arrays import read_only
-from flagfall.kernels.columns import encoding, raster, rows, stratified_split, values
+from flagfall.kernels.columns import encoding, errors, packing, raster, rows, running_sums, stratified_split
+from flagfall.kernels.columns import filtering as column_filtering
 from flagfall.kernels.columns.moments import Moments, new_sums
 from flagfall.kernels.columns.rows import TILE, UNWEIGHTED, ScaledRows
 from flagfall.kernels.jit import _LazyKernel, kernel
@@ -139,39 +140,62 @@ def check_stratified_split(rng):
         assert_array_equal(stratified_split.gather(stored, indices), stored[:, indices])
 
 
-@checks(values)
-def check_values(rng):
+def gappy_columns(rng):
+    """Yields columns of awkward sizes, each with the mask of its kept rows and its kept finite values."""
     for size, share_kept in ((0, 1), (1, 1), (9, 0), (63, 0.6), (131, 1)):
         column = with_gaps(rng, size)
         kept = rng.random(size) < share_kept
-        finite = column[kept & np.isfinite(column)]
+        yield column, kept, column[kept & np.isfinite(column)]
 
+
+@checks(column_filtering)
+def check_column_filtering(rng):
+    for column, kept, _ in gappy_columns(rng):
         in_range = kept.copy()
-        values.keep_between(column, -0.5, 1.0, in_range)
+        column_filtering.keep_between(column, -0.5, 1.0, in_range)
         assert_array_equal(in_range, kept & (column >= -0.5) & (column <= 1))
 
-        packed = garbage(size, np.float32)
-        values.pack(column, kept, 2.0, packed)
-        assert_allclose(packed[: kept.sum()], np.where(np.isfinite(column), column - 2, np.nan)[kept], 1e-6)
+
+@checks(packing)
+def check_packing(rng):
+    for column, kept, finite in gappy_columns(rng):
+        # The rows follow one that is not read, and go into a block that already holds two.
+        columns = np.append(0, column)[None]
+        block = garbage((1, 2 + len(column)), np.float32)
+        offsets = np.array([np.nan])
+        sums = new_sums(1)
+        packing.append_rows(columns, 1, kept, offsets, sums, block, 2)
 
         first = np.sort(finite[:63])
-        assert_array_equal(
-            values.typical_value(column, kept), first[len(first) // 2] if len(first) else np.nan
-        )
+        assert_array_equal(offsets[0], first[len(first) // 2] if len(first) else np.nan)
+        expected = np.where(np.isfinite(column), column - offsets[0], np.nan)[kept]
+        assert_allclose(block[0, 2 : 2 + kept.sum()], expected, 1e-6)
+        assert Moments.from_sums(sums, offsets).present == len(finite)
 
+
+@checks(running_sums)
+def check_running_sums(rng):
+    for column, kept, finite in gappy_columns(rng):
         sums = new_sums(1)
-        values.add_to_sums(column, kept, 2.0, sums[0])
-        for moments in (Moments.from_sums(sums, np.array([2.0])), values.row_moments(column[kept, None])):
+        running_sums.add_to_sums(column, kept, 2.0, sums[0])
+        for moments in (
+            Moments.from_sums(sums, np.array([2.0])),
+            running_sums.row_moments(column[kept, None]),
+        ):
             assert moments.present == len(finite)
             assert (moments.low, moments.high) == (finite.min(initial=np.inf), finite.max(initial=-np.inf))
             if len(finite):
                 assert_allclose([moments.mean, moments.variance(0)], [[finite.mean()], [finite.var()]])
 
+
+@checks(errors)
+def check_errors(rng):
+    for size in (0, 1, 63):
         truth, predictions = rng.normal(size=(2, size))
-        errors = truth + 3 - predictions
+        residuals = truth + 3 - predictions
         gaps = truth + 3 - 2.5
-        expected = [errors @ errors, abs(errors).sum(), gaps @ gaps, abs(gaps).sum(), gaps.sum()]
-        assert_allclose(values.error_sums(truth, predictions, 3.0, 2.5), expected)
+        expected = [residuals @ residuals, abs(residuals).sum(), gaps @ gaps, abs(gaps).sum(), gaps.sum()]
+        assert_allclose(errors.error_sums(truth, predictions, 3.0, 2.5), expected)
 
 
 @checks(nearest)

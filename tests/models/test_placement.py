@@ -10,7 +10,7 @@ import flagfall
 from flagfall.engine.cluster.connect import open_client
 from flagfall.engine.gpu.devices import has_gpu_driver
 from flagfall.engine.gpu.on_gpus import share_out
-from flagfall.engine.passes import WorkerSlot
+from flagfall.engine.worker_slots import WorkerSlot
 from flagfall.events import Notice, PassStarted
 from flagfall.models.clustering.kmeans import KMeansSettings
 from flagfall.models.placement import Estimate

@@ -72,7 +72,7 @@ def submit(
             check_run_output(path, [*checked.data.locations, *source.paths])
         with writing_to(path):
             work = make_work_folder(path)
-        run_preflight(Cluster(client), source, work, checked.model.extra, checked.model.packages)
+        run_preflight(Cluster(client), source, work, checked.model.extra, checked.model.worker_packages())
 
         identifier = job_identifier(checked.name)
         drive = partial(

@@ -23,14 +23,10 @@ Result = TypeVar("Result")
 class Block:
     """Rows in memory. Stored column `c` of row `i` is `values[c, i] + offsets[c]`.
 
-    A model reads its inputs with `dense`, and its targets with `targets`. The other views save a copy or a
-    conversion for one sort of reader:
+    A model reads its inputs with `dense`, and its targets with `targets`. Two more views save a copy:
 
     - `rows`, for Numba and CUDA kernels, which scale the stored values as they load them;
-    - `columns`, for sums over each encoded column, or where float32 is too coarse;
-    - `coded`, for k-means on many levels, which needs only the index of each indicator that is 1;
-    - `unencoded`, for XGBoost, which handles missing values and category codes itself;
-    - `stored`, for a few stored columns in their own units, whether or not they are inputs.
+    - `columns`, for sums over each encoded column, or where float32 is too coarse.
     """
 
     index: int  # in its matrix. It keys the block's random stream.
@@ -97,23 +93,6 @@ class Block:
     def columns(self, dtype: Any = np.float32) -> Array:
         """The encoded rows as a new (column, row) array of `dtype`."""
         return self.encoding.encode(self.values, self.offsets, slice(0, self.size), dtype)
-
-    def coded(self) -> tuple[Floats, Array]:
-        """The (column, row) array of the encoded columns before the indicators, and `Encoding.indicators`."""
-        every_row = slice(0, self.size)
-        numbers = np.empty((self.encoding.numbers, self.size), np.float32)
-        self.encoding.fill_numbers(self.values, self.offsets, every_row, numbers)
-        return numbers, self.encoding.indicators(self.values, every_row)
-
-    def unencoded(self) -> Floats:
-        """The stored inputs as a (row, column) array, with NaN for a missing value or an unseen category."""
-        width = self.encoding.targets[0]
-        rows = np.empty((self.size, width), np.float32)
-        np.add(self.values[:width, : self.size].T, self.offsets[:width], out=rows, casting="same_kind")
-        for one_hot in self.encoding.one_hots:
-            is_unseen = rows[:, one_hot.source] < 0
-            rows[is_unseen, one_hot.source] = np.nan
-        return rows
 
     def stored(self, columns: int | slice | list[int]) -> Doubles:
         """The stored `columns` in their own units. The last axis is the rows."""

@@ -9,7 +9,7 @@ from flagfall.dataset.matrix import Block
 from flagfall.errors import some_of
 from flagfall.kernels.arrays import read_only
 from flagfall.kernels.columns.moments import Moments, new_sums
-from flagfall.kernels.columns.values import add_rows_to_sums, add_to_sums
+from flagfall.kernels.columns.running_sums import add_rows_to_sums, add_to_sums
 from flagfall.schema.features import Feature, Schema
 
 OUTLIER_SHARE = 0.2  # of a column's variance, from its one farthest value

@@ -10,7 +10,7 @@ import numpy as np
 
 from flagfall.dataset.offsets import Offsets
 from flagfall.errors import UserError
-from flagfall.inputs.source import Plan
+from flagfall.inputs.planning import Plan
 from flagfall.io.table import InputFile
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.columns.moments import Moments

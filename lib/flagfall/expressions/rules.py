@@ -11,7 +11,7 @@ from flagfall.expressions.tree import CallNode, ColumnNode, ComparisonNode, Cons
 from flagfall.io import arrays
 from flagfall.io.batch import Batch
 from flagfall.kernels.arrays import Array
-from flagfall.kernels.columns.values import keep_between
+from flagfall.kernels.columns.filtering import keep_between
 
 LARGEST = nextafter(inf, 0)  # of finite floats
 

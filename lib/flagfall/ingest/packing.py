@@ -11,9 +11,9 @@ from flagfall.dataset.matrix import Block
 from flagfall.errors import UserError
 from flagfall.io.batch import Batch
 from flagfall.kernels.arrays import Array, Doubles, read_only
-from flagfall.kernels.columns.blocks import append_rows
 from flagfall.kernels.columns.moments import Moments, new_sums
-from flagfall.kernels.columns.values import add_rows_to_sums
+from flagfall.kernels.columns.packing import append_rows
+from flagfall.kernels.columns.running_sums import add_rows_to_sums
 from flagfall.schema.features import Schema
 
 LARGEST_VALUE = 1e18  # its square still fits in float32

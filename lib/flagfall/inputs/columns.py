@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-from flagfall.inputs.layout import ColumnDefinition, Layout, NamedTable
+from flagfall.inputs.layout import ColumnDefinition, Layout
+from flagfall.inputs.named_table import NamedTable
 from flagfall.io.hive import hive_values
 from flagfall.io.names import Names
 from flagfall.io.table import Table

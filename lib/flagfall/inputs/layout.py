@@ -4,22 +4,18 @@ A `Layout` holds what is known about one family of files: their columns' standar
 columns and keep rules that come with them. `PlainLayout` knows nothing, and suits any file.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Literal, Protocol
 
-import numpy as np
 import pyarrow as pa
 
 from flagfall.expressions.rules import Rule
-from flagfall.io import arrays
-from flagfall.io.table import Span, Table, record_batch
+from flagfall.inputs.named_table import Columns
 
-Columns = Mapping[str, pa.Array]
-FindColumn = Callable[
-    [str], str | None
-]  # from any spelling to the input's own, or None if it has no such column
+# From any spelling of a column's name to the input's own, or to None if it has no such column.
+FindColumn = Callable[[str], str | None]
 KnownRole = Literal["numbers", "times", "text"]
 
 
@@ -107,61 +103,3 @@ class PlainLayout:
     def leaking_columns(self, targets: Iterable[str]) -> dict[str, str]:
         """See `Layout.leaking_columns`."""
         return {}
-
-
-@dataclass(frozen=True)
-class NamedTable:
-    """A table's raw columns, and those in its folders' names, under the input's names.
-
-    Attributes:
-        table: The file.
-        own_names: For each of the input's names, what this file calls the column.
-        hive_columns: Columns from folder names like `year=2024`, each with its one value.
-    """
-
-    table: Table
-    own_names: dict[str, str]
-    hive_columns: dict[str, str | None]
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.own_names or name in self.hive_columns
-
-    def type(self, name: str) -> pa.DataType:
-        """The type that the column `name` is stored as."""
-        return pa.string() if name in self.hive_columns else self.table.columns[self.own_names[name]]
-
-    def states_type(self, name: str) -> bool:
-        """Whether the type of the column `name` is the writer's choice, and not all that the format has."""
-        return name not in self.hive_columns and not self.table.separator
-
-    def only(self, span: Span, names: Sequence[str]) -> "NamedTable":
-        """A copy to send to a worker, with only what reading the columns `names` of `span` needs."""
-        own_names = {name: self.own_names[name] for name in names if name in self.own_names}
-        return replace(self, table=self.table.only(span), own_names=own_names)
-
-    def read(self, span: Span, names: Sequence[str]) -> Iterator[tuple[int, Columns]]:
-        """Yield the size and the raw columns `names` of each batch in `span`."""
-        for raw in self.table.read(span, self._stored(names)):
-            yield len(raw), self._named(raw, names)
-
-    def head(self, names: Sequence[str]) -> Columns:
-        """The first rows of the raw columns `names`. A table with no rows gives no columns."""
-        stored = self._stored(names)
-        raw = self.table.head(stored) if stored else record_batch(1, {})
-        return {} if raw is None else self._named(raw, names)
-
-    def _stored(self, names: Sequence[str]) -> list[str]:
-        return [self.own_names[name] for name in names if name in self.own_names]
-
-    def _named(self, raw: pa.RecordBatch, names: Sequence[str]) -> Columns:
-        columns = {}
-        for name in names:
-            if name in self.hive_columns:
-                columns[name] = _repeated(self.hive_columns[name], len(raw))
-            else:
-                columns[name] = raw.column(self.own_names[name])
-        return columns
-
-
-def _repeated(value: str | None, size: int) -> pa.Array:
-    return pa.nulls(size) if value is None else arrays.from_levels(np.zeros(size, np.int32), [value])

@@ -14,7 +14,8 @@ from flagfall.errors import UserError
 from flagfall.events import Advanced, Listener, PassStarted
 from flagfall.inputs.conversion.column_type import NeedsSurvey
 from flagfall.inputs.derived import Derivation
-from flagfall.inputs.layout import ColumnDefinition, Columns, NamedTable
+from flagfall.inputs.layout import ColumnDefinition
+from flagfall.inputs.named_table import Columns, NamedTable
 from flagfall.io import arrays
 from flagfall.io.batch import Batch
 from flagfall.io.table import Span, Table

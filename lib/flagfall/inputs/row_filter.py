@@ -12,7 +12,7 @@ from flagfall.inputs.source import Input
 from flagfall.io import arrays
 from flagfall.io.batch import Batch
 from flagfall.kernels.arrays import Array
-from flagfall.kernels.columns.values import keep_between
+from flagfall.kernels.columns.filtering import keep_between
 
 _MISSING = "missing"  # the reason for a row that lacks a required value
 

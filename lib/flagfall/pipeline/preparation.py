@@ -17,7 +17,7 @@ from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
 from flagfall.pipeline.applying.table_output import OutputRows, Written, write_rows
 from flagfall.pipeline.preflight import run_preflight
-from flagfall.schema.guessing import INDEX_NAME, is_row_index
+from flagfall.schema.column_kinds import INDEX_NAME, is_row_index
 from flagfall.schema.profile import profile_columns
 
 

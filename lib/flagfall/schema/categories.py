@@ -14,13 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from flagfall.io import arrays
+from flagfall.io.table import FALSE_WORDS, TRUE_WORDS
 
 LETTERS = re.compile(r"[^\W\d_]+")
 WORDS = re.compile(r"(?:[^\W\d_]|[ '’-])+")
 MIN_WORD_LENGTH = 3  # `a` and `A`, or `Mm` and `mm`, may be different codes
 SHORT_WORDS = ("no", "ok")
 MAX_FLOAT32_CODE = 1e4  # above this, float32 keeps too few decimals to tell codes apart
-TRUTHS = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(["false", "no", "n", "0"], False)
+TRUTHS = dict.fromkeys(TRUE_WORDS, True) | dict.fromkeys(FALSE_WORDS, False)
 
 
 class Categories(NamedTuple):

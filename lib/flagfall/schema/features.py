@@ -9,9 +9,9 @@ import pyarrow as pa
 from msgspec import Struct
 
 from flagfall.errors import UserError
+from flagfall.expressions import dates
 from flagfall.inputs.config import Kind
 from flagfall.inputs.conversion.column_type import ColumnType
-from flagfall.io import arrays
 from flagfall.io.batch import Batch
 from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.schema.categories import CategoryIndex
@@ -20,7 +20,6 @@ CategoryValues = Literal["text", "numbers", "booleans"]
 IDENTIFIER = "identifier"  # a reason to ignore a column
 CALENDAR_PARTS = ("year", "month", "day", "weekday", "hour")
 DATE_PARTS = (*CALENDAR_PARTS, "elapsed")  # the last is days since 1970
-MICROSECONDS_PER_HOUR = 3.6e9
 MAX_INDICATORS = 500
 MAX_FLOAT_DIGITS = 15  # a code with more may not survive as a float
 UNSEEN = -1.0  # the code of a category that the schema does not know
@@ -86,7 +85,9 @@ class Feature(Struct, omit_defaults=True):
         if self.shape:
             return self._pixels(batch).reshape(batch.size, -1).T
         if self.kind == "date":
-            return _date_parts(batch.times(self.name))[: len(self.date_parts)]
+            # A feature's hour keeps its minutes.
+            parts = ["fractional_hour" if part == "hour" else part for part in self.date_parts]
+            return read_only(dates.date_parts(batch.times(self.name), parts))
         if self.kind == "categorical":
             indices, _ = batch.levels(self.name)
             codes = self.level_codes(batch)[indices]
@@ -204,19 +205,3 @@ class Schema(Struct, omit_defaults=True):
             stop = start + feature.stored_width
             yield feature, slice(start, stop)
             start = stop
-
-
-def _date_parts(times: Array) -> Doubles:
-    """A (part, row) array, in the order of DATE_PARTS."""
-    days = times.astype("M8[D]")
-    months = days.astype("M8[M]")
-    months_since_1970 = months.view(np.int64)
-    parts = np.empty((len(DATE_PARTS), len(times)))
-    parts[0] = months_since_1970 // 12 + 1970
-    parts[1] = months_since_1970 % 12 + 1
-    parts[2] = (days - months).view(np.int64) + 1
-    parts[3] = arrays.weekdays(days.view(np.int64))
-    parts[4] = (times - days).view(np.int64) / MICROSECONDS_PER_HOUR
-    parts[5] = times.view(np.int64) / (24 * MICROSECONDS_PER_HOUR)
-    parts[:, np.isnat(times)] = np.nan
-    return read_only(parts)

@@ -15,8 +15,8 @@ from flagfall.inputs.config import DataSettings, Kind, listed
 from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
 from flagfall.io.names import lookalikes
+from flagfall.schema.column_kinds import certain_kind, infer_feature, infer_target, is_certainly_regression
 from flagfall.schema.features import DATE_PARTS, Feature, Schema
-from flagfall.schema.guessing import certain_kind, infer_feature, infer_target, is_certainly_regression
 from flagfall.schema.profile import ColumnProfile, profile_columns, profile_first_rows
 
 MAX_REASONS_LISTED = 8

@@ -10,7 +10,7 @@ from flagfall.dataset.matrix import Block
 from flagfall.dataset.problem import Problem
 from flagfall.io import arrays
 from flagfall.kernels.arrays import Array, Doubles, read_only
-from flagfall.kernels.columns.values import error_sums
+from flagfall.kernels.columns.errors import error_sums
 from flagfall.tasks.baseline import BASELINE_WARNING, against_baseline, beats_baseline
 from flagfall.tasks.findings import Importance, Part, RegressionFindings
 from flagfall.tasks.result import Metrics

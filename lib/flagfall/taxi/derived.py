@@ -6,7 +6,8 @@ from functools import partial
 import pyarrow as pa
 
 from flagfall.expressions.expression import Expression
-from flagfall.inputs.layout import ColumnDefinition, Columns
+from flagfall.inputs.layout import ColumnDefinition
+from flagfall.inputs.named_table import Columns
 from flagfall.io.batch import Batch
 from flagfall.taxi.columns import DROPOFF_TIME, PICKUP_TIME, ROLES
 

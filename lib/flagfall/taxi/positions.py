@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from flagfall.inputs.layout import ColumnDefinition, Columns
+from flagfall.inputs.layout import ColumnDefinition
+from flagfall.inputs.named_table import Columns
 from flagfall.io import arrays
 from flagfall.kernels.arrays import Doubles
 from flagfall.taxi.columns import ZONE_IDS, zone_column

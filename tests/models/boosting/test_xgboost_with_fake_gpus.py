@@ -14,7 +14,7 @@ import xgboost
 import flagfall
 from flagfall.engine.gang.rank import Rank
 from flagfall.engine.gpu import devices, gpu_memory
-from flagfall.engine.passes import WorkerSlot
+from flagfall.engine.worker_slots import WorkerSlot
 from flagfall.models.boosting import cross_validation, gpus, ranks, training
 from flagfall.models.boosting.storage import MatrixStorage, choose_storage
 from tests.support.boosted import MODELS, boosted_trees, fit, table_with_gaps, tune_depth

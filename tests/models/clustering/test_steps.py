@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from flagfall.dataset.matrix import Block, Matrix
 from flagfall.engine.passes import Threads
 from flagfall.kernels.columns.moments import Moments
-from flagfall.kernels.columns.values import row_moments
+from flagfall.kernels.columns.running_sums import row_moments
 from flagfall.models.clustering.lloyd import Lloyd
 from flagfall.models.clustering.sampling import Spread, draw_sample
 from flagfall.models.clustering.steps import BruteForce, KdTreeFiltering, TriangleBounds, choose_method

@@ -17,10 +17,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from flagfall.api.estimators.array_blocks import array_matrix, checked, is_lazy, map_rows
 from flagfall.dataset.matrix import Matrix
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.models.linear.design import Design, probabilities
+from flagfall.models.linear.design import Design
 from flagfall.models.linear.estimates import solve
 from flagfall.models.linear.factors import Factoriser, independent_columns
 from flagfall.models.linear.logistic import LogisticSettings
+from flagfall.models.linear.model import probabilities
 from flagfall.models.linear.penalised import (
     ElasticNetSettings,
     LassoSettings,

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from flagfall.api.estimators.array_blocks import array_matrix, checked, is_lazy
 from flagfall.dataset.matrix import Block
 from flagfall.kernels.columns.moments import Moments
-from flagfall.kernels.columns.values import row_moments
+from flagfall.kernels.columns.running_sums import row_moments
 
 
 class StandardScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -44,9 +44,8 @@ def _check_installations(client: Client, extra: str, packages: Sequence[str]) ->
             fault = f"has Flagfall {version}" if version else "does not have Flagfall"
             raise UserError(f"Worker {worker} {fault}. Install Flagfall {__version__} there, and restart it.")
         if missing:
-            raise UserError(
-                f"Worker {worker} does not have {missing[0]}. Install Flagfall's [{extra}] extra there."
-            )
+            package = f"Flagfall's [{extra}] extra" if extra else "it"
+            raise UserError(f"Worker {worker} does not have {missing[0]}. Install {package} there.")
 
 
 def _first_fault(checks: list[Callable[[], str]]) -> str:

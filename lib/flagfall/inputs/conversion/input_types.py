@@ -15,7 +15,7 @@ from flagfall.inputs.conversion.column_type import (
     Role,
     holding,
 )
-from flagfall.inputs.layout import NamedTable
+from flagfall.inputs.named_table import NamedTable
 from flagfall.io import arrays
 from flagfall.io.table import ReadOptions
 from flagfall.kernels.arrays import LONG_NUMBER

@@ -26,7 +26,7 @@ from flagfall.inputs.conversion.column_type import (
 from flagfall.inputs.conversion.converter import Converter
 from flagfall.inputs.conversion.evidence import Evidence, Forms, commonest
 from flagfall.inputs.conversion.inference import first_year_for, infer_holding, proves_text
-from flagfall.inputs.layout import NamedTable
+from flagfall.inputs.named_table import NamedTable
 from flagfall.io import arrays
 from flagfall.io.table import ReadOptions
 from flagfall.kernels.arrays import LONG_NUMBER

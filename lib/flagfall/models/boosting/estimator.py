@@ -9,7 +9,7 @@ from msgspec import Meta
 from flagfall.dataset.matrix import Matrix
 from flagfall.dataset.problem import Problem
 from flagfall.dataset.splits import Split
-from flagfall.engine.passes import WorkerSlot
+from flagfall.engine.worker_slots import WorkerSlot
 from flagfall.models.boosting.gpus import XGBOOST, training_time
 from flagfall.models.boosting.model import TREES_FILE, BoostedTrees
 from flagfall.models.boosting.plan import BIN_ROWS, BoostingOutcome, BoostingPlan, trees_per_round

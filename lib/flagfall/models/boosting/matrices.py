@@ -11,6 +11,7 @@ import xgboost
 
 from flagfall.dataset.matrix import Block, BlockHandle
 from flagfall.kernels.arrays import Array
+from flagfall.models.boosting.inputs import unencoded_rows
 from flagfall.models.boosting.storage import MatrixStorage
 from flagfall.schema.features import Schema
 
@@ -114,7 +115,7 @@ def _sample_with_extremes(block: Block, fraction: float, seed: int) -> Array:
     columns = block.values[:, : block.size]
     extremes = np.column_stack([np.fmin.reduce(columns, axis=1), np.fmax.reduce(columns, axis=1)])
     sample = np.hstack([columns[:, indices], extremes])
-    return replace(block, size=sample.shape[1], values=sample).unencoded()
+    return unencoded_rows(replace(block, size=sample.shape[1], values=sample))
 
 
 def _load_page(page: list[BlockHandle]) -> tuple[Array, Array]:
@@ -123,7 +124,7 @@ def _load_page(page: list[BlockHandle]) -> tuple[Array, Array]:
     targets = []
     for handle in page:
         block = handle.load()
-        rows.append(block.unencoded())
+        rows.append(unencoded_rows(block))
         targets.append(block.targets())
     if len(page) == 1:  # saves a copy
         return rows[0], targets[0]

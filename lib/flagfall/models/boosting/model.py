@@ -14,6 +14,7 @@ from flagfall.engine.gpu import gpu_memory
 from flagfall.engine.gpu.devices import current_gpu
 from flagfall.kernels.arrays import Array, Floats
 from flagfall.models.boosting import base_score, gpus
+from flagfall.models.boosting.inputs import unencoded_rows
 from flagfall.models.contract import Model
 from flagfall.models.placement import GpuLibrary
 from flagfall.store.files import write_whole
@@ -40,7 +41,7 @@ class BoostedTrees(Model):
 
     def predict(self, block: Block) -> Array:
         """See `Model.predict`."""
-        rows = block.unencoded()
+        rows = unencoded_rows(block)
         gpu = current_gpu.get()
         if gpu is None or not self.comparisons:  # with no trees, a GPU has nothing to do
             outputs = self._cpu_booster().inplace_predict(rows, validate_features=False)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import psutil
 
 from flagfall.engine.gang.rank import Rank
-from flagfall.engine.passes import WorkerSlot
+from flagfall.engine.worker_slots import WorkerSlot
 from flagfall.models.boosting.plan import BoostingPlan
 
 MIN_VALUES_FOR_THREADS = 50_000

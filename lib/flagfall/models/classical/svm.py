@@ -12,7 +12,7 @@ from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.models.classical.sampled import ArrayModel, SampledSettings, TrainingSample
 from flagfall.models.classical.svm_sgd import fit_by_sgd
 from flagfall.models.contract import Count, Fitted, Positive, require_extra
-from flagfall.models.linear.design import probabilities
+from flagfall.models.linear.model import probabilities
 
 TILE_VALUES = 1 << 17  # the kernel matrix is computed this many values at a time
 NANOSECONDS_PER_WEIGHT = 3

@@ -152,12 +152,12 @@ class CategoryCodes(TriangleBounds):
         """See `StepMethod.totals`."""
         if not block.encoding.one_hots:  # a sample, which is already filled in
             return super().totals(block, centers, labels)
-        numbers, indices = block.coded()
+        numbers, indices = _numbers_and_indicators(block)
         return coded_totals(numbers, indices, centers, labels)
 
     def draw(self, block: Block, base: float, slope: float, phase: float) -> tuple[Floats, Floats]:
         """See `StepMethod.draw`. Only the chosen rows' indicators are filled in."""
-        numbers, indices = block.coded()
+        numbers, indices = _numbers_and_indicators(block)
         # Sampling looks only at a row's norm, for which one column of 0 or 1 can stand for a whole category.
         rows_of_equal_norm = ScaledRows.of(np.vstack([numbers, indices >= 0]))
         chosen, weights = draw_rows(rows_of_equal_norm, base, slope, phase)
@@ -181,3 +181,12 @@ def choose_method(k: int, width: int, rows: int, steps: int) -> StepMethod:
 def _writable(array: Array) -> Array:
     """Scratch on disk is mapped read-only."""
     return array if array.flags.writeable else array.copy()
+
+
+def _numbers_and_indicators(block: Block) -> tuple[Floats, Array]:
+    """The (column, row) array of the encoded columns before the indicators, and `Encoding.indicators`."""
+    encoding = block.encoding
+    every_row = slice(0, block.size)
+    numbers = np.empty((encoding.numbers, block.size), np.float32)
+    encoding.fill_numbers(block.values, block.offsets, every_row, numbers)
+    return numbers, encoding.indicators(block.values, every_row)

@@ -1,10 +1,9 @@
 """The design matrix, which holds the columns that a linear model sees, and the fitted model itself."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -15,21 +14,16 @@ from flagfall.errors import UserError
 from flagfall.expressions.expression import Expression
 from flagfall.io import arrays
 from flagfall.io.batch import Batch
-from flagfall.kernels.arrays import Array, Doubles
-from flagfall.models.contract import Model, Settings
+from flagfall.kernels.arrays import Doubles
 from flagfall.models.linear.tiles import Tile
-from flagfall.schema.features import MAX_INDICATORS, Schema
-from flagfall.store.files import write_json
 
 MAX_COLUMNS = 4000  # their Gram matrix fills 128 MB
 
-_MODEL_FILE = "linear.json"
 _TILE_VALUES = 1 << 16  # so that a tile stays in the processor's cache
 # A wide design gets taller tiles than that, up to a limit, or merging their Gram matrices would dominate.
 _MIN_TILE_ROWS_PER_COLUMN = 8
 _MAX_WIDE_TILE_ROWS = 4096
 _NO_INDICATORS = np.empty((0, 0), np.intp)
-_MIN_SHARE = 1e-3  # of a class, before a row's shares are made to sum to 1
 
 
 class ComputedFactor(msgspec.Struct):
@@ -222,93 +216,6 @@ class _FactorValues:
         if index < len(self._numbers):
             return self._numbers[index]
         return (self._indicators == index).any(0).astype(float)
-
-
-@dataclass(frozen=True)
-class LinearModel(Model):
-    """A fitted model whose scores are linear in the columns of a design.
-
-    Attributes:
-        design: The columns.
-        weights: An (intercept and column, output) table.
-        link: How scores become predictions: as they are, as shares that sum to 1, or through the softmax.
-        rare: For a category column, by its index among them: (output, code) effects of the levels that share
-            an indicator.
-        absorbed: Likewise, the fixed effects of a category column that is not in the design at all.
-    """
-
-    design: Design
-    weights: list[list[float]]
-    link: Literal["identity", "shares", "logit"] = "identity"
-    rare: dict[int, list[list[float]]] = field(default_factory=dict)
-    absorbed: dict[int, list[list[float]]] = field(default_factory=dict)
-
-    def scores(self, block: Block) -> Doubles:
-        """The (output, row) scores of `block`, before the link."""
-        scores = self.design.scores(block, np.array(self.weights))
-        rows = slice(0, block.size)
-        for index, effects in (self.rare | self.absorbed).items():
-            one_hot = block.encoding.one_hots[index]
-            scores += [one_hot.through(np.array(by_code), block.values, rows) for by_code in effects]
-        return scores
-
-    def predict(self, block: Block) -> Array:
-        """See `Model.predict`."""
-        scores = self.scores(block)
-        if self.link == "logit":
-            return probabilities(scores).T
-        if self.link == "shares":
-            scores = scores.clip(_MIN_SHARE)
-            scores /= scores.sum(0)
-        return scores.T
-
-    def save(self, folder: Path) -> None:
-        """See `Model.save`."""
-        write_json(folder / _MODEL_FILE, self)
-
-    def nanoseconds_per_row(self) -> float:
-        """See `Model.nanoseconds_per_row`."""
-        dense_columns = min(len(self.weights), 50)  # any more are probably indicators, which cost little
-        return 2 * dense_columns + 10 * len(self.absorbed)
-
-    def coefficients(self, schema: Schema) -> dict[str, Any]:
-        """Its part of the result, in the columns' own units.
-
-        With several outputs each value is a list, and `schema` gives the names under "outputs".
-        """
-        weights = self.design.in_own_units(np.array(self.weights))
-        has_one_output = weights.shape[1] == 1
-        if has_one_output:
-            weights = weights[:, 0]
-        intercept, *slopes = weights.tolist()
-        summary = {"intercept": intercept, "coefficients": dict(zip(self.design.names, slopes, strict=True))}
-        if not has_one_output:
-            summary["outputs"] = schema.classes or [target.name for target in schema.targets]
-        return summary
-
-
-class LinearKind(Settings):
-    """The base of the model kinds that fit a `LinearModel`."""
-
-    by_codes: ClassVar[bool] = True
-
-    def load(self, folder: Path, schema: Schema) -> Model:
-        """See `Settings.load`."""
-        return msgspec.json.decode((folder / _MODEL_FILE).read_bytes(), type=LinearModel)
-
-
-def probabilities(scores: Doubles) -> Doubles:
-    """The softmax of (class, row) `scores`. With one score a row, it is the second class's against the first."""
-    if len(scores) == 1:
-        scores = np.vstack([np.zeros_like(scores), scores])
-    chances = np.exp(scores - scores.max(0))
-    chances /= chances.sum(0)
-    return chances
-
-
-def every_level(schema: Schema) -> int:
-    """The `most_indicators` that gives every level of every category in `schema` an indicator of its own."""
-    return max(MAX_INDICATORS, *(len(feature.categories) for feature in schema.inputs))
 
 
 def require_narrow(design: Design) -> None:

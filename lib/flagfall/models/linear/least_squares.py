@@ -12,10 +12,11 @@ from flagfall.dataset.problem import Problem
 from flagfall.errors import some_of
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.contract import Fitted
-from flagfall.models.linear.design import Design, LinearModel
+from flagfall.models.linear.design import Design
 from flagfall.models.linear.estimates import Solution, involves_any
 from flagfall.models.linear.factors import Factoriser
 from flagfall.models.linear.fixed_effects import MAX_STEPS, PRECISION, FixedEffects
+from flagfall.models.linear.model import LinearModel
 
 
 class FactoredRows(NamedTuple):

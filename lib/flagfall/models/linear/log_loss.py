@@ -12,7 +12,8 @@ import numpy as np
 from flagfall.dataset.matrix import Block, Matrix
 from flagfall.events import Measured
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.models.linear.design import Design, probabilities
+from flagfall.models.linear.design import Design
+from flagfall.models.linear.model import probabilities
 
 
 class LossDerivatives(NamedTuple):

@@ -16,8 +16,9 @@ from flagfall.inputs.config import DataSettings
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.contract import Count, Fitted, Positive
 from flagfall.models.linear.calendar import without_false_trends
-from flagfall.models.linear.design import Design, LinearKind, LinearModel, every_level
+from flagfall.models.linear.design import Design
 from flagfall.models.linear.log_loss import PenalisedLogLoss
+from flagfall.models.linear.model import LinearKind, LinearModel, every_level
 from flagfall.schema.features import MAX_INDICATORS, Schema
 
 MAX_WEIGHTS_FOR_NEWTON = 700

@@ -10,11 +10,12 @@ from flagfall.errors import UserError
 from flagfall.inputs.config import DataSettings, Kind, listed
 from flagfall.models.contract import Count, Fitted, Positive
 from flagfall.models.linear.calendar import without_false_trends
-from flagfall.models.linear.design import MAX_COLUMNS, Design, LinearKind, LinearModel, every_level
+from flagfall.models.linear.design import MAX_COLUMNS, Design
 from flagfall.models.linear.fixed_effects import columns_to_absorb
 from flagfall.models.linear.formula import Formula, parse_formula
 from flagfall.models.linear.gradient_descent import descend
 from flagfall.models.linear.least_squares import factor_rows, fit_by_factoring, fit_with_fixed_effects
+from flagfall.models.linear.model import LinearKind, LinearModel, every_level
 from flagfall.schema.features import MAX_INDICATORS, Schema
 
 

@@ -14,8 +14,9 @@ from flagfall.engine.passes import Threads, one_blas_thread, usable_cores
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.contract import Fitted, Positive
 from flagfall.models.linear.calendar import without_false_trends
-from flagfall.models.linear.design import Design, LinearKind, LinearModel
+from flagfall.models.linear.design import Design
 from flagfall.models.linear.factors import Factoriser
+from flagfall.models.linear.model import LinearKind, LinearModel
 from flagfall.models.linear.penalty_path import PenaltyPath
 from flagfall.schema.features import MAX_INDICATORS, Schema
 

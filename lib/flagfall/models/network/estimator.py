@@ -10,7 +10,8 @@ from typing import ClassVar
 from flagfall.dataset.encoding import Encoding
 from flagfall.dataset.matrix import Matrix
 from flagfall.dataset.problem import Problem
-from flagfall.engine.passes import Engine, WorkerSlot
+from flagfall.engine.passes import Engine
+from flagfall.engine.worker_slots import WorkerSlot
 from flagfall.models.contract import Fitted, Model
 from flagfall.models.network.config import NetworkConfig
 from flagfall.models.network.gpus import TORCH, training_time, useful_ranks

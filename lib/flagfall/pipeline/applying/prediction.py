@@ -69,10 +69,10 @@ def predict_table(
 
 
 def _filter_on_features(predictor: Predictor, source: Input) -> RowFilter:
-    """The job's keep rules that test only features. New rows need not have any other column."""
+    """The job's keep rules that test only features and their sources. New rows need not have any other column."""
     data = predictor.card.data
     feature_names = predictor.card.schema.input_names
-    features = {source.find(name) for name in feature_names}
+    features = {source.find(name) for name in source.with_sources(feature_names)}
     rules = [
         rule
         for rule in RowFilter.of(data, source).rules

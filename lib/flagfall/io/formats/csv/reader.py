@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from flagfall.errors import UserError, some_of
+from flagfall.errors import UserError, counted, some_of
 from flagfall.io.formats.chunks import MAX_LINE_BYTES, Chunk, line_too_long, read_chunks
 from flagfall.io.formats.csv.dialect import ROW_NAMES, Dialect, detect_dialect
 from flagfall.io.formats.csv.encoding import codec_unless_utf8, wrong_encoding
@@ -210,7 +210,7 @@ def _dialect_notes(path: str, dialect: Dialect) -> list[str]:
     notes = []
     if dialect.title_lines:
         notes.append(
-            f"{name} has {dialect.title_lines} lines of titles above its header, which are not rows."
+            f"{name} has {counted(dialect.title_lines, 'line')} of titles above its header, which are not rows."
         )
     if dialect.has_row_names:
         notes.append(

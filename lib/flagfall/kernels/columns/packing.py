@@ -1,10 +1,12 @@
-"""Measure and store many columns in one call, so that a wide table costs few trips through Python."""
+"""Pack the kept rows of columns into a block. `kept` is a boolean mask of the rows that pass the filter."""
 
 import numpy as np
 
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.kernels.columns.values import add_to_sums, pack, typical_value
+from flagfall.kernels.columns.running_sums import add_to_sums
 from flagfall.kernels.jit import kernel
+
+_MEDIAN_SAMPLE = 63
 
 
 @kernel
@@ -36,7 +38,44 @@ def append_rows(
 
 
 @kernel
+def pack(values: Doubles, kept: Array, offset: float, target: Array) -> None:
+    """Copy the `values` that are `kept`, less `offset`, to the start of `target`. Infinity becomes NaN.
+
+    `target` needs room for all the values, since the entry after the last kept one may be overwritten.
+    """
+    count = np.uint64(0)
+    for i in range(len(values)):
+        # Branch-free: every value is written, and the next overwrites one that is not kept.
+        target[count] = values[i] - offset
+        count += np.uint64(kept[i])
+    for i in range(np.int64(count)):
+        target[i] = target[i] if abs(target[i]) < np.inf else np.float32(np.nan)
+
+
+@kernel
 def _copy_less_offset(values: Doubles, offset: float, target: Array) -> None:
     """What `pack` does when every row is kept, in a loop that vectorises."""
     for i in range(len(values)):
         target[i] = values[i] - offset if abs(values[i]) < np.inf else np.nan
+
+
+@kernel
+def typical_value(values: Doubles, kept: Array) -> float:
+    """Return the median of the first few finite `values` that are `kept`, or NaN if there is none.
+
+    It serves as a column's offset. Unlike a mean, it cannot be moved by an outlier.
+    """
+    ordered = np.empty(_MEDIAN_SAMPLE)
+    count = 0
+    for i in range(len(values)):
+        if kept[i] and abs(values[i]) < np.inf:
+            # Insertion sort.
+            slot = count
+            while slot and ordered[slot - 1] > values[i]:
+                ordered[slot] = ordered[slot - 1]
+                slot -= 1
+            ordered[slot] = values[i]
+            count += 1
+            if count == _MEDIAN_SAMPLE:
+                break
+    return ordered[count // 2] if count else np.nan
