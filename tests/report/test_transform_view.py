@@ -61,7 +61,7 @@ def test_the_scatter_has_every_finite_row_and_is_not_squeezed_by_an_outlier():
     points = np.array(re.findall(r"M([\d.]+),([\d.]+)", path), float)
     assert len(points) == 299
     assert np.corrcoef(points[1:, 0], findings.sample[2:, 0])[0, 1] > 0.999
-    assert "All 300 rows. The edge takes in 1 outlier. Left out: 1 row" in visible_text(page)
+    assert "All 300 rows. Drawn on the edge: 1 outlier. Left out: 1 row" in visible_text(page)
 
 
 @pytest.mark.parametrize("sample", [np.arange(100.0), np.zeros(100, int), np.full(100, np.nan)])
@@ -70,7 +70,7 @@ def test_a_transformer_may_give_only_one_output(sample):
     assert [table.rows for table in view.tables()] == [[[MARKUP]]]
     page = view.page(TransformFindings(sample[:, None]))
     assert "<script" not in page
-    assert "1 output of length" in visible_text(page)
+    assert "1 output from the model length" in visible_text(page)
     assert not re.search("variance|component|loading|nan", visible_text(page), re.IGNORECASE)
 
 

@@ -18,10 +18,10 @@ from flagfall.kernels.arrays import Doubles
 from flagfall.pipeline.preflight import run_preflight
 from flagfall.report.description import (
     ColumnDescription,
+    ColumnHistogram,
     ColumnStatistics,
     ColumnValue,
     Description,
-    Histogram,
     UnreadableValues,
 )
 from flagfall.report.pictures import LabelledImage
@@ -131,7 +131,7 @@ def _statistics(profile: ColumnProfile) -> ColumnStatistics:
     edges = _bin_edges(low, high, profile.whole)
     bins = np.searchsorted(edges[1:-1], sketch.values, "right")
     counts = np.bincount(bins, sketch.counts, len(edges) - 1).round().tolist()
-    statistics.histogram = Histogram(_column_value(profile, low), _column_value(profile, high), counts)
+    statistics.histogram = ColumnHistogram(_column_value(profile, low), _column_value(profile, high), counts)
     statistics.median = _column_value(profile, median)
     statistics.approximate = not sketch.exact
     return statistics

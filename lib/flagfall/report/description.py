@@ -23,7 +23,7 @@ APPROXIMATE_FOOTNOTE = "~ marks an approximate median, within about 0.1% of the 
 ColumnValue = float | str  # a date is text
 
 
-class Histogram(Struct, rename={"low": "from", "high": "to"}):
+class ColumnHistogram(Struct, rename={"low": "from", "high": "to"}):
     """Counts in bins of equal width. The first and the last take in the values beyond them."""
 
     low: ColumnValue
@@ -35,7 +35,7 @@ class ColumnStatistics(Struct, kw_only=True, omit_defaults=True):
     """Of a column of numbers, dates or images. Images have no histogram or median, and dates no `std`."""
 
     approximate: bool | None = None  # whether the median is
-    histogram: Histogram | None = None
+    histogram: ColumnHistogram | None = None
     mean: ColumnValue
     min: ColumnValue
     max: ColumnValue

@@ -76,7 +76,7 @@ class TransformView(RunView[TransformFindings]):
         outputs = counted(len(self.summary.outputs), self._noun)
         if self.summary.columns:
             return f"{outputs} of {counted(len(self.summary.columns), 'column')}"
-        return f"{outputs} of {self.result.kind}"
+        return f"{outputs} from the model {self.result.kind}"
 
     def _if_one_for_each_output(self, values: list[float]) -> list[float]:
         return values if len(values) == len(self.summary.outputs) else []
@@ -193,7 +193,7 @@ class TransformView(RunView[TransformFindings]):
             else f"All {kept:,} rows."
         )
         if outliers:
-            text += f" The edge takes in {counted(outliers, 'outlier')}."
+            text += f" Drawn on the edge: {counted(outliers, 'outlier')}."
         if undrawn:
             text += f" Left out: {counted(undrawn, 'row')} without a finite value."
         return text

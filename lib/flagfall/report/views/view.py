@@ -123,8 +123,7 @@ class RunView(ABC, Generic[PageData]):
         if not rows:
             return None
         footnote = f"result.json has all {len(rows):,}." if len(rows) > MAX_ROWS else ""
-        title = f"Figures of {self.result.kind}"
-        return TextTable(title, ["Figure", "Value"], rows[:MAX_ROWS], footnote=footnote)
+        return TextTable("The model's figures", ["Figure", "Value"], rows[:MAX_ROWS], footnote=footnote)
 
 
 def _figure_text(value: str | float) -> str:
