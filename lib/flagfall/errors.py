@@ -29,11 +29,11 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     return f"Choose from: {listed}."
 
 
-def some_of(items: Sequence[str], most: int = 8) -> str:
-    """The first `most` of `items`, and how many more there are: "a, b and 3 more"."""
-    listed = ", ".join(items[:most])
-    if len(items) > most:
-        return f"{listed} and {len(items) - most:,} more"
+def some_of(items: Sequence[str], max_listed: int = 8) -> str:
+    """The first `max_listed` of `items`, and how many more there are: "a, b and 3 more"."""
+    listed = ", ".join(items[:max_listed])
+    if len(items) > max_listed:
+        return f"{listed} and {len(items) - max_listed:,} more"
     return listed
 
 

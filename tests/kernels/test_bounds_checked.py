@@ -130,8 +130,8 @@ def check_stratified_split(rng):
         size = len(classes)
         for draws in (rng.random(size), np.zeros(size), np.full(size, np.nextafter(1, 0))):
             for fold, fold_quotas in enumerate(quotas.T):
-                inside = stratified_split.deal(classes, draws, quotas.copy(), fold, True)
-                outside = stratified_split.deal(classes, draws, quotas.copy(), fold, False)
+                inside = stratified_split.assign_folds(classes, draws, quotas.copy(), fold, True)
+                outside = stratified_split.assign_folds(classes, draws, quotas.copy(), fold, False)
                 assert_array_equal(np.bincount(classes[inside], minlength=len(quotas)), fold_quotas)
                 assert_array_equal(outside, np.setdiff1d(np.arange(size), inside))
 
@@ -200,7 +200,7 @@ def check_errors(rng):
 
 @checks(nearest)
 def check_nearest(rng):
-    # Totals are added in one way up to 10 centres, and in another from 11.
+    # ClusterTotals are added in one way up to 10 centres, and in another from 11.
     for size, width, k in zip((3, *AROUND_A_TILE), (9, 1, 4, 1, 5), (11, 1, 2, 11, 3), strict=True):
         scaled, dense = scaled_rows(rng, size, width, is_weighted=size != TILE)
         centers = rng.normal(size=(k, width)).astype(np.float32)
@@ -430,7 +430,7 @@ def test_an_index_past_the_end_is_caught(interpreter):
     with pytest.raises(IndexError):  # a write, in a kernel that another calls
         nearest.group_totals(ScaledRows.of(np.zeros((1, 1))), np.array([11]), 11)
     with pytest.raises(IndexError):  # -1, cast to an unsigned index
-        stratified_split.deal(np.array([-1]), np.zeros(1), np.ones((1, 1), int), 0, True)
+        stratified_split.assign_folds(np.array([-1]), np.zeros(1), np.ones((1, 1), int), 0, True)
     with pytest.raises(IndexError):
         read_from_new_array(3)
 

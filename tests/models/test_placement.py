@@ -9,7 +9,7 @@ import pytest
 import flagfall
 from flagfall.engine.cluster.connect import open_client
 from flagfall.engine.gpu.devices import has_gpu_driver
-from flagfall.engine.gpu.on_gpus import share_out
+from flagfall.engine.gpu.on_gpus import assign_gpus
 from flagfall.engine.worker_slots import WorkerSlot
 from flagfall.events import Notice, PassStarted
 from flagfall.models.clustering.kmeans import KMeansSettings
@@ -114,7 +114,7 @@ def test_each_card_of_a_host_gets_one_worker_slot():
         WorkerSlot("d", "two", 4),
     ]
     visible = {"a": ("", 3), "b": ("", 3), "c": ("0", 1), "d": ("1", 1)}
-    assert share_out(workers, visible) == [
+    assert assign_gpus(workers, visible) == [
         WorkerSlot("a", "one", 4, 400, gpu=0),
         WorkerSlot("b", "one", 8, 800, gpu=1),
         WorkerSlot("a", "one", 4, 400, gpu=2),

@@ -102,7 +102,7 @@ def test_the_schema_is_that_of_the_full_profile(seed, monkeypatch):
     data = random_job(np.random.default_rng(seed))
     schema = inferred(data)
 
-    monkeypatch.setattr(inference.Guesser, "suits_sampling", lambda self, name: False)
+    monkeypatch.setattr(inference.TypeInference, "suits_sampling", lambda self, name: False)
     monkeypatch.setattr(inference, "profile_columns", profile_in_full)
     assert schema == inferred(data)
 

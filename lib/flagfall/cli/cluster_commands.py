@@ -10,7 +10,7 @@ import flagfall
 from flagfall.cli.options import cluster_arguments, run_arguments
 from flagfall.cli.progress import progress_display
 from flagfall.cli.terminal import show_json, show_tables
-from flagfall.engine.cluster.persistent import make_keys, persistent_cluster, usual_folder
+from flagfall.engine.cluster.persistent import default_folder, make_keys, persistent_cluster
 from flagfall.engine.options import ClusterOptions
 from flagfall.engine.tokens import PRELOAD
 from flagfall.errors import UserError, counted
@@ -20,7 +20,7 @@ from flagfall.report.job_status import PostedJob, status_table
 
 def cluster(options: Namespace) -> None:
     """Run a cluster until Ctrl-C, or only make its certificate, as the action in `options` says."""
-    folder = Path(options.folder).absolute() if options.folder else usual_folder()
+    folder = Path(options.folder).absolute() if options.folder else default_folder()
     if options.action == "keys":
         print(make_keys(folder))
         return

@@ -32,7 +32,7 @@ class OneHot(NamedTuple):
         """Its encoded columns."""
         return range(self.start, max(self.start, int(self.columns.max()) + 1))
 
-    def through(self, table: Array, values: Array, part: slice) -> Array:
+    def look_up(self, table: Array, values: Array, part: slice) -> Array:
         """Look each row's code up in a table.
 
         Args:
@@ -71,7 +71,7 @@ class Encoding:
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
-        """The encoding of `schema`'s inputs, by its statistics, its `scale` and its `most_indicators`."""
+        """The encoding of `schema`'s inputs, by its statistics, its `scale` and its `max_indicators`."""
         slots = list(schema.slots())[: len(schema.inputs)]
         numeric = [(feature, slot) for feature, slot in slots if feature.kind != "categorical"]
         categorical = [(feature, slot) for feature, slot in slots if feature.kind == "categorical"]
@@ -95,7 +95,7 @@ class Encoding:
 
         one_hots = []
         for feature, slot in categorical:
-            levels, columns = _levels(feature, schema.most_indicators, start=len(names))
+            levels, columns = _levels(feature, schema.max_indicators, start=len(names))
             one_hots.append(OneHot(slot.start, len(names), columns))
             names += [f"{feature.name}={level}" for level in levels]
             owners += [feature.name] * len(levels)
@@ -112,7 +112,7 @@ class Encoding:
             one_hots=one_hots,
             targets=(schema.target_columns.start, schema.target_columns.stop),
             # Only a model that reads codes can afford more indicators than the default.
-            by_codes=schema.most_indicators > MAX_INDICATORS,
+            by_codes=schema.max_indicators > MAX_INDICATORS,
         )
 
     @property
@@ -178,7 +178,7 @@ class Encoding:
 
     def indicators(self, values: Array, part: slice) -> Array:
         """For the rows `part` of `values`: a (category column, row) array of the encoded column that is 1, or -1."""
-        indices = [one_hot.through(one_hot.columns, values, part) for one_hot in self.one_hots]
+        indices = [one_hot.look_up(one_hot.columns, values, part) for one_hot in self.one_hots]
         return np.array(indices, np.intp).reshape(len(indices), part.stop - part.start)
 
     def to_own_units(self, points: Array) -> Doubles:

@@ -136,7 +136,7 @@ class Matrix:
     encoding: Encoding
     engine: Engine
     listener: Listener = ignore  # hears of each pass's progress
-    remembers: bool = True  # a block's scratch lasts from one pass to the next
+    keeps_scratch: bool = True  # a block's scratch lasts from one pass to the next
 
     @classmethod
     def of(cls, rows: Array, weights: Array = UNWEIGHTED) -> Self:

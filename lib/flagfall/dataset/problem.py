@@ -25,7 +25,7 @@ class CategoryReader(Protocol):
 
     by_codes: ClassVar[bool]
 
-    def most_indicators(self, schema: Schema) -> int:
+    def max_indicators(self, schema: Schema) -> int:
         """How many levels of each of `schema`'s category columns get an indicator."""
 
 
@@ -69,7 +69,7 @@ class Problem:
         moments = _measure(rows, engine, listener)
         schema = with_statistics(rows.dataset.manifest.schema, moments, rows.size)
         schema.scale = data.scale
-        schema.most_indicators = model.most_indicators(schema)
+        schema.max_indicators = model.max_indicators(schema)
         if schema.classes:
             schema.targets[0].counts = rows.class_counts(engine).sum(0).tolist()
         encoding = replace(Encoding.of(schema), by_codes=model.by_codes)

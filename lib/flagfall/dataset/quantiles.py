@@ -83,11 +83,11 @@ class Quantiles:
 
 
 def _chunk_histogram(
-    array: BlockArray, column: int, offsets: Doubles, low: float, high: float, chosen: SelectedRows
+    array: BlockArray, column: int, offsets: Doubles, low: float, high: float, selected: SelectedRows
 ) -> _Histogram:
     """Of one chunk's values from `low` to `high`."""
-    stored = array.read(chosen.chunk)
-    values = stored[column, chosen.rows(stored)].astype(float) + offsets[chosen.chunk]
+    stored = array.read(selected.chunk)
+    values = stored[column, selected.rows(stored)].astype(float) + offsets[selected.chunk]
     values = values[(values >= low) & (values <= high)]
     bins = ((values - low) / (high - low or 1) * (BINS - 1)).astype(np.intp)
     histogram = _Histogram(np.bincount(bins, minlength=BINS), np.full(BINS, np.inf), np.full(BINS, -np.inf))

@@ -7,7 +7,7 @@ import numpy as np
 
 from flagfall.dataset.matrix import Block, Matrix
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.kernels.columns.stratified_split import deal
+from flagfall.kernels.columns.stratified_split import assign_folds
 
 RARE_CLASS_ROWS = 100  # what a sample takes of a class whose share would be less, if there is room
 
@@ -96,7 +96,9 @@ def _draw_classes(counts: Array, quotas: Array, seed: int, block: Block) -> Arra
     draws = np.random.default_rng([seed, block.index]).random(block.size)
     taken = quotas[block.index]
     taken_and_left = np.column_stack([taken, counts[block.index] - taken])
-    rows = deal(_classes(block), draws, taken_and_left, 0, True)  # those in the first of the two groups
+    rows = assign_folds(
+        _classes(block), draws, taken_and_left, 0, True
+    )  # those in the first of the two groups
     return _in_own_units(block, rows)
 
 

@@ -19,7 +19,7 @@ from flagfall.dataset.stored import Dataset
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener, ignore
 from flagfall.kernels.arrays import Array
-from flagfall.kernels.columns.stratified_split import deal, gather
+from flagfall.kernels.columns.stratified_split import assign_folds, gather
 from flagfall.store.chunked import BlockArray
 from flagfall.store.scratch import DiskScratch, MemoryScratch
 
@@ -58,7 +58,7 @@ class StoredBlock:
 
     index: int
     array: BlockArray
-    chosen: SelectedRows
+    selected: SelectedRows
     start: int
     size: int
     offsets: Offsets  # of its chunk alone
@@ -68,9 +68,9 @@ class StoredBlock:
 
     def load(self) -> Block:
         """Read the chunk, and return the block. Its rows are copied only if some step selects them."""
-        values = self.array.read(self.chosen.chunk)
-        if self.chosen.steps:
-            values = gather(values, self.chosen.rows(values)[self.start : self.start + self.size])
+        values = self.array.read(self.selected.chunk)
+        if self.selected.steps:
+            values = gather(values, self.selected.rows(values)[self.start : self.start + self.size])
         else:
             values = values[:, self.start :]
         scratch = DiskScratch(self.scratch, self.index) if self.scratch else MemoryScratch()
@@ -104,7 +104,7 @@ class Subset:
     @property
     def size(self) -> int:
         """The number of rows."""
-        return sum(chosen.size for chosen in self.chunks)
+        return sum(selected.size for chosen in self.chunks)
 
     def windows(self, encoding: Encoding, scratch: Path | None = None) -> list[list[StoredBlock]]:
         """For each chunk, its rows as blocks that are small enough for `encoding` to fill in.
@@ -119,12 +119,12 @@ class Subset:
         by_chunk = []
         index = 0
         for chosen in self.chunks:
-            offsets = dataset.offsets.only(chosen.chunk)
+            offsets = dataset.offsets.for_span(selected.chunk)
             blocks = []
-            for start in range(0, chosen.size, max_rows):
-                size = min(max_rows, chosen.size - start)
+            for start in range(0, selected.size, max_rows):
+                size = min(max_rows, selected.size - start)
                 blocks.append(
-                    StoredBlock(index, array, chosen, start, size, offsets, encoding, complete, scratch)
+                    StoredBlock(index, array, selected, start, size, offsets, encoding, complete, scratch)
                 )
                 index += 1
             by_chunk.append(blocks)
@@ -135,16 +135,16 @@ class Subset:
     ) -> Matrix:
         """The rows under `encoding`, for passes on `engine` that report to `listener`. See `windows` for `scratch`."""
         blocks = [block for windows in self.windows(encoding, scratch) for block in windows]
-        return Matrix(blocks, encoding, engine, listener, remembers=scratch is not None)
+        return Matrix(blocks, encoding, engine, listener, keeps_scratch=scratch is not None)
 
     def cut(self, size: int) -> tuple[Self, Self]:
         """The first `size` rows, and the rest."""
         divisions = []
         remaining = int(size)
         for chosen in self.chunks:
-            head = min(max(remaining, 0), chosen.size)
+            head = min(max(remaining, 0), selected.size)
             divisions.append(_Division(head, partial(_between, 0, head), partial(_between, head, None)))
-            remaining -= chosen.size
+            remaining -= selected.size
         return self._divided(divisions)
 
     def cut_at(self, column: int, limit: float, engine: Engine) -> tuple[Self, Self]:
@@ -153,8 +153,8 @@ class Subset:
         below = [partial(_below, column, chunk_limit) for chunk_limit in chunk_limits]
         at_least = [partial(_at_least, column, chunk_limit) for chunk_limit in chunk_limits]
         uncounted = [
-            chosen._replace(steps=(*chosen.steps, step))
-            for chosen, step in zip(self.chunks, below, strict=True)
+            selected._replace(steps=(*selected.steps, step))
+            for selected, step in zip(self.chunks, below, strict=True)
         ]
         count = partial(_count_rows, self.dataset.arrays.features)
         sizes = engine.map("split", count, uncounted, self.size * COUNT_SECONDS_PER_ROW)
@@ -194,7 +194,7 @@ class Subset:
         """A (chunk, class) array of rows, from one pass on `engine`. Rows without classes are all of one."""
         dataset = self.dataset
         if dataset.class_column is None:
-            return np.array([[chosen.size] for chosen in self.chunks])
+            return np.array([[selected.size] for chosen in self.chunks])
         classes = len(dataset.manifest.schema.classes)
         count = partial(_count_classes, dataset.arrays.features, dataset.class_column, classes)
         return np.array(list(engine.map("split", count, self.chunks, self.size * COUNT_SECONDS_PER_ROW)))
@@ -208,9 +208,9 @@ class Subset:
     def _stratified(self, quotas: Array, seed: int, fold: int) -> tuple[Self, Self]:
         """The rows outside one fold, and those in it. `quotas` is a (chunk, class, fold) array of counts."""
         divisions = []
-        for chosen, quota in zip(self.chunks, quotas, strict=True):
+        for selected, quota in zip(self.chunks, quotas, strict=True):
             # The number of steps keeps a split of a split from repeating its draws.
-            key = (seed, chosen.chunk, len(chosen.steps))
+            key = (seed, selected.chunk, len(selected.steps))
             select = partial(_by_fold, self.dataset.class_column, quota, key, fold)
             outside = int(quota.sum() - quota[:, fold].sum())
             divisions.append(_Division(outside, partial(select, False), partial(select, True)))
@@ -219,9 +219,9 @@ class Subset:
     def _divided(self, divisions: list[_Division]) -> tuple[Self, Self]:
         firsts = []
         seconds = []
-        for chosen, division in zip(self.chunks, divisions, strict=True):
-            firsts.append(chosen.narrowed(division.first_size, division.first))
-            seconds.append(chosen.narrowed(chosen.size - division.first_size, division.second))
+        for selected, division in zip(self.chunks, divisions, strict=True):
+            firsts.append(selected.narrowed(division.first_size, division.first))
+            seconds.append(selected.narrowed(selected.size - division.first_size, division.second))
         return replace(self, chunks=firsts), replace(self, chunks=seconds)
 
 
@@ -249,7 +249,7 @@ def _by_fold(
 ) -> Array:
     """Assign the rows to folds at random, and keep those inside one fold, or those outside it."""
     draws = np.random.default_rng(key).random(len(rows))
-    return deal(_classes(column, values, rows), draws, quotas.copy(), fold, inside)
+    return assign_folds(_classes(column, values, rows), draws, quotas.copy(), fold, inside)
 
 
 def _classes(column: int | None, values: Array, rows: Array) -> Array:
@@ -259,10 +259,10 @@ def _classes(column: int | None, values: Array, rows: Array) -> Array:
     return values[column, rows].astype(np.int32).clip(0)
 
 
-def _count_rows(array: BlockArray, chosen: SelectedRows) -> int:
-    return len(chosen.rows(array.read(chosen.chunk)))
+def _count_rows(array: BlockArray, selected: SelectedRows) -> int:
+    return len(selected.rows(array.read(selected.chunk)))
 
 
-def _count_classes(array: BlockArray, column: int, classes: int, chosen: SelectedRows) -> Array:
-    values = array.read(chosen.chunk)
-    return np.bincount(_classes(column, values, chosen.rows(values)), minlength=classes)
+def _count_classes(array: BlockArray, column: int, classes: int, selected: SelectedRows) -> Array:
+    values = array.read(selected.chunk)
+    return np.bincount(_classes(column, values, selected.rows(values)), minlength=classes)

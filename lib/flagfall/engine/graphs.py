@@ -50,7 +50,7 @@ class Graphs(Engine):
         """See `Engine.abandon`. Dask has already stopped a graph that failed."""
 
 
-def hold(array: Any) -> tuple[list[Any], list[int]]:
+def prepare_chunks(array: Any) -> tuple[list[Any], list[int]]:
     """Make the row chunks of a two-dimensional Dask `array` ready for many passes.
 
     On a cluster they are persisted. Without one they are loaded if they fit easily in memory, and are otherwise

@@ -18,7 +18,7 @@ from flagfall.schema.features import Schema
 from flagfall.schema.unfamiliar import Unfamiliar
 from flagfall.store.files import make_folder, write_whole
 
-STATS_SUFFIX = ".receipt"
+STATS_SUFFIX = ".stats"
 
 
 class PartitionStats(msgspec.Struct):

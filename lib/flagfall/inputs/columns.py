@@ -6,7 +6,7 @@ from functools import cached_property
 from flagfall.inputs.layout import ColumnDefinition, Layout
 from flagfall.inputs.named_table import NamedTable
 from flagfall.io.hive import hive_values
-from flagfall.io.names import Names
+from flagfall.io.names import ColumnNames
 from flagfall.io.table import Table
 
 
@@ -21,7 +21,7 @@ class FileColumns:
         """Match the columns of `tables`, as `layout` names them. `exact_names` match only letter for letter."""
         self._layout = layout
         spellings = [_standard_names(table, layout) for table in tables]
-        stored_names = Names([list(of_table) for of_table in spellings], exact_names)
+        stored_names = ColumnNames([list(of_table) for of_table in spellings], exact_names)
         self.named_tables = [
             _name_columns(table, of_table, stored_names)
             for table, of_table in zip(tables, spellings, strict=True)
@@ -29,7 +29,7 @@ class FileColumns:
         self._definitions = [
             layout.define_columns([*table.own_names, *table.hive_columns]) for table in self.named_tables
         ]
-        self._names = Names([list(definitions) for definitions in self._definitions], exact_names)
+        self._names = ColumnNames([list(definitions) for definitions in self._definitions], exact_names)
 
     @cached_property
     def listed(self) -> list[str]:
@@ -97,7 +97,7 @@ def _standard_names(table: Table, layout: Layout) -> dict[str, str]:
     return names
 
 
-def _name_columns(table: Table, spellings: Mapping[str, str], stored_names: Names) -> NamedTable:
+def _name_columns(table: Table, spellings: Mapping[str, str], stored_names: ColumnNames) -> NamedTable:
     from_folders = hive_values(table.file.path)
     own_names = {stored_names.find(name) or name: own_name for name, own_name in spellings.items()}
     return NamedTable(

@@ -12,7 +12,7 @@ from flagfall.expressions.values import ValueType
 from flagfall.inputs.columns import FileColumns
 from flagfall.inputs.config import Reading
 from flagfall.io.batch import Batch
-from flagfall.io.names import Names
+from flagfall.io.names import ColumnNames
 
 _OUTPUT_TYPES = {"numbers": pa.float64(), "booleans": pa.bool_(), "times": pa.timestamp("us")}
 
@@ -55,7 +55,7 @@ class DerivedColumns:
         self._files = files
         self._label = label
         self._expressions = {name: _parse(name, text) for name, text in reading.derive.items()}
-        self._names = Names([list(self._expressions)], reading.exact_names)
+        self._names = ColumnNames([list(self._expressions)], reading.exact_names)
         self._computed: list[str] = []  # each comes after those that it uses
         self._absent: dict[str, str] = {}  # each with a source that the input lacks
         self._read_instead: list[str] = []

@@ -115,14 +115,14 @@ class Fragment:
                 continue
             rows = np.flatnonzero(unreadable)
             values = raw[name].take(arrays.from_numpy(rows))
-            if not self.shows_unreadable or converter.doubt(values[:1]):
+            if not self.shows_unreadable or converter.ambiguity_settings(values[:1]):
                 raise self._unreadable_error(name, converter, values[:1], first_row + rows[0])
             batch.unreadable[name] = values
         return {name: definition.evaluate(converted) for name, definition in selection.definitions.items()}
 
     def _unreadable_error(self, name: str, converter: "Converter", value: pa.Array, row: int) -> UserError:
         return UserError(
-            f"{self.table.place(self.span, row)}: {str(value[0])[:60]!r} in column "
+            f"{self.table.describe_row(self.span, row)}: {str(value[0])[:60]!r} in column "
             f"{name!r} {converter.why_unreadable(value)}."
         )
 
@@ -148,10 +148,10 @@ class Partition:
 
     def exact_rows(self) -> int | None:
         """How many rows it really has, or None if counting them would take long."""
-        uncounted = [fragment for fragment in self.fragments if not fragment.table.counts_rows]
+        uncounted = [fragment for fragment in self.fragments if not fragment.table.has_exact_rows]
         if sum(fragment.table.file.size for fragment in uncounted) > _MAX_BYTES_COUNTED:
             return None
-        rows = sum(fragment.span.rows for fragment in self.fragments if fragment.table.counts_rows)
+        rows = sum(fragment.span.rows for fragment in self.fragments if fragment.table.has_exact_rows)
         for fragment in uncounted:
             rows += sum(len(batch) for batch in fragment.table.read(fragment.span, []))
         return rows

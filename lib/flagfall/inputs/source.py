@@ -329,7 +329,7 @@ class Input:
         shows_unreadable: bool = False,
     ) -> list[Partition]:
         def fragment(index: int, span: Span) -> Fragment:
-            table = self._files.named_tables[index].only(span, columns[index].needs + copies[index].needs)
+            table = self._files.named_tables[index].for_span(span, columns[index].needs + copies[index].needs)
             return Fragment(
                 index,
                 table,

@@ -43,7 +43,7 @@ class Listing:
             folder_and_name = PurePosixPath(str(path)).parts[-2:]
             self._skipped[reason].append("/".join(folder_and_name))
 
-    def once_each(self, paths: Iterable[str]) -> list[str]:
+    def deduplicate(self, paths: Iterable[str]) -> list[str]:
         """`paths` without those that name a file already found, in this call or an earlier one.
 
         Of a link and its target in one call, the target is kept.
@@ -131,10 +131,10 @@ class Listing:
         if len(images) <= sum(map(_is_table, others)):
             return []
         self._skip(others, "are not images")
-        return self.once_each(images)
+        return self.deduplicate(images)
 
 
-def twin_notes(paths: Iterable[str]) -> list[str]:
+def duplicate_format_notes(paths: Iterable[str]) -> list[str]:
     """A note on those of `paths` that may be one table in two formats, or no notes if there are none."""
     names_by_stem = defaultdict(list)
     for path in map(PurePosixPath, paths):

@@ -13,7 +13,7 @@ MILLI_OR_MEGA = re.compile(r"(?<![A-Za-z])[mM](?=[A-Z])")
 
 
 @lru_cache(1 << 16)
-def folded(name: str) -> str:
+def normalised_name(name: str) -> str:
     """`name` without the letter case, spaces and underscores that vary from file to file."""
     lower = normalize("NFC", name).lower()
     return SPACING.sub("", lower).replace(" ", "_")
@@ -22,11 +22,11 @@ def folded(name: str) -> str:
 def lookalikes(names: Iterable[str]) -> list[str]:
     """Those of `names` that only letter case, spaces or underscores tell apart, like `T` and `t`."""
     names = list(names)
-    counts = Counter(map(folded, names))
-    return [name for name in names if counts[folded(name)] > 1]
+    counts = Counter(map(normalised_name, names))
+    return [name for name in names if counts[normalised_name(name)] > 1]
 
 
-class Names:
+class ColumnNames:
     """The columns of several files, each spelt as the first file that has it spells it.
 
     Args:
@@ -39,23 +39,23 @@ class Names:
 
     def __init__(self, files: Sequence[Sequence[str]], exact: Iterable[str] = ()) -> None:
         headers = list(dict.fromkeys(map(tuple, files)))  # most files have the same one
-        self._exact = {folded(name) for name in exact}
+        self._exact = {normalised_name(name) for name in exact}
         for header in headers:
-            self._exact.update(folded(name) for name in lookalikes(header))
+            self._exact.update(normalised_name(name) for name in lookalikes(header))
 
         self._by_folded: dict[str, list[str]] = {}
         self.all: list[str] = []
         for name in dict.fromkeys(chain.from_iterable(headers)):
             if self.find(name) is None:
-                self._by_folded.setdefault(folded(name), []).append(name)
+                self._by_folded.setdefault(normalised_name(name), []).append(name)
                 self.all.append(name)
 
     def find(self, name: str) -> str | None:
         """The column that the spelling `name` means, or None if it means none for sure."""
-        candidates = self._by_folded.get(folded(name), [])
+        candidates = self._by_folded.get(normalised_name(name), [])
         if name in candidates:
             return name
-        if len(candidates) != 1 or folded(name) in self._exact:
+        if len(candidates) != 1 or normalised_name(name) in self._exact:
             return None
         if _differ_only_in_unit_prefix(name, candidates[0]):
             return None

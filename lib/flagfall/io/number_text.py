@@ -112,7 +112,7 @@ def _with_plain_signs(texts: pa.Array, currencies: str) -> pa.Array:
     return texts
 
 
-def read_truths(texts: pa.Array) -> Doubles:
+def read_booleans(texts: pa.Array) -> Doubles:
     """1 for true, 0 for false and NaN for anything else, from `texts` that have been through `tidy`."""
     return np.select([matches(texts, TRUE), matches(texts, FALSE)], [1.0, 0.0], np.nan)
 

@@ -102,7 +102,7 @@ class Span(NamedTuple):
 
     start: int  # in the format's own unit, such as bytes, rows or row groups
     stop: int
-    rows: int  # an estimate, unless the table's `counts_rows` is true
+    rows: int  # an estimate, unless the table's `has_exact_rows` is true
 
 
 class Table(ABC):
@@ -116,7 +116,7 @@ class Table(ABC):
         synthetic: The rows are generated, so there is no file to check.
         resizes: It gives images of whatever size is asked for.
         separator: The character between a text file's fields. Files that have one state no types.
-        counts_rows: The rows of its spans are exact.
+        has_exact_rows: The rows of its spans are exact.
         not_features: The columns that are left out of a model by default, each with the reason.
         notes: Sentences on how it is read, where the user may not expect it.
     """
@@ -126,7 +126,7 @@ class Table(ABC):
     synthetic = False
     resizes = False
     separator = ""
-    counts_rows = True
+    has_exact_rows = True
     not_features: Mapping[str, str] = MappingProxyType({})
     notes: Sequence[str] = ()
 
@@ -150,7 +150,7 @@ class Table(ABC):
                 return batch
         return None
 
-    def place(self, span: Span, row: int) -> str:
+    def describe_row(self, span: Span, row: int) -> str:
         """Where a user finds a row, like "Row 7 of FILE". `row` counts from 0 at the start of `span`."""
         rows_before = sum(other.rows for other in self.spans() if other.start < span.start)
         return f"Row {rows_before + row + 1:,} of {input_name(self.file.path)}"
@@ -160,7 +160,7 @@ class Table(ABC):
         if not self.synthetic:
             self.file.check_unchanged()
 
-    def only(self, span: Span) -> "Table":
+    def for_span(self, span: Span) -> "Table":
         """The table without what reading `span` does not need, so that a task is small to send."""
         return self
 

@@ -116,7 +116,7 @@ class Settings(Struct, kw_only=True):
         own_package = type(self).__module__.partition(".")[0]
         return self.packages if own_package == "flagfall" else (own_package, *self.packages)
 
-    def most_indicators(self, schema: Schema) -> int:
+    def max_indicators(self, schema: Schema) -> int:
         """How many levels of a category in `schema` get an indicator each. The rarer ones share one more."""
         return MAX_INDICATORS
 

@@ -26,7 +26,7 @@ from flagfall.report.description import (
 )
 from flagfall.report.pictures import LabelledImage
 from flagfall.schema.features import Feature
-from flagfall.schema.inference import Guesser
+from flagfall.schema.inference import TypeInference
 from flagfall.schema.profile import ColumnProfile, profile_columns
 from flagfall.tasks.result import InputInfo
 
@@ -57,8 +57,8 @@ def describe_input(source: Input, data: DataSettings, engine: Engine, listener: 
     measure = partial(profile_columns, source, names, None, engine, listener, shows_unreadable=True)
     profiles = source.with_settled_types(measure, engine, listener)
 
-    guesser = Guesser(source, data)
-    features = guesser.with_units(_feature(guesser, name, profile) for name, profile in profiles.items())
+    inference = TypeInference(source, data)
+    features = inference.with_units(_feature(inference, name, profile) for name, profile in profiles.items())
     columns = [_describe_column(feature, profiles[feature.name]) for feature in features]
     rows = next(iter(profiles.values())).rows if profiles else 0
     notes = [
@@ -72,12 +72,12 @@ def describe_input(source: Input, data: DataSettings, engine: Engine, listener: 
     return Description(msgspec.convert(source.about, InputInfo), rows, columns, notes, examples)
 
 
-def _feature(guesser: Guesser, name: str, profile: ColumnProfile) -> Feature:
-    settled = guesser.settled(name)
+def _feature(inference: TypeInference, name: str, profile: ColumnProfile) -> Feature:
+    settled = inference.settled(name)
     if settled and settled.reason != "label":
         return settled
     try:
-        return guesser.guess(name, profile)
+        return inference.guess(name, profile)
     except UserError:  # a hint that no model could follow. The column's figures are still of use.
         return Feature(name, "ignored", reason="cannot be categories")
 

@@ -81,7 +81,7 @@ def run_job(
             identifier = identifier or job_identifier(job.name)
             # From here on, progress also goes to the job's status on the cluster.
             listener = stack.enter_context(
-                engine.watched(identifier, job.name, str(path), STATUS_PAGE, listener)
+                engine.monitor(identifier, job.name, str(path), STATUS_PAGE, listener)
             )
             stages = Stages(job, source, folder, engine, listener, cluster.device)
             if search:

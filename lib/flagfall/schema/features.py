@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct
+from msgspec import Struct, field
 
 from flagfall.errors import UserError
 from flagfall.expressions import dates
@@ -131,7 +131,7 @@ class Schema(Struct, omit_defaults=True):
         targets: What the model predicts.
         carried: Columns that are stored for the report or the split, and not modelled.
         scale: Whether continuous columns are standardised.
-        most_indicators: The limit on a column's one-hot indicators. Its rarer categories share one more.
+        max_indicators: The limit on a column's one-hot indicators. Its rarer categories share one more.
         column_types: How the input's columns were read, so that new data is read alike.
         lookalikes: Names in the input that differ only in case or spacing, and so must match exactly.
     """
@@ -140,7 +140,7 @@ class Schema(Struct, omit_defaults=True):
     targets: list[Feature] = []
     carried: list[Feature] = []
     scale: Literal["standard", "none"] = "standard"
-    most_indicators: int = MAX_INDICATORS
+    max_indicators: int = field(default=MAX_INDICATORS, name="most_indicators")  # as it is stored
     column_types: dict[str, ColumnType] = {}
     lookalikes: list[str] = []
 

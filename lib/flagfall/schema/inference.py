@@ -22,7 +22,7 @@ from flagfall.schema.profile import ColumnProfile, profile_columns, profile_firs
 MAX_REASONS_LISTED = 8
 
 
-class Guesser:
+class TypeInference:
     """Type inference for the columns of `source`, under the job's settings `data`."""
 
     def __init__(self, source: Input, data: DataSettings) -> None:
@@ -147,17 +147,17 @@ def infer_schema(
     target_names = listed(data.target)
     source.require([*data.features, *target_names, *row_filter.columns, *carried])
     source.require(list(data.hints), in_every_file=False)
-    guesser = Guesser(source, data)
+    inference = TypeInference(source, data)
     feature_names = _feature_names(source, data)
-    candidates = [name for name in feature_names if not guesser.left_out(name)]
+    candidates = [name for name in feature_names if not inference.left_out(name)]
     source.resolve([*candidates, *target_names, *row_filter.columns, *carried])
 
-    settled = {name: guesser.settled(name) for name in feature_names}
-    settled |= {name: guesser.settled_target(name) for name in target_names}
-    sampled = [name for name, feature in settled.items() if not feature and guesser.suits_sampling(name)]
+    settled = {name: inference.settled(name) for name in feature_names}
+    settled |= {name: inference.settled_target(name) for name in target_names}
+    sampled = [name for name, feature in settled.items() if not feature and inference.suits_sampling(name)]
     if sampled:
         for name, sample in profile_first_rows(source, sampled, row_filter, engine).items():
-            settled[name] = guesser.settled_by_sample(name, sample)
+            settled[name] = inference.settled_by_sample(name, sample)
 
     unsettled = [name for name, feature in settled.items() if not feature]
     profiles = {}
@@ -167,14 +167,14 @@ def infer_schema(
             # No row is kept. Ingest will say where they went, and needs some columns to do so.
             return Schema([Feature(name, "categorical") for name in unsettled])
 
-    features = [settled[name] or guesser.guess(name, profiles[name]) for name in feature_names]
+    features = [settled[name] or inference.guess(name, profiles[name]) for name in feature_names]
     if len(target_names) > 1 and data.task == "classification":
         raise UserError(f"Classification takes one target, but there are {len(target_names)}. Choose one.")
-    targets = [settled[name] or guesser.guess_target(name, profiles[name]) for name in target_names]
+    targets = [settled[name] or inference.guess_target(name, profiles[name]) for name in target_names]
     schema = Schema(
-        guesser.with_units(map(_with_all_date_parts, features)),
-        guesser.with_units(targets),
-        guesser.with_units(_carried_features(carried, features + targets)),
+        inference.with_units(map(_with_all_date_parts, features)),
+        inference.with_units(targets),
+        inference.with_units(_carried_features(carried, features + targets)),
         data.scale,
         column_types=source.column_types.in_use,
         lookalikes=lookalikes(source.names),

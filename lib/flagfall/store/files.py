@@ -49,7 +49,7 @@ def as_path(location: str | Path) -> Path:
 
     from upath import UPath
 
-    with reaching(location):
+    with explaining_remote_errors(location):
         # Other machines write here too, so a remembered listing would be out of date.
         return cast(Path, UPath(location, use_listings_cache=False))
 
@@ -81,7 +81,7 @@ def identity(location: str) -> Hashable:
 
 
 @contextmanager
-def reaching(location: object) -> Iterator[None]:
+def explaining_remote_errors(location: object) -> Iterator[None]:
     """A context that turns any error into a `UserError` with advice, if `location` is a URL.
 
     It catches everything, because each store's client has its own errors for a wrong address or key.

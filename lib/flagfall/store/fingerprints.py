@@ -15,7 +15,7 @@ def fingerprint(*things: Any) -> str:
     return hashlib.sha256(encoded).hexdigest()[:FINGERPRINT_LENGTH]
 
 
-def builtins(thing: Any) -> Any:
+def to_builtins(thing: Any) -> Any:
     """`thing` as the dicts, sequences, strings and numbers that JSON would hold."""
     return msgspec.to_builtins(thing, enc_hook=json_fallback)
 

@@ -8,7 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 from flagfall.errors import UserError, writing_to
-from flagfall.store.files import is_local, links_in, make_folder, move, reaching, remove
+from flagfall.store.files import explaining_remote_errors, is_local, links_in, make_folder, move, remove
 from flagfall.store.locks import LOCK, locked
 
 FORMAT = 2  # the version of what is stored
@@ -147,7 +147,7 @@ def claim(path: Path, fingerprint: str, overwrite: bool) -> Iterator[RunFolder]:
     """
     folder = RunFolder(path, fingerprint)
     with writing_to(path), ExitStack() as stack:
-        with reaching(path):
+        with explaining_remote_errors(path):
             make_folder(path)
             folder.check_lock = stack.enter_context(locked(path))
         folder._recover()
@@ -192,7 +192,7 @@ def read_result(path: Path) -> dict[str, Any]:
 def _parse_result(path: Path) -> dict[str, Any] | None:
     """None if the file is missing, is damaged, or is another program's."""
     try:
-        with reaching(path):
+        with explaining_remote_errors(path):
             if not (path / RESULT).is_file():
                 return None
             content = (path / RESULT).read_bytes()

@@ -13,7 +13,7 @@ from flagfall.dataset.problem import Problem
 from flagfall.dataset.subsets import StoredBlock
 from flagfall.events import Advanced, PassStarted
 from flagfall.kernels.arrays import Array
-from flagfall.kernels.kmeans.nearest import Totals
+from flagfall.kernels.kmeans.nearest import ClusterTotals
 from flagfall.models.clustering.gpu_steps import Shard, in_shards
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.store import chunked
@@ -30,7 +30,7 @@ class _ChunkGroup(NamedTuple):
     shard: Shard | None = None  # the same rows, on a GPU
 
 
-def label_rows(problem: Problem, clustering: Clustering) -> Totals:
+def label_rows(problem: Problem, clustering: Clustering) -> ClusterTotals:
     """Store the cluster of each row of `problem` under `clustering`, and return the clusters' totals."""
     dataset = problem.rows.dataset
     matrix = problem.matrix
@@ -41,7 +41,7 @@ def label_rows(problem: Problem, clustering: Clustering) -> Totals:
     groups = _group_chunks(matrix, len(dataset.rows))
     label_group = partial(_label_group, clustering, labels)
     seconds = dataset.size * clustering.nanoseconds_per_row() / 1e9
-    total: Totals | None = None
+    total: ClusterTotals | None = None
     matrix.listener(PassStarted("label", dataset.size))
     with clustering.running():
         results = matrix.engine.map("label", label_group, groups, seconds)
@@ -58,13 +58,13 @@ def _group_chunks(matrix: Matrix, chunk_count: int) -> list[_ChunkGroup]:
     """One group for each chunk, or for each GPU."""
     blocks_by_chunk: list[list[StoredBlock]] = [[] for _ in range(chunk_count)]
     for block in cast(list[StoredBlock], matrix.blocks):
-        blocks_by_chunk[block.chosen.chunk].append(block)
+        blocks_by_chunk[block.selected.chunk].append(block)
     if not matrix.engine.gpus:
         return [_ChunkGroup({chunk: blocks}) for chunk, blocks in enumerate(blocks_by_chunk)]
 
     shards = cast(list[Shard], in_shards(matrix).blocks)
     # A chunk without rows is in no shard, and is written with its neighbours.
-    first_chunks = [cast(StoredBlock, shard.blocks[0]).chosen.chunk for shard in shards[1:]]
+    first_chunks = [cast(StoredBlock, shard.blocks[0]).selected.chunk for shard in shards[1:]]
     chunk_ranges = pairwise([0, *first_chunks, chunk_count])
     return [
         _ChunkGroup({chunk: blocks_by_chunk[chunk] for chunk in range(start, stop)}, shard)
@@ -72,7 +72,7 @@ def _group_chunks(matrix: Matrix, chunk_count: int) -> list[_ChunkGroup]:
     ]
 
 
-def _label_group(clustering: Clustering, array: BlockArray, group: _ChunkGroup) -> list[Totals]:
+def _label_group(clustering: Clustering, array: BlockArray, group: _ChunkGroup) -> list[ClusterTotals]:
     """The totals stay apart, so that they are merged in the same order however the chunks are grouped."""
     group_totals = []
     with closing(_assignments(clustering, group)) as assignments:
@@ -88,7 +88,7 @@ def _label_group(clustering: Clustering, array: BlockArray, group: _ChunkGroup) 
 
 def _assignments(
     clustering: Clustering, group: _ChunkGroup
-) -> Generator[tuple[Array, list[Totals]], None, None]:
+) -> Generator[tuple[Array, list[ClusterTotals]], None, None]:
     """Each block's labels and totals, in order."""
     if group.shard:
         yield from group.shard.assignments(clustering.prototypes)

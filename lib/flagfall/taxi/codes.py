@@ -10,7 +10,7 @@ import pyarrow as pa
 from flagfall.inputs.layout import ColumnDefinition
 from flagfall.inputs.named_table import Columns
 from flagfall.io import arrays
-from flagfall.io.names import folded
+from flagfall.io.names import normalised_name
 from flagfall.taxi.columns import FLAG
 
 _LETTERS_MATCHED = 3
@@ -47,7 +47,7 @@ def _codes(name: str, columns: Columns) -> pa.Array:
 def _code(codes_by_word: dict[str, int], text: str) -> float:
     if number := _WHOLE_NUMBER.fullmatch(text):
         return float(number[1])
-    return codes_by_word.get(folded(text)[:_LETTERS_MATCHED], np.nan)
+    return codes_by_word.get(normalised_name(text)[:_LETTERS_MATCHED], np.nan)
 
 
 def _flags(columns: Columns) -> pa.Array:

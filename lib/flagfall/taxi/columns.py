@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from flagfall.inputs.layout import KnownRole
-from flagfall.io.names import folded
+from flagfall.io.names import normalised_name
 
 PICKUP_TIME = "tpep_pickup_datetime"
 DROPOFF_TIME = "tpep_dropoff_datetime"
@@ -43,7 +43,7 @@ _CHARGE_SPELLINGS = {
 }
 _SPELLINGS = _TRIP_SPELLINGS | _CHARGE_SPELLINGS
 _STANDARD_NAMES = {
-    folded(spelling): name for name, others in _SPELLINGS.items() for spelling in (name, *others)
+    normalised_name(spelling): name for name, others in _SPELLINGS.items() for spelling in (name, *others)
 }
 _MIN_KNOWN_COLUMNS = 4  # to recognise a file by
 
@@ -63,13 +63,13 @@ ROLES: dict[str, KnownRole] = {
 
 def are_trip_records(columns: Iterable[str]) -> bool:
     """Whether a file with these `columns` holds the TLC's trip records."""
-    known = {_STANDARD_NAMES.get(folded(name)) for name in columns} - {None}
+    known = {_STANDARD_NAMES.get(normalised_name(name)) for name in columns} - {None}
     return {"fare_amount", "trip_distance"} <= known and len(known) >= _MIN_KNOWN_COLUMNS
 
 
 def standard_name(spelling: str) -> str:
     """The 2015 name of the column `spelling`. A name that the TLC never used is returned as it is."""
-    return _STANDARD_NAMES.get(folded(spelling), spelling)
+    return _STANDARD_NAMES.get(normalised_name(spelling), spelling)
 
 
 def zone_column(position: str) -> str:

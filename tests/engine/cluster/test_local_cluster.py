@@ -74,7 +74,7 @@ def test_a_refused_client_leaves_no_thread_for_the_collector_to_stop():
     assert "IO loop" not in [thread.name for thread in set(threading.enumerate()) - before]
 
 
-@pytest.mark.parametrize("sign", [".work/parts-*/0.receipt", ".work/run-*/data.zarr/zarr.json"])
+@pytest.mark.parametrize("sign", [".work/parts-*/0.stats", ".work/run-*/data.zarr/zarr.json"])
 def test_a_killed_run_resumes(sign):
     command = [sys.executable, "-m", "flagfall", "run", "taxi", "--out", "run", "--set", "model.restarts=300"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:

@@ -110,13 +110,13 @@ def test_predictions_match_the_cpu(model, cupy_or_none):
     trees, block = boosted_trees(model)
 
     def predict_on_card(_):
-        with gpu_memory.using_card("test", 0):
+        with gpu_memory.using_gpu("test", 0):
             return trees.predict(block)
 
     try:
         with ThreadPoolExecutor(4) as threads:
             predictions = list(threads.map(predict_on_card, range(8)))
-        with gpu_memory.using_card("test", 0):
+        with gpu_memory.using_gpu("test", 0):
             predictor = gpu_memory.keep(("xgboost", trees.raw), pytest.fail)
         assert booster_device(predictor.booster) == "cuda:0"
     finally:

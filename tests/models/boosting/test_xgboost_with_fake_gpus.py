@@ -182,7 +182,7 @@ def test_a_fall_back_to_the_cpu_is_not_a_gpu_run(has_cuda, fault, monkeypatch, r
 
 
 def predict_on_card(trees, block):
-    with gpu_memory.using_card("test", 3):
+    with gpu_memory.using_gpu("test", 3):
         return trees.predict(block)
 
 

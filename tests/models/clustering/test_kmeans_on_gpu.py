@@ -105,7 +105,7 @@ def test_what_a_killed_job_kept_lapses(stand_in_cards, monkeypatch):
     stand_in_cards(1)
     monkeypatch.setattr(gpu_memory, "IDLE_SECONDS", 0.04)
     [card] = stand_in_cupy.cards
-    with gpu_memory.using_card("killed", 0):
+    with gpu_memory.using_gpu("killed", 0):
         gpu_memory.keep("rows", lambda: stand_in_cupy.zeros(100))
         time.sleep(0.1)
         assert card.used == 800

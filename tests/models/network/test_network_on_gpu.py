@@ -125,7 +125,7 @@ def test_threads_predict_with_two_models_that_are_each_built_once(monkeypatch):
     monkeypatch.setattr(Network, "native", lambda self: built.append(native(self)) or built[-1])
 
     def predict(number):
-        with gpu_memory.using_card("test", 0):
+        with gpu_memory.using_gpu("test", 0):
             return pickle.loads(pickle.dumps(networks[number % 2])).predict(block)
 
     try:

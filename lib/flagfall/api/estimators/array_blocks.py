@@ -182,9 +182,8 @@ def _blocks_in_memory(parts: list[_Part], encoding: Encoding) -> list[BlockHandl
 
 def _held_chunks(array: Any) -> tuple[list[Any], list[int]]:
     """The chunks that have rows, and their sizes. They are NumPy arrays if all fit in memory."""
-    from flagfall.engine.graphs import hold  # imports dask
 
-    chunks, sizes = hold(array)
+    chunks, sizes = prepare_chunks(array)
     if not any(sizes):
         raise ValueError("Found an array with 0 samples, while a minimum of 1 is required.")
     with_rows = [index for index, size in enumerate(sizes) if size]
@@ -199,7 +198,7 @@ def _lazy_matrix(chunks: list[Any], sizes: list[int], width: int, target_columns
     encoding = _encoding(chunks[0][:CENTRE_SAMPLE, :width].compute(), target_columns)
     as_block = delayed(partial(_chunk_block, encoding))
     blocks = [_LazyBlock(size, as_block(chunks[index], index)) for index, size in enumerate(sizes)]
-    return Matrix(blocks, encoding, Graphs(), remembers=False)
+    return Matrix(blocks, encoding, Graphs(), keeps_scratch=False)
 
 
 def _chunk_block(encoding: Encoding, chunk: Array, index: int) -> Block:

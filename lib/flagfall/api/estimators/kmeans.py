@@ -18,7 +18,7 @@ from flagfall.engine.options import Device
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.models.clustering.gpu_steps import CUPY, OnGpu, in_shards
 from flagfall.models.clustering.kmeans import KMeansSettings, measure_spread, too_few_distinct_rows
-from flagfall.models.clustering.lloyd import Descent, require_finite, sweep
+from flagfall.models.clustering.lloyd import LloydState, require_finite, totals_in_one_pass
 from flagfall.models.clustering.prototypes import Clustering
 from flagfall.models.placement import Placement, device_name
 
@@ -167,17 +167,17 @@ def _weights(X: Any, sample_weight: Any) -> Any:
     return _check_sample_weight(sample_weight, X, ensure_non_negative=True)
 
 
-def _descent_at(centers: Doubles, matrix: Matrix) -> Descent:
+def _descent_at(centers: Doubles, matrix: Matrix) -> LloydState:
     clustering = Clustering.of(matrix.encoding.to_scaled(centers))
-    return Descent(clustering.prototypes, steps=clustering.steps)
+    return LloydState(clustering.prototypes, steps=clustering.steps)
 
 
-def _inertia(matrix: Matrix, descent: Descent) -> float:
-    [totals] = sweep(matrix, [descent], "")
+def _inertia(matrix: Matrix, descent: LloydState) -> float:
+    [totals] = totals_in_one_pass(matrix, [descent], "")
     return totals.inertia
 
 
-def _label(matrix: Matrix, descent: Descent) -> tuple[Array, float]:
+def _label(matrix: Matrix, descent: LloydState) -> tuple[Array, float]:
     """Each row's cluster, and the inertia. Tasks write into one array, so they must run in this process."""
     labels = np.zeros(matrix.size, np.int32)
     ends = np.cumsum([block.size for block in matrix.blocks])
@@ -200,7 +200,7 @@ def _nearest(centers: Doubles, X: Array, device: Device = "cpu") -> Array:
         engine = placement.choose(clustering.estimate(len(X), on_cpu.engine.threads))
         steps = OnGpu() if engine.gpus else clustering.steps
         matrix = in_shards(on_cpu.on(engine))
-        labels, inertia = _label(matrix, Descent(clustering.prototypes, steps=steps))
+        labels, inertia = _label(matrix, LloydState(clustering.prototypes, steps=steps))
     require_finite(inertia)
     return labels
 

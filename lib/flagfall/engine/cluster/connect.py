@@ -13,7 +13,7 @@ from distributed.comm import CommClosedError
 
 from flagfall.engine.cluster.dask_engine import Cluster
 from flagfall.engine.cluster.local import local_cluster
-from flagfall.engine.cluster.persistent import KEY_FILE, SCHEDULER_FILE, security_from, usual_folder
+from flagfall.engine.cluster.persistent import KEY_FILE, SCHEDULER_FILE, default_folder, security_from
 from flagfall.engine.dask_logging import hide_lost_client_errors
 from flagfall.engine.options import ClusterOptions
 from flagfall.engine.tokens import dashboard_address, local_dashboard_address
@@ -62,7 +62,7 @@ def persistent_client(options: ClusterOptions) -> Iterator[Client]:
     with ExitStack() as stack:
         client = _existing_client(options, stack)
         if client is None:
-            scheduler_file = usual_folder() / SCHEDULER_FILE
+            scheduler_file = default_folder() / SCHEDULER_FILE
             if not scheduler_file.exists():
                 raise UserError(
                     "There is no cluster to use. Start one with `flagfall cluster up`, or give --scheduler."

@@ -81,7 +81,7 @@ class Cluster(Engine):
         """See `Engine.check`."""
         check_workers(self.client, extra, packages, checks)
 
-    def watched(
+    def monitor(
         self, identifier: str, name: str, out: str, page: str, listener: Listener
     ) -> AbstractContextManager[Listener]:
         """Show a job in `flagfall status` and on the dashboard while the returned context lasts.

@@ -33,7 +33,7 @@ class ClusterDetails(TypedDict):
     settings: Path  # Dask's settings for another member or client
 
 
-def usual_folder() -> Path:
+def default_folder() -> Path:
     """The default folder for a persistent cluster's files: `FLAGFALL_CLUSTER`, or one in the user's state folder."""
     folder = os.environ.get("FLAGFALL_CLUSTER") or user_state_path("flagfall") / "cluster"
     return Path(folder).absolute()

@@ -31,7 +31,7 @@ _current_lease: ContextVar[_Lease] = ContextVar("current_lease")
 
 
 @contextmanager
-def using_card(job: str, gpu: int) -> Iterator[None]:
+def using_gpu(job: str, gpu: int) -> Iterator[None]:
     """The context for a task of the job with the unique name `job`, on the GPU with the index `gpu`.
 
     In it, that GPU is the `current_gpu`, and `keep` works.

@@ -75,7 +75,7 @@ class OnGpus(Engine):
     @classmethod
     def of_this_task(cls) -> Self:
         """The engine on the running task's GPU, for a task that runs passes of its own there."""
-        name = "this task's card"
+        name = "this task's GPU"
         slot = WorkerSlot("", LOOPBACK, threads=1, gpu=current_gpu.get())
         on_gpus = cls(Threads(1), lambda: [name])
         on_gpus._use({slot: name})
@@ -169,7 +169,7 @@ class OnGpus(Engine):
         candidates = [slot for slot in self._workers.worker_slots() if slot.worker in workers_with_gpus]
         reason = NO_GPU
         while candidates:
-            slots = share_out(candidates, visible)
+            slots = assign_gpus(candidates, visible)
             answers = self._probe_workers(slots)
             failures = {worker: answer for worker, answer in answers.items() if isinstance(answer, str)}
             if not failures:
@@ -208,7 +208,7 @@ class OnGpus(Engine):
             time.sleep(POLL_SECONDS)
 
 
-def share_out(workers: list[WorkerSlot], visible: dict[str, VisibleGpus]) -> list[WorkerSlot]:
+def assign_gpus(workers: list[WorkerSlot], visible: dict[str, VisibleGpus]) -> list[WorkerSlot]:
     """Give each GPU to one worker. Workers that see the same GPUs get them in turn, so one may get several.
 
     Args:
@@ -238,7 +238,7 @@ def _visible_gpus() -> VisibleGpus:
 
 def _run_on_gpu(job: str, function: Callable[[Item], Result], gpu_and_item: tuple[int, Item]) -> Result:
     gpu, item = gpu_and_item
-    with gpu_memory.using_card(job, gpu):
+    with gpu_memory.using_gpu(job, gpu):
         return function(item)
 
 

@@ -64,7 +64,7 @@ class Converter:
         self._reject_guess()
         return Converted(values, unreadable)
 
-    def doubt(self, value: pa.Array) -> str:
+    def ambiguity_settings(self, value: pa.Array) -> str:
         """If the one unreadable `value` has two readings, the settings that choose between them. Otherwise ""."""
         lacks_mark = self.type.holds == "numbers" and not self.type.decimal
         if lacks_mark and self._would_read(value, decimal="."):
@@ -77,7 +77,7 @@ class Converter:
     def why_unreadable(self, value: pa.Array) -> str:
         """The cause and the remedy for the one unreadable `value`, as a sentence that lacks its subject."""
         holds = self.type.holds
-        if choices := self.doubt(value):
+        if choices := self.ambiguity_settings(value):
             return f"can be read in two ways. Say which with {choices}"
         if holds == "times" and self._would_read(value, zones=()):
             return (
@@ -206,7 +206,7 @@ class Converter:
             if plain is not None:  # the usual case, which needs no tidying
                 return raw, arrays.to_numbers(plain), np.zeros(len(raw), bool)
         texts = number_text.tidy(raw, self.options.na_values)
-        values = number_text.read_truths(texts) if are_truths else self._read_tidy_numbers(texts)
+        values = number_text.read_booleans(texts) if are_truths else self._read_tidy_numbers(texts)
         return texts, values, arrays.valid(texts) & np.isnan(values)
 
     def _read_tidy_numbers(self, texts: pa.Array) -> Doubles:
@@ -247,7 +247,7 @@ class Converter:
         present = arrays.valid(texts)
         if self._guesses_holding and (number_text.matches(texts, TRUE_OR_FALSE) != present).any():
             self._reject_guess()
-        return _as_booleans(number_text.read_truths(texts), present)
+        return _as_booleans(number_text.read_booleans(texts), present)
 
     def _to_times(self, raw: pa.Array) -> Converted:
         stored = holding(raw.type)

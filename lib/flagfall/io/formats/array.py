@@ -76,8 +76,8 @@ class ArrayTable(Table):
             all_columns = _read_columns(stored, span.start + start, span.start + stop)
             yield record_batch(rows, {name: all_columns[name] for name in columns})
 
-    def only(self, span: Span) -> Table:
-        """See `Table.only`. The result does not check a Zarr store for changes: the driver does that."""
+    def for_span(self, span: Span) -> Table:
+        """See `Table.for_span`. The result does not check a Zarr store for changes: the driver does that."""
         part = copy(self)
         # Checking a store lists all its chunks, which is too slow for every task.
         part._files_to_check = [file for file in self._files_to_check if _is_one_file(file.path)]

@@ -22,7 +22,7 @@ class ArrowTable(Table):
     Spans count the file's batches. A stream, or a file that is compressed as a whole, is one span.
     """
 
-    counts_rows = False
+    has_exact_rows = False
 
     def __init__(self, file: InputFile) -> None:
         self.file = file

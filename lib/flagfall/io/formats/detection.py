@@ -38,7 +38,7 @@ MAGIC_NUMBERS: dict[bytes, Format] = {
 MAX_MAGIC_BYTES = 8
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 PART_NAME = re.compile(r"\d+_\d+(_.*)?|part-.*|\d{8}_\d{6}_.*")  # as Hive, Spark and Trino name their files
-FORMATS = "Parquet, CSV, TSV, JSON Lines, Arrow, .npy, Zarr, IDX or image files"
+FORMAT_NAMES = "Parquet, CSV, TSV, JSON Lines, Arrow, .npy, Zarr, IDX or image files"
 
 
 def format_by_name(path: str) -> Format | None:

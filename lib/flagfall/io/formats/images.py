@@ -77,8 +77,8 @@ class ImageFolder(Table):
         """See `Table.spans`."""
         return even_spans(len(self._names), self.partition_rows)
 
-    def only(self, span: Span) -> Table:
-        """See `Table.only`. The result lists only the span's images."""
+    def for_span(self, span: Span) -> Table:
+        """See `Table.for_span`. The result lists only the span's images."""
         part = copy(self)
         part._first_row = span.start
         part._names = self._names[span.start : span.stop]

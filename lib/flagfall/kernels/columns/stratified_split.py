@@ -7,7 +7,7 @@ from flagfall.kernels.jit import kernel
 
 
 @kernel
-def deal(classes: Array, draws: Doubles, quotas: Array, fold: int, inside: bool) -> Array:
+def assign_folds(classes: Array, draws: Doubles, quotas: Array, fold: int, inside: bool) -> Array:
     """Make a stratified split, in which every way to meet the quotas is equally likely.
 
     Each row goes to a fold with a chance proportional to what is left of that fold's quota for its class.

@@ -14,7 +14,7 @@ import numpy as np
 
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.kernels.jit import inlined, kernel
-from flagfall.kernels.kmeans.nearest import Totals
+from flagfall.kernels.kmeans.nearest import ClusterTotals
 
 _PRODUCT_VALUES = 1 << 16  # half of one tile's rows or products, which then stay in the second-level cache
 _MIN_TILE_ROWS = 256
@@ -80,13 +80,13 @@ def advance_bounds(rows: Floats, weights: Floats, bounds: DistanceBounds, center
         _label_by_products(rows, weights, bounds, doubtful, is_first_step=False)
 
 
-def bounded_totals(bounds: DistanceBounds) -> Totals:
+def bounded_totals(bounds: DistanceBounds) -> ClusterTotals:
     """Return the totals of the labels that `bounds` holds."""
     # Rows that came and went leave rounding error behind, which must not make an empty cluster look occupied.
     occupied = bounds.sums[:, -1] > 0
     sums = np.where(occupied[:, None], bounds.sums[:, :-2], 0)
     weights = np.where(occupied, bounds.sums[:, -2], 0)
-    return Totals(sums, weights, max(_inertia(bounds), 0.0))
+    return ClusterTotals(sums, weights, max(_inertia(bounds), 0.0))
 
 
 @kernel

@@ -5,10 +5,10 @@ import numpy as np
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.kernels.columns.rows import TILE
 from flagfall.kernels.jit import kernel
-from flagfall.kernels.kmeans.nearest import Totals
+from flagfall.kernels.kmeans.nearest import ClusterTotals
 
 
-def coded_totals(numbers: Floats, indices: Array, centers: Doubles, labels: Array) -> Totals:
+def coded_totals(numbers: Floats, indices: Array, centers: Doubles, labels: Array) -> ClusterTotals:
     """Assign each row to its nearest centre, and return the unweighted totals.
 
     Args:
@@ -31,7 +31,7 @@ def coded_totals(numbers: Floats, indices: Array, centers: Doubles, labels: Arra
     inertia = _coded_step(
         numbers, indices, centers.astype(np.float32), from_zeros, increments, labels, sums, counts
     )
-    return Totals(sums[:, :width], counts, inertia)
+    return ClusterTotals(sums[:, :width], counts, inertia)
 
 
 @kernel

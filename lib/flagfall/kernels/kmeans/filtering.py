@@ -10,12 +10,12 @@ from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.kernels.columns.rows import TILE, ScaledRows, load_tile, new_tile, pad_columns
 from flagfall.kernels.jit import kernel
 from flagfall.kernels.kmeans.kd_tree import ROOT, KdTree
-from flagfall.kernels.kmeans.nearest import NO_LABELS, Totals, add_tile, nearest_in_tile, weighted_sum
+from flagfall.kernels.kmeans.nearest import NO_LABELS, ClusterTotals, add_tile, nearest_in_tile, weighted_sum
 
 _MAX_LEVELS = 32  # enough for any number of rows that a uint32 can index
 
 
-def filtered_totals(tree: KdTree, centers: Array, labels: Array = NO_LABELS) -> Totals:
+def filtered_totals(tree: KdTree, centers: Array, labels: Array = NO_LABELS) -> ClusterTotals:
     """Assign each row of `tree` to the nearest of the `centers`, and return the totals.
 
     The result is that of `lloyd_totals`, up to ties and rounding. If `labels` is given, it is filled in the
@@ -23,7 +23,7 @@ def filtered_totals(tree: KdTree, centers: Array, labels: Array = NO_LABELS) -> 
     """
     k, width = centers.shape
     if not np.isfinite(tree.sums[ROOT]).all():  # a box with NaN in it would hide its rows
-        return Totals(np.zeros((k, width)), np.zeros(k), np.nan)
+        return ClusterTotals(np.zeros((k, width)), np.zeros(k), np.nan)
     padded = pad_columns(centers)
     sums = np.zeros(padded.shape)
     center_weights = np.zeros(k)
@@ -33,7 +33,7 @@ def filtered_totals(tree: KdTree, centers: Array, labels: Array = NO_LABELS) -> 
     inertia = _filtering_step(tree, sorted_rows, padded, sums, center_weights, sorted_labels)
     if len(labels):
         _unsort(sorted_labels, tree.positions, labels)
-    return Totals(sums[:, :width], center_weights, max(inertia, 0.0))
+    return ClusterTotals(sums[:, :width], center_weights, max(inertia, 0.0))
 
 
 @kernel

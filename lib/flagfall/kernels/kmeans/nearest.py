@@ -13,21 +13,23 @@ _NO_DISTANCES = np.empty(0, np.float32)
 _MAX_MASKED_CENTERS = 10  # up to here, a vectorised loop for each centre beats adding rows one by one
 
 
-class Totals(NamedTuple):
+class ClusterTotals(NamedTuple):
     """What a Lloyd step adds up. The new centres are `sums / weights`."""
 
     sums: Doubles  # (centre, column): the weighted sum of each centre's rows
     weights: Doubles  # the total weight of each centre's rows
     inertia: float  # the weighted sum of the rows' squared distances from their centres
 
-    def merge(self, other: Self) -> "Totals":
+    def merge(self, other: Self) -> "ClusterTotals":
         """Return the totals of these rows and those of `other` together."""
-        return Totals(self.sums + other.sums, self.weights + other.weights, self.inertia + other.inertia)
+        return ClusterTotals(
+            self.sums + other.sums, self.weights + other.weights, self.inertia + other.inertia
+        )
 
 
 def lloyd_totals(
     rows: ScaledRows, centers: Array, labels: Array = NO_LABELS, distances: Floats = _NO_DISTANCES
-) -> Totals:
+) -> ClusterTotals:
     """Assign each row to its nearest centre, and return the totals.
 
     Args:
@@ -42,7 +44,7 @@ def lloyd_totals(
     sums = np.zeros(padded.shape)
     center_weights = np.zeros(k)
     inertia = _brute_force_step(rows, padded, sums, center_weights, labels, distances)
-    return Totals(sums[:, :width], center_weights, inertia)
+    return ClusterTotals(sums[:, :width], center_weights, inertia)
 
 
 def nearest(rows: ScaledRows, centers: Array) -> tuple[Array, Floats]:
@@ -53,7 +55,7 @@ def nearest(rows: ScaledRows, centers: Array) -> tuple[Array, Floats]:
     return labels, distances
 
 
-def group_totals(rows: ScaledRows, labels: Array, groups: int) -> Totals:
+def group_totals(rows: ScaledRows, labels: Array, groups: int) -> ClusterTotals:
     """Return the unweighted totals of `rows` that already have `labels`, which are below `groups`.
 
     Rows with a negative label are left out. The inertia is measured from the origin.
@@ -62,7 +64,7 @@ def group_totals(rows: ScaledRows, labels: Array, groups: int) -> Totals:
     sums = np.zeros((groups, round_up(width, GROUP)))
     counts = np.zeros(groups)
     squares = _add_labelled(rows, labels.astype(np.int32), sums, counts)
-    return Totals(sums[:, :width], counts, squares)
+    return ClusterTotals(sums[:, :width], counts, squares)
 
 
 @kernel

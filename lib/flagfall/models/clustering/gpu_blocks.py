@@ -12,7 +12,7 @@ import numpy as np
 from flagfall.dataset.matrix import Block, BlockHandle
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.kernels.kmeans.gpu.lloyd import GpuRows, bytes_per_row, empty_rows
-from flagfall.kernels.kmeans.nearest import Totals
+from flagfall.kernels.kmeans.nearest import ClusterTotals
 
 SPARE_BYTES = 2 << 30  # for streamed rows and the tiles of a product
 STREAMED_BYTES = 1 << 28  # go to the GPU at once, when there is no room to keep them
@@ -47,11 +47,11 @@ class GpuBlocks:
         """Return itself, so that it can serve as its own `BlockHandle`."""
         return self
 
-    def totals(self, centers: Doubles) -> Totals:
+    def totals(self, centers: Doubles) -> ClusterTotals:
         """Assign each row to the nearest of the `centers`, and return the totals."""
-        return reduce(Totals.merge, (rows.totals(centers) for _, rows in self._parts()))
+        return reduce(ClusterTotals.merge, (rows.totals(centers) for _, rows in self._parts()))
 
-    def assignments(self, centers: Doubles) -> Iterator[tuple[Array, list[Totals]]]:
+    def assignments(self, centers: Doubles) -> Iterator[tuple[Array, list[ClusterTotals]]]:
         """Assign each row to the nearest of the `centers`, and yield each block's labels and a list of totals.
 
         Blocks that share a launch share their totals, which come with the first. The others' lists are empty.

@@ -16,7 +16,7 @@ from flagfall.engine.gpu import gpu_memory
 from flagfall.engine.gpu.devices import current_gpu, gpu_names
 from flagfall.errors import first_line
 from flagfall.kernels.arrays import Array, Doubles, Floats
-from flagfall.kernels.kmeans.nearest import NO_LABELS, Totals
+from flagfall.kernels.kmeans.nearest import NO_LABELS, ClusterTotals
 from flagfall.models.clustering.steps import StepMethod
 from flagfall.models.placement import GpuLibrary
 
@@ -36,18 +36,18 @@ class OnGpu(StepMethod):
         """See `StepMethod.nanoseconds_per_row`. The rows are taken to be on the GPU already."""
         return 0.002 * width + k * (0.002 + 0.00001 * width)
 
-    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
+    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> ClusterTotals:
         """See `StepMethod.totals`."""
         with _as_gpu_blocks(block) as blocks:
             if not len(labels):
                 return blocks.totals(centers)
             start = 0
-            all_totals: list[Totals] = []
+            all_totals: list[ClusterTotals] = []
             for block_labels, totals in blocks.assignments(centers):
                 labels[start : start + len(block_labels)] = block_labels
                 start += len(block_labels)
                 all_totals += totals
-            return reduce(Totals.merge, all_totals)
+            return reduce(ClusterTotals.merge, all_totals)
 
     def far_rows(self, block: Block, centers: Doubles, count: int) -> Floats:
         """See `StepMethod.far_rows`."""
@@ -73,7 +73,7 @@ class Shard:
         """Return the shard as `GpuBlocks`, which only `OnGpu` can work on. The job's first call uploads it."""
         return gpu_memory.keep(("shard", self.index), partial(to_gpu, self.blocks, self.width, self.index))
 
-    def assignments(self, centers: Doubles) -> Iterator[tuple[Array, list[Totals]]]:
+    def assignments(self, centers: Doubles) -> Iterator[tuple[Array, list[ClusterTotals]]]:
         """See `GpuBlocks.assignments`."""
         with _as_gpu_blocks(self.load()) as blocks:
             yield from blocks.assignments(centers)

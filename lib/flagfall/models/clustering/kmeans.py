@@ -21,7 +21,13 @@ from flagfall.models.clustering.gpu_steps import (
     choose_gpu_method,
     in_shards,
 )
-from flagfall.models.clustering.lloyd import STEPS_FROM_ANYWHERE, Descent, Lloyd, MethodChooser, sweep
+from flagfall.models.clustering.lloyd import (
+    STEPS_FROM_ANYWHERE,
+    Lloyd,
+    LloydState,
+    MethodChooser,
+    totals_in_one_pass,
+)
 from flagfall.models.clustering.prototypes import Clustering, ClusteringSettings
 from flagfall.models.clustering.sampling import Spread, WeightedSample, draw_sample, known_spread
 from flagfall.models.clustering.steps import CategoryCodes, StepMethod, choose_method
@@ -110,7 +116,7 @@ class KMeansSettings(ClusteringSettings):
             notes.append(f"k-means had not converged after {self.max_iter} steps. Raise model.max_iter.")
         return Fitted(Clustering(best.centers, best.steps), summary, notes)
 
-    def descend(self, matrix: Matrix, spread: Callable[[], Spread], seed: int) -> list[Descent]:
+    def descend(self, matrix: Matrix, spread: Callable[[], Spread], seed: int) -> list[LloydState]:
         """Seed the centres and run Lloyd's algorithm, and return its final state for each k.
 
         Args:
@@ -151,8 +157,8 @@ class KMeansSettings(ClusteringSettings):
 
 def measure_spread(matrix: Matrix) -> Spread:
     """Return the spread of the rows of `matrix`, from one Lloyd step with a single centre at the origin."""
-    origin = Descent(np.zeros((1, matrix.width)), steps=one_step_method(matrix, DEFAULT_K))
-    [totals] = sweep(in_shards(matrix), [origin], "spread")
+    origin = LloydState(np.zeros((1, matrix.width)), steps=one_step_method(matrix, DEFAULT_K))
+    [totals] = totals_in_one_pass(in_shards(matrix), [origin], "spread")
     total_weight = float(totals.weights[0])
     return Spread(total_weight, totals.inertia / total_weight)
 
@@ -185,7 +191,7 @@ def _method_chooser(matrix: Matrix) -> MethodChooser:
         return choose_gpu_method
     if matrix.encoding.is_sparse:
         return lambda k, width, rows, steps: CategoryCodes()
-    if not matrix.remembers:  # no set-up outlasts its pass, so each must pay within one step
+    if not matrix.keeps_scratch:  # no set-up outlasts its pass, so each must pay within one step
         return lambda k, width, rows, steps: choose_method(k, width, rows, steps=1)
     return choose_method
 
@@ -196,9 +202,9 @@ def _draw_on_cpu(matrix: Matrix, size: int, spread: Spread, seed: int) -> Weight
     return draw_sample(on_cpu, size, spread, seed, one_step_method(on_cpu, 1))
 
 
-def _score_candidates(problem: Problem, descents: list[Descent]) -> CandidateScores:
+def _score_candidates(problem: Problem, descents: list[LloydState]) -> CandidateScores:
     matrix = problem.matrix
-    all_totals = sweep(in_shards(matrix), descents, "compare")
+    all_totals = totals_in_one_pass(in_shards(matrix), descents, "compare")
     uniformly = Spread(total_weight=matrix.size, mean_square=0)
     sample = _draw_on_cpu(matrix, SILHOUETTE_ROWS, uniformly, problem.seed)
     return CandidateScores(
@@ -209,7 +215,7 @@ def _score_candidates(problem: Problem, descents: list[Descent]) -> CandidateSco
     )
 
 
-def _descent_summary(descent: Descent, matrix: Matrix) -> dict[str, Any]:
+def _descent_summary(descent: LloydState, matrix: Matrix) -> dict[str, Any]:
     summary = {
         "k": len(descent.centers),
         "iterations": len(descent.inertias),

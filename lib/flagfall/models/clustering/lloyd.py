@@ -13,7 +13,7 @@ from flagfall.dataset.matrix import Block, Matrix
 from flagfall.engine.passes import Threads
 from flagfall.events import Event, Measured
 from flagfall.kernels.arrays import Doubles, Floats
-from flagfall.kernels.kmeans.nearest import Totals
+from flagfall.kernels.kmeans.nearest import ClusterTotals
 from flagfall.models.clustering.steps import BruteForce, StepMethod, choose_method
 
 ROUNDING = 1e-13  # as a share of the variance: a squared distance below this is float32's noise
@@ -26,7 +26,7 @@ MethodChooser = Callable[[int, int, int, int], StepMethod]  # with the parameter
 
 
 @dataclass
-class Descent:
+class LloydState:
     """The state of Lloyd's algorithm for one set of centres."""
 
     centers: Doubles  # (centre, column), in scaled units
@@ -52,9 +52,9 @@ class Lloyd:
     expected_steps: int = STEPS_FROM_ANYWHERE
     choose: MethodChooser = choose_method
 
-    def descend(self, matrix: Matrix, starts: Sequence[Doubles]) -> list[Descent]:
+    def descend(self, matrix: Matrix, starts: Sequence[Doubles]) -> list[LloydState]:
         """Run on `matrix` from each set of centres in `starts`, and return their final states in that order."""
-        descents = [Descent(np.array(start, float)) for start in starts]
+        descents = [LloydState(np.array(start, float)) for start in starts]
         is_on_one_gpu = bool(matrix.engine.gpus) and len(matrix.blocks) == 1
         while self._unfinished(descents):
             if is_on_one_gpu:
@@ -63,19 +63,19 @@ class Lloyd:
                 self._step(matrix, descents)
         return descents
 
-    def _unfinished(self, descents: list[Descent]) -> list[Descent]:
+    def _unfinished(self, descents: list[LloydState]) -> list[LloydState]:
         return [
             descent for descent in descents if not descent.converged and len(descent.inertias) < self.max_iter
         ]
 
-    def _step(self, matrix: Matrix, descents: list[Descent]) -> None:
+    def _step(self, matrix: Matrix, descents: list[LloydState]) -> None:
         unfinished = self._unfinished(descents)
         steps_taken = len(unfinished[0].inertias)
         for descent in unfinished:
             if isinstance(descent.steps, BruteForce):  # another method has paid for its set-up, so it stays
                 k = len(descent.centers)
                 descent.steps = self.choose(k, matrix.width, matrix.size, self._passes_ahead(steps_taken))
-        all_totals = sweep(matrix, unfinished, f"step {steps_taken + 1}")
+        all_totals = totals_in_one_pass(matrix, unfinished, f"step {steps_taken + 1}")
         for descent, totals in zip(unfinished, all_totals, strict=True):
             self._move_centers(matrix, descent, totals)
         matrix.listener(Measured("inertia", steps_taken, descents[0].inertias[-1]))
@@ -85,7 +85,7 @@ class Lloyd:
         likely_steps = max(self.expected_steps, steps_taken)
         return min(likely_steps, self.max_iter - steps_taken) + 1
 
-    def _steps_in_one_task(self, matrix: Matrix, descents: list[Descent]) -> list[Descent]:
+    def _steps_in_one_task(self, matrix: Matrix, descents: list[LloydState]) -> list[LloydState]:
         """A step on a GPU can be ten times shorter than a task's round trip through the scheduler."""
         first_step = len(self._unfinished(descents)[0].inertias) + 1
         task = partial(self._steps_until_deadline, matrix.encoding.without_names(), descents)
@@ -95,8 +95,8 @@ class Lloyd:
         return descents
 
     def _steps_until_deadline(
-        self, encoding: Encoding, descents: list[Descent], block: Block
-    ) -> tuple[list[Descent], list[Event]]:
+        self, encoding: Encoding, descents: list[LloydState], block: Block
+    ) -> tuple[list[LloydState], list[Event]]:
         events: list[Event] = []
         local_matrix = Matrix([block], encoding, Threads(1), events.append)
         deadline = time.monotonic() + SECONDS_IN_ONE_TASK
@@ -105,7 +105,7 @@ class Lloyd:
             self._step(local_matrix, descents)
         return descents, [event for event in events if isinstance(event, Measured)]
 
-    def _move_centers(self, matrix: Matrix, descent: Descent, totals: Totals) -> None:
+    def _move_centers(self, matrix: Matrix, descent: LloydState, totals: ClusterTotals) -> None:
         """Move each centre to the mean of its rows. One that has none moves to a far row."""
         variance = _mean_variance(totals, descent.centers)
         is_empty = totals.weights <= 0
@@ -125,7 +125,7 @@ class Lloyd:
         descent.inertias.append(totals.inertia)
 
 
-def sweep(matrix: Matrix, descents: Sequence[Descent], detail: str) -> list[Totals]:
+def totals_in_one_pass(matrix: Matrix, descents: Sequence[LloydState], detail: str) -> list[ClusterTotals]:
     """Return the totals for the present centres of all `descents`, from one pass over `matrix`.
 
     `detail` names the pass in progress displays.
@@ -152,15 +152,15 @@ def require_finite(inertia: float) -> None:
         raise ValueError("Input X contains NaN, infinity or a value too large for float32 distances.")
 
 
-def _block_totals(work: list[tuple[StepMethod, Doubles]], block: Block) -> list[Totals]:
+def _block_totals(work: list[tuple[StepMethod, Doubles]], block: Block) -> list[ClusterTotals]:
     return [method.totals(block, centers) for method, centers in work]
 
 
-def _merge_pairwise(left: list[Totals], right: list[Totals]) -> list[Totals]:
-    return list(map(Totals.merge, left, right))
+def _merge_pairwise(left: list[ClusterTotals], right: list[ClusterTotals]) -> list[ClusterTotals]:
+    return list(map(ClusterTotals.merge, left, right))
 
 
-def _mean_variance(totals: Totals, centers: Doubles) -> float:
+def _mean_variance(totals: ClusterTotals, centers: Doubles) -> float:
     """The columns' mean variance, which can be recovered from any step's totals."""
     total_weight = totals.weights.sum()
     column_sums = totals.sums.sum(0)
@@ -172,7 +172,7 @@ def _mean_variance(totals: Totals, centers: Doubles) -> float:
     return max(squares_about_mean, 0) / total_weight / len(column_sums)
 
 
-def _farthest_rows(matrix: Matrix, descent: Descent, count: int, variance: float) -> Floats:
+def _farthest_rows(matrix: Matrix, descent: LloydState, count: int, variance: float) -> Floats:
     """Up to `count` distinct rows, farthest from the centres first. Rows that lie on a centre are left out."""
     search = partial(_farthest_in_block, descent.steps, descent.centers, count)
     nanoseconds_per_row = BruteForce().nanoseconds_per_row(*descent.centers.shape)

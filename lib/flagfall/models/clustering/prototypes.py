@@ -11,7 +11,7 @@ from flagfall.dataset.encoding import Encoding
 from flagfall.dataset.matrix import Block
 from flagfall.engine.gpu.devices import current_gpu
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.kernels.kmeans.nearest import Totals, group_totals
+from flagfall.kernels.kmeans.nearest import ClusterTotals, group_totals
 from flagfall.models.clustering.gpu_steps import COPY_NANOSECONDS_PER_VALUE, CUPY, OnGpu
 from flagfall.models.clustering.steps import CategoryCodes, StepMethod, choose_method
 from flagfall.models.contract import Model, Settings, load_arrays, save_arrays
@@ -56,13 +56,13 @@ class Clustering(Model):
         """See `Model.running`."""
         return self.steps.running()
 
-    def assign(self, block: Block) -> tuple[Array, Totals]:
+    def assign(self, block: Block) -> tuple[Array, ClusterTotals]:
         """Return the labels and the totals of `block`, which holds rows that the model was fitted on."""
         labels = np.zeros(block.size, np.int32)
         totals = self.steps.totals(block, self.prototypes, labels)
         return labels, totals
 
-    def centers_and_inertia(self, totals: Totals) -> tuple[Doubles, float]:
+    def centers_and_inertia(self, totals: ClusterTotals) -> tuple[Doubles, float]:
         """Return the clusters' scaled centres and the inertia about them, from the merged `totals` of `assign`."""
         return self.prototypes, totals.inertia
 
@@ -126,7 +126,7 @@ class Grouping(Clustering):
             labels[distances > self.radius] = NOISE
         return labels
 
-    def assign(self, block: Block) -> tuple[Array, Totals]:
+    def assign(self, block: Block) -> tuple[Array, ClusterTotals]:
         """See `Clustering.assign`. The totals are by cluster, and their inertia is about the origin."""
         if len(self.own_labels):
             end = self.block_ends[block.index]
@@ -135,7 +135,7 @@ class Grouping(Clustering):
             labels = self.predict(block)
         return labels, group_totals(block.rows(), labels, self.count)
 
-    def centers_and_inertia(self, totals: Totals) -> tuple[Doubles, float]:
+    def centers_and_inertia(self, totals: ClusterTotals) -> tuple[Doubles, float]:
         """See `Clustering.centers_and_inertia`. A cluster's centre is the mean of its rows."""
         means = totals.sums / np.maximum(totals.weights, 1)[:, None]
         inertia_about_means = totals.inertia - float((means * totals.sums).sum())

@@ -16,7 +16,7 @@ from flagfall.kernels.kmeans.bounds import DistanceBounds, advance_bounds, bound
 from flagfall.kernels.kmeans.coded import coded_totals
 from flagfall.kernels.kmeans.filtering import filtered_totals
 from flagfall.kernels.kmeans.kd_tree import KdTree, build_kd_tree
-from flagfall.kernels.kmeans.nearest import NO_LABELS, Totals, lloyd_totals, nearest
+from flagfall.kernels.kmeans.nearest import NO_LABELS, ClusterTotals, lloyd_totals, nearest
 from flagfall.kernels.kmeans.sampling import draw_rows
 
 MAX_COLUMNS_FOR_TREE = 6
@@ -38,7 +38,7 @@ class StepMethod(ABC):
         """Return the rough cost of a step with `k` centres of `width` columns, from a fit to measurements."""
 
     @abstractmethod
-    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
+    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> ClusterTotals:
         """Assign each row of `block` to the nearest of the `centers`, and return the totals.
 
         If `labels` is given, as int32 zeros, it is filled with each row's centre.
@@ -77,7 +77,7 @@ class BruteForce(StepMethod):
         column_groups = ceil(width / GROUP)
         return column_groups * (2 + 0.17 * k)
 
-    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
+    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> ClusterTotals:
         """See `StepMethod.totals`."""
         return lloyd_totals(block.rows(), centers, labels)
 
@@ -91,7 +91,7 @@ class KdTreeFiltering(StepMethod):
         """See `StepMethod.nanoseconds_per_row`. Building the tree is not counted."""
         return 2
 
-    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
+    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> ClusterTotals:
         """See `StepMethod.totals`."""
         if block.size < MIN_BLOCK_ROWS_FOR_TREE:
             return lloyd_totals(block.rows(), centers, labels)
@@ -117,7 +117,7 @@ class TriangleBounds(StepMethod):
         """Limit BLAS to one thread, since the tasks already fill the cores."""
         return one_blas_thread()
 
-    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
+    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> ClusterTotals:
         """See `StepMethod.totals`."""
         rows = self._dense_rows(block)
         float32_centers = np.array(centers, np.float32, order="C")
@@ -148,7 +148,7 @@ class CategoryCodes(TriangleBounds):
 
     name = "codes"
 
-    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> Totals:
+    def totals(self, block: Block, centers: Doubles, labels: Array = NO_LABELS) -> ClusterTotals:
         """See `StepMethod.totals`."""
         if not block.encoding.one_hots:  # a sample, which is already filled in
             return super().totals(block, centers, labels)

@@ -11,7 +11,7 @@ from flagfall.errors import UserError
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.models.clustering import seeding
 from flagfall.models.clustering.kmeans import one_step_method, spread_of
-from flagfall.models.clustering.lloyd import Descent, Lloyd, sweep
+from flagfall.models.clustering.lloyd import Lloyd, LloydState, totals_in_one_pass
 from flagfall.models.clustering.sampling import draw_sample
 
 MAX_EXACT_ROWS = 12_000
@@ -72,7 +72,9 @@ def micro_clusters(problem: Problem, k: int) -> RowSummary:
     centers = seeding.best_start(
         matrix, sample, count, MICRO_CLUSTER_LLOYD, restarts=1, at_random=False, seed=problem.seed
     )
-    [totals] = sweep(matrix, [Descent(centers, steps=one_step_method(matrix, count))], "micro-clusters")
+    [totals] = totals_in_one_pass(
+        matrix, [LloydState(centers, steps=one_step_method(matrix, count))], "micro-clusters"
+    )
     occupied = totals.weights > 0
     weights = totals.weights[occupied]
     return RowSummary(totals.sums[occupied] / weights[:, None], weights, "micro-clusters")

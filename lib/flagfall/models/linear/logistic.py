@@ -63,7 +63,7 @@ class LogisticSettings(LinearKind):
         if data.task == "regression":
             raise UserError("The model kind logistic predicts classes. Use linear for numbers.")
 
-    def most_indicators(self, schema: Schema) -> int:
+    def max_indicators(self, schema: Schema) -> int:
         """Every level of `schema`'s categories, unless that would make too many weights."""
         outputs = _outputs(len(schema.classes))
         levels = sum(len(feature.categories) for feature in schema.inputs)

@@ -43,7 +43,7 @@ class LinearModel(Model):
         rows = slice(0, block.size)
         for index, effects in (self.rare | self.absorbed).items():
             one_hot = block.encoding.one_hots[index]
-            scores += [one_hot.through(np.array(by_code), block.values, rows) for by_code in effects]
+            scores += [one_hot.look_up(np.array(by_code), block.values, rows) for by_code in effects]
         return scores
 
     def predict(self, block: Block) -> Array:
@@ -101,5 +101,5 @@ def probabilities(scores: Doubles) -> Doubles:
 
 
 def every_level(schema: Schema) -> int:
-    """The `most_indicators` that gives every level of every category in `schema` an indicator of its own."""
+    """The `max_indicators` that gives every level of every category in `schema` an indicator of its own."""
     return max(MAX_INDICATORS, *(len(feature.categories) for feature in schema.inputs))

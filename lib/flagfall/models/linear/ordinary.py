@@ -47,13 +47,13 @@ class LinearSettings(LinearKind):
         if data.task == "classification":
             raise UserError("The model kind linear predicts numbers. Use logistic for classes.")
 
-    def most_indicators(self, schema: Schema) -> int:
+    def max_indicators(self, schema: Schema) -> int:
         """Every level of `schema`'s categories, unless too many are in columns that cannot be absorbed."""
         all_levels = every_level(schema)
         can_absorb_all = self.solver == "exact" and not self.formula
         if all_levels == MAX_INDICATORS or can_absorb_all:
             return all_levels
-        encoding = Encoding.of(replace(schema, most_indicators=all_levels))
+        encoding = Encoding.of(replace(schema, max_indicators=all_levels))
         factored_columns = encoding.width if self.solver == "gd" else encoding.numbers
         if self.formula:
             factored_columns += parse_formula(self.formula).interaction_width(encoding)

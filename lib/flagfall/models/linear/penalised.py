@@ -170,7 +170,7 @@ def _residuals_by_code(factoriser: Factoriser, model: LinearModel, one_hot: OneH
     """A line of each code's rows, and then, for each output, a line of each code's total residual."""
     residuals = factoriser.outputs(block) + factoriser.means[:, None] - model.scores(block)
     code_count = len(one_hot.columns)
-    codes = one_hot.through(np.arange(code_count), block.values, slice(0, block.size))
+    codes = one_hot.look_up(np.arange(code_count), block.values, slice(0, block.size))
     counts = np.bincount(codes, minlength=code_count)
     totals = [np.bincount(codes, of_output, code_count) for of_output in residuals]
     return np.array([counts, *totals], float)

@@ -18,7 +18,7 @@ from flagfall.pipeline.config.job_files import read_job_file
 from flagfall.pipeline.config.overrides import assign
 from flagfall.pipeline.config.validation import check_data, convert
 from flagfall.report.config import ReportSettings
-from flagfall.store.fingerprints import builtins
+from flagfall.store.fingerprints import to_builtins
 
 JobSource = str | Path | Mapping[str, Any]  # a built-in job's name, a job file, or a job's table
 
@@ -50,7 +50,7 @@ class Job(Struct, kw_only=True):
 
     def as_table(self, keep_objects: bool = False) -> dict[str, Any]:
         """Every setting that is set, as TOML holds it. Python objects become names, unless `keep_objects`."""
-        table = builtins(self)
+        table = to_builtins(self)
         if keep_objects:
             table["model"] = msgspec.structs.asdict(self.model)
         if not self.tune.grid:

@@ -11,11 +11,11 @@ from typing import Any
 from flagfall.errors import UserError, suggest
 from flagfall.events import Listener, ignore
 from flagfall.io import lakehouse
-from flagfall.io.folders import Listing, twin_notes
-from flagfall.io.formats.detection import FORMATS, format_by_name, is_zarr, open_file
+from flagfall.io.folders import Listing, duplicate_format_notes
+from flagfall.io.formats.detection import FORMAT_NAMES, format_by_name, is_zarr, open_file
 from flagfall.io.table import InputFile, ReadOptions, Table
 from flagfall.pipeline.opening import catalogue
-from flagfall.store.files import as_path, reaching
+from flagfall.store.files import as_path, explaining_remote_errors
 from flagfall.taxi.sample_trips import SAMPLE_TRIPS, SampleTrips
 
 _TablePaths = dict[str, list[str]]  # each table's path, with its image files if it is a folder of them
@@ -47,13 +47,13 @@ def find_tables(
     listing = Listing()
     table_paths: _TablePaths = {}
     for location in dict.fromkeys(map(absolute, locations)):
-        with reaching(location):
+        with explaining_remote_errors(location):
             table_paths |= _expand(location, listing, listener)
-    paths = listing.once_each(table_paths)
+    paths = listing.deduplicate(table_paths)
     if options.labels and len(paths) > 1:
         raise UserError(f"data.labels goes with one array, but the input has {len(paths):,} files. Name one.")
     tables = [_open(path, table_paths[path], options) for path in paths]
-    return tables, listing.notes + twin_notes(paths)
+    return tables, listing.notes + duplicate_format_notes(paths)
 
 
 def open_table(path: str, options: ReadOptions) -> Table:
@@ -107,7 +107,7 @@ def _in_folder(folder: Path, listing: Listing) -> _TablePaths:
         return {str(folder): images}
     if tables := listing.tables_among(files):
         return {table: [] for table in tables}
-    raise UserError(f"The folder {folder} holds no {FORMATS}. Name a folder that does, or a file.")
+    raise UserError(f"The folder {folder} holds no {FORMAT_NAMES}. Name a folder that does, or a file.")
 
 
 def _matching(pattern: str, listing: Listing) -> _TablePaths:
@@ -115,7 +115,7 @@ def _matching(pattern: str, listing: Listing) -> _TablePaths:
     files = dict.fromkeys(file for match in matches for file in listing.files_under(match))
     tables = listing.tables_among(_current_files(list(files)), _suffix_asked_for(pattern))
     if not tables:
-        raise UserError(f"No {FORMATS} match {pattern}. Check the pattern and the folder.")
+        raise UserError(f"No {FORMAT_NAMES} match {pattern}. Check the pattern and the folder.")
     return {table: [] for table in tables}
 
 

@@ -8,7 +8,7 @@ from flagfall.events import Listener, ignore
 from flagfall.inputs.config import DataSettings, Reading
 from flagfall.inputs.conversion.column_type import ColumnType, Expectation, Role
 from flagfall.inputs.source import Input
-from flagfall.io.names import Names
+from flagfall.io.names import ColumnNames
 from flagfall.io.table import NA_WORDS
 from flagfall.pipeline.opening.job_input import open_input, with_absolute_paths
 from flagfall.pipeline.opening.layouts import choose_layout
@@ -73,7 +73,7 @@ def _reading(schema: Schema, data: DataSettings) -> Reading:
 
 def _expectations(schema: Schema) -> list[tuple[str, Expectation]]:
     saved_types = schema.column_types
-    saved_names = Names([list(saved_types)], schema.lookalikes)
+    saved_names = ColumnNames([list(saved_types)], schema.lookalikes)
     # Keep rules and derived columns read columns that are no features.
     expected = [(name, Expectation(_saved_role(saved), saved)) for name, saved in saved_types.items()]
     for feature in schema.inputs + schema.targets:

@@ -114,10 +114,10 @@ def _pooled_level_notes(job: Job, schema: Schema) -> list[str]:
     notes = []
     for feature in schema.inputs:
         levels = len(feature.categories)
-        pooled = levels - schema.most_indicators
+        pooled = levels - schema.max_indicators
         if pooled > 1:
             notes.append(
-                f"{feature.name} has {levels:,} categories. The {schema.most_indicators:,} commonest have an "
+                f"{feature.name} has {levels:,} categories. The {schema.max_indicators:,} commonest have an "
                 f"indicator each, and the other {pooled:,} share one, so the model cannot tell them apart."
             )
     return notes

@@ -24,7 +24,7 @@ from flagfall.pipeline.reporting import run_report
 from flagfall.pipeline.saved_model import ModelCard, SavedModel
 from flagfall.pipeline.training.results import build_result, publish
 from flagfall.store.files import is_local, link_tree, remove, write_whole
-from flagfall.store.fingerprints import builtins, fingerprint
+from flagfall.store.fingerprints import fingerprint, to_builtins
 from flagfall.store.run_folder import DATA, MODEL, REPORT, RunFolder
 from flagfall.tasks.result import SearchResult
 from flagfall.taxi.centroids import zone_columns
@@ -165,12 +165,12 @@ class Stages:
         gpus_used = summary.get("ranks") or summary.get("gpus")
         card = ModelCard(
             fingerprint=key,
-            settings=builtins(self.job.model),
+            settings=to_builtins(self.job.model),
             # New input may have too few columns to recognise the layout by.
             data=msgspec.structs.replace(self.job.data, layout=self.source.layout_name),
             schema=problem.schema,
             dtype=problem.rows.dataset.manifest.dtype,
-            summary=builtins(summary),
+            summary=to_builtins(summary),
             notes=notes,
             device=device_name(problem.matrix.engine, gpus_used),
             device_note=device_note,

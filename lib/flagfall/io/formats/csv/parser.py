@@ -10,7 +10,7 @@ from flagfall.io import arrays
 from flagfall.io.formats.csv.dialect import Dialect
 from flagfall.io.formats.csv.encoding import decode
 from flagfall.io.formats.csv.syntax import MalformedLine, Record, Syntax, single_spaced, unquoted
-from flagfall.io.names import folded
+from flagfall.io.names import normalised_name
 from flagfall.io.table import NA_WORDS, ReadOptions, record_batch
 from flagfall.io.writers.spreadsheet import without_guard
 
@@ -143,7 +143,9 @@ class ChunkParser:
 
     def _missing_words_left(self, name: str) -> list[str]:
         """The words that mean missing in this column, but that Arrow kept for another column's sake."""
-        known_here = {word for column, word in self._known_words if folded(column) == folded(name)}
+        known_here = {
+            word for column, word in self._known_words if normalised_name(column) == normalised_name(name)
+        }
         return list(self._missing_in_some_columns - known_here)
 
 

@@ -37,7 +37,7 @@ class CsvTable(Table):
     Spans count bytes of UTF-8. A file that is compressed, or in another encoding, is one span.
     """
 
-    counts_rows = False
+    has_exact_rows = False
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         self.file = file
@@ -92,8 +92,8 @@ class CsvTable(Table):
         batches = self._parse_body(columns, HEAD_BYTES)
         return next((batch for batch in batches if len(batch)), None)
 
-    def place(self, span: Span, row: int) -> str:
-        """See `Table.place`. It names a line, and reads the file again to find it."""
+    def describe_row(self, span: Span, row: int) -> str:
+        """See `Table.describe_row`. It names a line, and reads the file again to find it."""
         for chunk in self._chunks(span, CHUNK_BYTES):
             rows = len(self._parse(chunk, []))
             if row < rows:

@@ -11,7 +11,7 @@ import numpy as np
 from flagfall.kernels.arrays import Array, Floats, round_up
 from flagfall.kernels.columns.rows import ScaledRows
 from flagfall.kernels.kmeans.gpu.launching import THREADS, GpuKernel, thread_blocks
-from flagfall.kernels.kmeans.nearest import Totals
+from flagfall.kernels.kmeans.nearest import ClusterTotals
 
 MAX_NARROW_COLUMNS = 16
 MAX_REGISTER_SUMS = 64  # of one thread
@@ -72,16 +72,16 @@ class GpuRows(ABC):
         """Store the `weights` of the rows from `start` on."""
         self.weights[start : start + len(weights)] = cupy.asarray(weights)
 
-    def totals(self, centers: Array) -> Totals:
+    def totals(self, centers: Array) -> ClusterTotals:
         """Assign each row to the nearest of the `centers`, and return the totals."""
         return self._step(centers, self._no_assignment)
 
-    def assign(self, centers: Array) -> tuple[Assignment, Totals]:
+    def assign(self, centers: Array) -> tuple[Assignment, ClusterTotals]:
         """Return the rows' assignment to `centers`, which stays on the GPU, and its totals."""
         assignment = Assignment.empty(self.size)
         return assignment, self._step(centers, assignment)
 
-    def _step(self, centers: Array, assignment: Assignment) -> Totals:
+    def _step(self, centers: Array, assignment: Assignment) -> ClusterTotals:
         k, width = centers.shape
         length = 1 + k * (width + 1)  # the inertia, then each centre's sums and weight
         accumulators = cupy.zeros((self._accumulator_count(k, length), length))
@@ -89,7 +89,7 @@ class GpuRows(ABC):
         merged_on_gpu = accumulators.sum(0) if len(accumulators) > 1 else accumulators[0]
         merged = merged_on_gpu.get()
         by_center = merged[1:].reshape(k, width + 1)
-        return Totals(sums=by_center[:, :width], weights=by_center[:, width], inertia=float(merged[0]))
+        return ClusterTotals(sums=by_center[:, :width], weights=by_center[:, width], inertia=float(merged[0]))
 
     def _accumulator_count(self, k: int, length: int) -> int:
         return max(1, min(MAX_ACCUMULATOR_VALUES // length, thread_blocks(self.size)))
