@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from flagfall.report.baseline import baseline_notes
 
 import flagfall
+from flagfall.tasks.classification import ClassificationTask
+from flagfall.tasks.scores import Scores
 from tests.support.tables import make_table
 
 WARNING = "no better than its baseline"
@@ -35,7 +36,8 @@ def test_a_model_no_better_than_its_baseline_says_so_first(cli):
     ],
 )
 def test_a_classifier_is_judged_by_both_metrics(accuracy, log_loss, words):
-    notes = baseline_notes({"accuracy": accuracy, "log_loss": log_loss}, {"accuracy": 0.7, "log_loss": 0.6})
+    scores = Scores({"accuracy": accuracy, "log_loss": log_loss}, {"accuracy": 0.7, "log_loss": 0.6})
+    notes = ClassificationTask(model=None, schema=None).baseline_warnings(scores)
     assert [words in note for note in notes] == ([True] if words else [])
 
 

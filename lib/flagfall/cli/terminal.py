@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from flagfall.pipeline.applying.table_output import Written  # it loads NumPy and Arrow
 
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-WIDTH_WHEN_PIPED = 1000  # so that no row is normalised_name
+WIDTH_WHEN_PIPED = 1000  # so that no row is folded
 
 
 def printable(text: str) -> str:

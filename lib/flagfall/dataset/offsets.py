@@ -30,7 +30,7 @@ class Offsets:
         """Store the table as a Zarr array at `path`."""
         chunked.write_columns(path, self.width, self.columns, self.values, ["block", "feature"])
 
-    def for_span(self, block: int) -> Self:
+    def for_block(self, block: int) -> Self:
         """A table of one `block`, which is small enough to send with a task."""
         return replace(self, values=self.values[block : block + 1])
 

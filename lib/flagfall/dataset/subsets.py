@@ -104,7 +104,7 @@ class Subset:
     @property
     def size(self) -> int:
         """The number of rows."""
-        return sum(selected.size for chosen in self.chunks)
+        return sum(selected.size for selected in self.chunks)
 
     def windows(self, encoding: Encoding, scratch: Path | None = None) -> list[list[StoredBlock]]:
         """For each chunk, its rows as blocks that are small enough for `encoding` to fill in.
@@ -118,8 +118,8 @@ class Subset:
         max_rows = encoding.window(dataset.manifest.capacity)
         by_chunk = []
         index = 0
-        for chosen in self.chunks:
-            offsets = dataset.offsets.for_span(selected.chunk)
+        for selected in self.chunks:
+            offsets = dataset.offsets.for_block(selected.chunk)
             blocks = []
             for start in range(0, selected.size, max_rows):
                 size = min(max_rows, selected.size - start)
@@ -141,7 +141,7 @@ class Subset:
         """The first `size` rows, and the rest."""
         divisions = []
         remaining = int(size)
-        for chosen in self.chunks:
+        for selected in self.chunks:
             head = min(max(remaining, 0), selected.size)
             divisions.append(_Division(head, partial(_between, 0, head), partial(_between, head, None)))
             remaining -= selected.size
@@ -194,7 +194,7 @@ class Subset:
         """A (chunk, class) array of rows, from one pass on `engine`. Rows without classes are all of one."""
         dataset = self.dataset
         if dataset.class_column is None:
-            return np.array([[selected.size] for chosen in self.chunks])
+            return np.array([[selected.size] for selected in self.chunks])
         classes = len(dataset.manifest.schema.classes)
         count = partial(_count_classes, dataset.arrays.features, dataset.class_column, classes)
         return np.array(list(engine.map("split", count, self.chunks, self.size * COUNT_SECONDS_PER_ROW)))

@@ -1,11 +1,7 @@
 """The warning that a model is no better than its baseline."""
 
-from typing import TYPE_CHECKING
-
 from flagfall.formatting import number
-
-if TYPE_CHECKING:
-    from flagfall.tasks.task import Scores  # it loads NumPy, and `flagfall --help` imports this module
+from flagfall.tasks.scores import Scores
 
 BASELINE_WARNING = "The model is no better than its baseline"
 ROUNDING = 1e-6  # a smaller share of the baseline's error is no gain
@@ -18,12 +14,12 @@ def split_notes(notes: list[str]) -> tuple[list[str], list[str]]:
     return warnings, others
 
 
-def beats_baseline(scores: "Scores", metric: str) -> bool:
+def beats_baseline(scores: Scores, metric: str) -> bool:
     """Whether `scores` have the model's `metric`, an error, below the baseline's by more than rounding."""
     return (scores.metrics[metric] or 0) < (1 - ROUNDING) * (scores.baseline[metric] or 0)
 
 
-def against_baseline(scores: "Scores", metric: str, label: str) -> str:
+def against_baseline(scores: Scores, metric: str, label: str) -> str:
     """The two values of `metric` in `scores` as a phrase, which begins with `label`."""
     return (
         f"{label} {number(scores.metrics[metric])} against the baseline's {number(scores.baseline[metric])}"

@@ -15,9 +15,8 @@ from flagfall.kernels.arrays import Array, Doubles
 from flagfall.schema.features import Feature
 from flagfall.tasks.baseline import BASELINE_WARNING, against_baseline, beats_baseline
 from flagfall.tasks.findings import ClassificationFindings, Importance, Mistake, Part
-from flagfall.tasks.result import Metrics
+from flagfall.tasks.scores import Metrics, Scores
 from flagfall.tasks.supervised import SupervisedTask, count_pairs
-from flagfall.tasks.task import Scores
 
 MIN_PROBABILITY = 1e-15  # keeps the log loss finite
 PROBABILITY_BINS = 25

@@ -15,8 +15,8 @@ from flagfall.models.clustering.prototypes import Clustering
 from flagfall.store.chunked import BlockArray
 from flagfall.tasks.distances import DistanceSums
 from flagfall.tasks.labelling import label_rows
-from flagfall.tasks.result import Metrics
-from flagfall.tasks.task import Outcome, Scores, Task
+from flagfall.tasks.scores import Metrics, Scores
+from flagfall.tasks.task import Outcome, Task
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,8 @@ from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.kernels.columns.errors import error_sums
 from flagfall.tasks.baseline import BASELINE_WARNING, against_baseline, beats_baseline
 from flagfall.tasks.findings import Importance, Part, RegressionFindings
-from flagfall.tasks.result import Metrics
+from flagfall.tasks.scores import Metrics, Scores
 from flagfall.tasks.supervised import SupervisedTask, count_pairs
-from flagfall.tasks.task import Scores
 
 DENSITY_BINS = 96
 PLOTTED_DEVIATIONS = 5  # standard deviations on each side of the target's mean

@@ -9,9 +9,9 @@ from msgspec import Struct
 from flagfall.errors import UserError, first_line
 from flagfall.schema.features import Feature
 from flagfall.store.run_folder import RESULT, read_result
+from flagfall.tasks.scores import Metrics
 
 TaskName = Literal["clustering", "classification", "regression", "transform"]
-Metrics = dict[str, float | None]  # by name, like "rmse". None where a metric has no meaning for the rows.
 Summary = TypeVar("Summary", bound=Struct)
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,8 @@ from flagfall.models.contract import Model
 from flagfall.schema.features import Schema
 from flagfall.store.chunked import BlockArray
 from flagfall.tasks.findings import Findings
-from flagfall.tasks.result import Metrics, RunMetrics, TaskName
+from flagfall.tasks.result import RunMetrics, TaskName
+from flagfall.tasks.scores import Scores
 
 MAX_OUTPUT_VALUES = 4_000_000  # predicted at once: with many classes they take far more room than the rows
 SCORING_NANOSECONDS = 20  # for a row, beside the model's own time
@@ -44,13 +45,6 @@ def merge_sums(parts: Iterable[Sums | None]) -> Sums | None:
         if part is not None:
             total = part if total is None else total.merge(part)
     return total
-
-
-class Scores(NamedTuple):
-    """A model's metrics, and those of its task's baseline on the same rows."""
-
-    metrics: Metrics
-    baseline: Metrics
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from flagfall.kernels.arrays import Array
 from flagfall.models.transformer import Transformer
 from flagfall.tasks.distances import DistanceSums
 from flagfall.tasks.findings import TransformFindings
-from flagfall.tasks.result import Metrics
-from flagfall.tasks.task import Outcome, Scores, Task
+from flagfall.tasks.scores import Metrics, Scores
+from flagfall.tasks.task import Outcome, Task
 
 PLOTTED_ROWS = 2000
 

@@ -182,6 +182,7 @@ def _blocks_in_memory(parts: list[_Part], encoding: Encoding) -> list[BlockHandl
 
 def _held_chunks(array: Any) -> tuple[list[Any], list[int]]:
     """The chunks that have rows, and their sizes. They are NumPy arrays if all fit in memory."""
+    from flagfall.engine.graphs import prepare_chunks  # imports dask
 
     chunks, sizes = prepare_chunks(array)
     if not any(sizes):

@@ -16,7 +16,7 @@ from flagfall.engine.passes import Engine, Threads
 from flagfall.errors import why_it_failed
 from flagfall.models.placement import Estimate
 from flagfall.pipeline.config.job import Job
-from flagfall.tasks.result import Metrics
+from flagfall.tasks.scores import Metrics
 from flagfall.tasks.selection import supervised_task_for
 
 

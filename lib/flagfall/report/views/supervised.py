@@ -11,7 +11,8 @@ from flagfall.report.leaderboard import leaderboard
 from flagfall.report.tables import TextTable, metric_table
 from flagfall.report.views.view import Headline, RunView
 from flagfall.tasks.findings import ClassificationFindings, RegressionFindings
-from flagfall.tasks.result import Metrics, Result
+from flagfall.tasks.result import Result
+from flagfall.tasks.scores import Metrics
 from flagfall.tasks.summaries import RegularisationPath, SupervisedSummary
 
 MAX_IMPORTANCE_BARS = 15
