@@ -160,7 +160,7 @@ def check_column_filtering(rng):
 def check_packing(rng):
     for column, kept, finite in gappy_columns(rng):
         # The rows follow one that is not read, and go into a block that already holds two.
-        columns = np.append(0, column)[None]
+        columns = [read_only(np.append(0, column))]
         block = garbage((1, 2 + len(column)), np.float32)
         offsets = np.array([np.nan])
         sums = new_sums(1)

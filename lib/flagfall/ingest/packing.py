@@ -17,13 +17,12 @@ from flagfall.kernels.columns.running_sums import add_rows_to_sums
 from flagfall.schema.features import Schema
 
 LARGEST_VALUE = 1e18  # its square still fits in float32
-MAX_ROWS_STACKED = 8192  # in blocks this short, a kernel call for each column costs more than a copy
 
 
 class ColumnGroup(NamedTuple):
     """Neighbouring stored columns of one batch, which are packed together."""
 
-    values: Array  # (stored column, row)
+    values: Array | list[Array]  # by stored column and then row. Pixels are one array.
     are_pixels: bool
 
 
@@ -70,11 +69,15 @@ class BlockBuffer:
 
     def column_groups(self, batch: Batch) -> list[ColumnGroup]:
         """All stored columns of `batch`, in order, as `add` takes them."""
-        groups = [
-            ColumnGroup(feature.stored_values(batch), bool(feature.shape)) for feature, _ in self._slots
-        ]
-        fills_many_blocks = self.capacity <= MAX_ROWS_STACKED and batch.size > self.capacity
-        return _stacked(groups) if fills_many_blocks else groups
+        groups: list[ColumnGroup] = []
+        stored = [(feature, feature.stored_values(batch)) for feature, _ in self._slots]
+        for (are_pixels, _), neighbours in groupby(stored, lambda pair: (bool(pair[0].shape), pair[1].dtype)):
+            if are_pixels:
+                groups += [ColumnGroup(pixels, are_pixels=True) for _, pixels in neighbours]
+            else:
+                columns = [column for _, values in neighbours for column in values]
+                groups.append(ColumnGroup(columns, are_pixels=False))
+        return groups
 
     def add(self, groups: list[ColumnGroup], start: int, kept: Array) -> None:
         """Add the rows of `groups` from `start` on. `kept` has a flag for each, and they must all fit."""
@@ -83,7 +86,7 @@ class BlockBuffer:
             slot = slice(first_column, first_column + len(values))
             first_column = slot.stop
             if are_pixels:
-                self._add_pixels(slot, values[:, start : start + len(kept)], kept)
+                self._add_pixels(slot, np.asarray(values)[:, start : start + len(kept)], kept)
             else:
                 append_rows(
                     values, start, kept, self._offsets[slot], self._sums[slot], self.values[slot], self.size
@@ -109,19 +112,6 @@ class BlockBuffer:
         self.values[slot, self.size : self.size + pixels.shape[1]] = pixels
         by_row = read_only(np.ascontiguousarray(pixels.T))
         add_rows_to_sums(by_row, self._offsets[slot], self._sums[slot])
-
-
-def _stacked(groups: list[ColumnGroup]) -> list[ColumnGroup]:
-    """The same columns, with neighbours of one dtype copied into one array."""
-    stacked = []
-    for (are_pixels, _), run in groupby(groups, lambda group: (group.are_pixels, group.values.dtype)):
-        neighbours = list(run)
-        if are_pixels or len(neighbours) == 1:
-            stacked += neighbours
-        else:
-            values = np.concatenate([group.values for group in neighbours])
-            stacked.append(ColumnGroup(read_only(values), are_pixels=False))
-    return stacked
 
 
 def batch_blocks(

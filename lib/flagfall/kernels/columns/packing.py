@@ -1,5 +1,7 @@
 """Pack the kept rows of columns into a block. `kept` is a boolean mask of the rows that pass the filter."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from flagfall.kernels.arrays import Array, Doubles
@@ -7,16 +9,22 @@ from flagfall.kernels.columns.running_sums import add_to_sums
 from flagfall.kernels.jit import kernel
 
 _MEDIAN_SAMPLE = 63
+_COLUMNS_PER_CALL = 32  # each call gives up Python's lock and waits to get it back
 
 
-@kernel
 def append_rows(
-    columns: Array, start: int, kept: Array, offsets: Doubles, sums: Doubles, block: Array, filled: int
+    columns: Sequence[Array] | Array,
+    start: int,
+    kept: Array,
+    offsets: Doubles,
+    sums: Doubles,
+    block: Array,
+    filled: int,
 ) -> None:
     """Append the kept rows of `columns` to `block`, less each column's offset, and add them to `sums`.
 
     Args:
-        columns: A (column, row) array of float32 or float64.
+        columns: Contiguous, read-only arrays, either all float32 or all float64.
         start: The first row to read.
         kept: A flag for each row to read, from `start` on.
         offsets: One for each column. A NaN is replaced in place by a typical value of these rows.
@@ -24,11 +32,34 @@ def append_rows(
         block: The (column, row) array to write to. Infinity is written as NaN.
         filled: How many rows `block` already holds.
     """
-    keeps_all = kept.all()
-    for column in range(len(columns)):
+    keeps_all = bool(kept.all())
+    for first in range(0, len(columns), _COLUMNS_PER_CALL):
+        part = slice(first, first + _COLUMNS_PER_CALL)
+        # Numba compiles a kernel for each length of tuple, so a short one is padded.
+        padded = list(columns[part])
+        padded += [padded[0]] * (_COLUMNS_PER_CALL - len(padded))
+        _append_columns(tuple(padded), start, kept, keeps_all, offsets[part], sums[part], block[part], filled)
+
+
+@kernel
+def _append_columns(
+    columns: tuple[Array, ...],
+    start: int,
+    kept: Array,
+    keeps_all: bool,
+    offsets: Doubles,
+    sums: Doubles,
+    block: Array,
+    filled: int,
+) -> None:
+    """`append_rows` for as many of `columns` as `block` has."""
+    values = np.empty(len(kept))
+    for column in range(len(block)):
         # A float32 column is widened a block at a time, which stays in the processor's cache.
-        values = np.asarray(columns[column, start : start + len(kept)], np.float64)
-        if np.isnan(offsets[column]):
+        source = columns[column][start:]
+        for i in range(len(values)):
+            values[i] = source[i]
+        if offsets[column] != offsets[column]:  # only NaN differs from itself
             offsets[column] = typical_value(values, kept)
         add_to_sums(values, kept, offsets[column], sums[column])
         if keeps_all:
