@@ -27,24 +27,26 @@ def write_table(folder):
             writer.write_table(pa.table(list(scales * (mixing @ factors + noise + 1)), schema=schema))
 
 
-def race(board, case, scale):
+def race(board, case, scale, scalers):
     table = made("pca", write_table) / "table.parquet"
     settings = [f"--set=model.components={COMPONENTS}", f"--set=data.scale={scale}"]
     runs = [fresh_run("fit", table, "--model=pca", *settings) for _ in board.seeds]
-    peer_runs = [peer("polars_pca", table, COMPONENTS, scale == "standard") for _ in board.seeds]
     ours = board.row(case, "Flagfall", runs, sum(runs[0].answer["model"]["explained_variance_ratio"]))
-    theirs = board.row(case, "Polars + scikit-learn", peer_runs, peer_runs[0].answer)
-    board.at_least(f"{case}: speed-up", theirs.seconds / ours.seconds, 2)
-    board.at_most(f"{case}: difference in the share of variance", abs(ours.answer - theirs.answer), 1e-4)
     board.at_most(f"{case}: peak MB", ours.megabytes, 1000)
+    for tool, scaler in scalers.items():
+        peer_runs = [peer("polars_pca", table, COMPONENTS, scaler) for _ in board.seeds]
+        theirs = board.row(case, tool, peer_runs, peer_runs[0].answer)
+        board.at_least(f"{case}: speed-up on {tool}", theirs.seconds / ours.seconds, 2)
+        board.at_most(f"{case}: gap in quality to {tool}", abs(ours.answer - theirs.answer), 1e-4)
 
 
 def scaled(board):
-    race(board, "PCA, scaled", "standard")
+    scalers = {"Polars + StandardScaler + PCA": "sklearn", "Polars, which also scales, + PCA": "polars"}
+    race(board, "PCA, scaled", "standard", scalers)
 
 
 def unscaled(board):
-    race(board, "PCA, unscaled", "none")
+    race(board, "PCA, unscaled", "none", {"Polars + PCA": None})
 
 
 CASES = [scaled, unscaled]

@@ -319,15 +319,19 @@ def _learner(kind, rows, categories):
     return resolve_name(name)(**options)
 
 
-def polars_pca(path, components, scaled):
-    """Polars scales the columns, because scikit-learn's StandardScaler takes several times as long."""
+def polars_pca(path, components, scaler):
+    """`scaler` is "polars", "sklearn" or None. Polars scales about twice as fast as StandardScaler."""
     import polars as pl
     from sklearn.decomposition import PCA
+    from sklearn.preprocessing import StandardScaler
 
     table = pl.read_parquet(path)
-    if scaled:
+    if scaler == "polars":
         table = table.select((pl.all() - pl.all().mean()) / pl.all().std())
-    pca = PCA(components, svd_solver="covariance_eigh", copy=False).fit(table.to_numpy())
+    rows = table.to_numpy()
+    if scaler == "sklearn":
+        rows = StandardScaler(copy=False).fit_transform(rows)
+    pca = PCA(components, svd_solver="covariance_eigh", copy=False).fit(rows)
     return float(pca.explained_variance_ratio_.sum())
 
 

@@ -96,9 +96,8 @@ def _draw_classes(counts: Array, quotas: Array, seed: int, block: Block) -> Arra
     draws = np.random.default_rng([seed, block.index]).random(block.size)
     taken = quotas[block.index]
     taken_and_left = np.column_stack([taken, counts[block.index] - taken])
-    rows = assign_folds(
-        _classes(block), draws, taken_and_left, 0, True
-    )  # those in the first of the two groups
+    # The rows in the first of the two groups.
+    rows = assign_folds(_classes(block), draws, taken_and_left, 0, True)
     return _in_own_units(block, rows)
 
 
