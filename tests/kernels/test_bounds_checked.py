@@ -122,6 +122,10 @@ def check_rows(rng):
         assert_allclose(tile[:, : size - start].T, rows.pad_columns(dense[start:]), atol=1e-6)
         assert_array_equal(weights[: size - start], scaled.weights[start:])
 
+    stored = with_gaps(rng, (3, 7))
+    for indices in (np.array([6, 0, 6]), np.empty(0, int)):
+        assert_array_equal(rows.gather(stored, indices), stored[:, indices])
+
 
 @checks(stratified_split)
 def check_stratified_split(rng):
@@ -134,10 +138,6 @@ def check_stratified_split(rng):
                 outside = stratified_split.assign_folds(classes, draws, quotas.copy(), fold, False)
                 assert_array_equal(np.bincount(classes[inside], minlength=len(quotas)), fold_quotas)
                 assert_array_equal(outside, np.setdiff1d(np.arange(size), inside))
-
-    stored = with_gaps(rng, (3, 7))
-    for indices in (np.array([6, 0, 6]), np.empty(0, int)):
-        assert_array_equal(stratified_split.gather(stored, indices), stored[:, indices])
 
 
 def gappy_columns(rng):
@@ -426,7 +426,7 @@ def read_from_new_array(index):
 
 def test_an_index_past_the_end_is_caught(interpreter):
     with pytest.raises(IndexError):  # a read
-        stratified_split.gather(np.zeros((2, 3)), np.array([3]))
+        rows.gather(np.zeros((2, 3)), np.array([3]))
     with pytest.raises(IndexError):  # a write, in a kernel that another calls
         nearest.group_totals(ScaledRows.of(np.zeros((1, 1))), np.array([11]), 11)
     with pytest.raises(IndexError):  # -1, cast to an unsigned index
@@ -438,6 +438,6 @@ def test_an_index_past_the_end_is_caught(interpreter):
 @pytest.mark.skipif(IS_COMPILED, reason="Numba's check lets a negative index wrap round")
 def test_a_negative_index_is_caught(interpreter):
     with pytest.raises(IndexError, match="negative"):
-        stratified_split.gather(np.zeros((2, 3)), np.array([-1]))
+        rows.gather(np.zeros((2, 3)), np.array([-1]))
     with pytest.raises(IndexError, match="negative"):
         read_from_new_array(-1)

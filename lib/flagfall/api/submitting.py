@@ -36,7 +36,7 @@ def submit(
     search: bool = False,
     device: Device = "auto",
     **cluster: Any,
-) -> job_status.State:
+) -> job_status.JobStatus:
     """Check a job, and start it on a persistent cluster. It goes on after this process has ended.
 
     Args:
@@ -92,7 +92,7 @@ def submit(
 
 def status(
     identifier: str | None = None, *, follow: bool = False, listener: Listener = ignore, **cluster: Any
-) -> list[job_status.State]:
+) -> list[job_status.JobStatus]:
     """Ask a cluster for its jobs.
 
     Args:
@@ -124,7 +124,7 @@ def status(
         return [state]
 
 
-def cancel(identifier: str, **cluster: Any) -> job_status.State:
+def cancel(identifier: str, **cluster: Any) -> job_status.JobStatus:
     """Stop a job, and wait until it has stopped. The same job and `out` resume it.
 
     Args:

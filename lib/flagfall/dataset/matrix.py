@@ -11,11 +11,10 @@ from flagfall.dataset.encoding import Encoding
 from flagfall.engine.passes import Engine, Threads
 from flagfall.events import Advanced, Listener, PassStarted, ignore
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
-from flagfall.kernels.columns.rows import UNWEIGHTED, ScaledRows, by_column, transposed
-from flagfall.kernels.columns.stratified_split import gather
+from flagfall.kernels.columns.rows import UNWEIGHTED, ScaledRows, by_column, gather, transposed
 from flagfall.store.scratch import MemoryScratch, Scratch
 
-MAX_VALUES_KEPT = 1 << 18  # below this, making the rows again for each pass costs as much as the pass
+MAX_VALUES_CACHED = 1 << 18  # below this, making the rows again for each pass costs as much as the pass
 Result = TypeVar("Result")
 
 
@@ -31,8 +30,8 @@ class Block:
 
     index: int  # in its matrix. It keys the block's random stream.
     size: int  # the number of rows. `values` may have room for more.
-    values: Array
-    offsets: Doubles
+    values: Array  # (stored column, row): the inputs, then the targets, then any carried columns
+    offsets: Doubles  # one for each stored column
     encoding: Encoding
     complete: bool = False  # known to have no missing number
     scratch: Scratch = field(default_factory=MemoryScratch)  # where a model keeps arrays between passes
@@ -57,8 +56,10 @@ class Block:
         return self
 
     def take(self, rows: Array) -> Self:
-        """A block with a copy of the rows whose indices are `rows`. It does not select from `weights`."""
-        return replace(self, size=len(rows), values=gather(read_only(self.values), rows.astype(np.uint32)))
+        """A block with a copy of the rows whose indices are `rows`."""
+        values = gather(read_only(self.values), rows.astype(np.uint32))
+        weights = self.weights[rows] if len(self.weights) else self.weights
+        return replace(self, size=len(rows), values=values, weights=weights)
 
     def split(self, max_rows: int) -> Iterator[Self]:
         """Yield consecutive parts of at most `max_rows`."""
@@ -86,8 +87,8 @@ class Block:
 
     def rows(self) -> ScaledRows:
         """The encoded rows for a kernel. Plain numbers are not copied: the kernel scales them."""
-        if self.size * self.encoding.width <= MAX_VALUES_KEPT:
-            return self._kept_rows
+        if self.size * self.encoding.width <= MAX_VALUES_CACHED:
+            return self._cached_rows
         return self._scaled_rows()
 
     def columns(self, dtype: Any = np.float32) -> Array:
@@ -99,7 +100,7 @@ class Block:
         return self.values[columns, : self.size] + self.offsets[columns, None]
 
     @cached_property
-    def _kept_rows(self) -> ScaledRows:
+    def _cached_rows(self) -> ScaledRows:
         return self._scaled_rows()
 
     def _scaled_rows(self) -> ScaledRows:

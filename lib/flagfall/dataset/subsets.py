@@ -19,7 +19,8 @@ from flagfall.dataset.stored import Dataset
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener, ignore
 from flagfall.kernels.arrays import Array
-from flagfall.kernels.columns.stratified_split import assign_folds, gather
+from flagfall.kernels.columns.rows import gather
+from flagfall.kernels.columns.stratified_split import assign_folds
 from flagfall.store.chunked import BlockArray
 from flagfall.store.scratch import DiskScratch, MemoryScratch
 

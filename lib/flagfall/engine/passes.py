@@ -12,6 +12,8 @@ from math import ceil
 from pkgutil import resolve_name
 from typing import Any, Self, TypeVar
 
+from threadpoolctl import ThreadpoolController
+
 from flagfall.engine.gang.rank import Message, Rank
 from flagfall.engine.worker_slots import LOOPBACK, WorkerSlot
 from flagfall.events import Listener
@@ -231,6 +233,5 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 
 @cache
 def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

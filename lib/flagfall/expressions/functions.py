@@ -46,9 +46,8 @@ def _logical_not(operand: Doubles) -> Doubles:
 
 def _power(base: Doubles, exponent: Doubles) -> Doubles:
     powers = base**exponent
-    np.copyto(
-        powers, np.nan, where=np.isnan(base) | np.isnan(exponent)
-    )  # NumPy has NaN ** 0 and 1 ** NaN as 1
+    # NumPy has NaN ** 0 and 1 ** NaN as 1.
+    np.copyto(powers, np.nan, where=np.isnan(base) | np.isnan(exponent))
     return powers
 
 

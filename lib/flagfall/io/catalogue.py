@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
+from platformdirs import user_cache_path
+
 from flagfall.errors import UserError, writing_to
 from flagfall.events import Advanced, Listener, PassStarted, ignore
 
@@ -59,7 +61,6 @@ def fetch_files(downloads: Sequence[Download], listener: Listener = ignore) -> l
 
 
 def _cache_folder() -> Path:
-    from platformdirs import user_cache_path
 
     return Path(os.environ.get("FLAGFALL_CACHE") or user_cache_path("flagfall")).absolute()
 

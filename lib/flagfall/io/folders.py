@@ -111,9 +111,8 @@ class Listing:
 
         chosen = set(tables)
         others = [file for file in files if file not in chosen]
-        unread = [
-            file for file in others if not LABELS_NAME.search(file)
-        ]  # labels are read with their images
+        # Labels are read with their images.
+        unread = [file for file in others if not LABELS_NAME.search(file)]
         self._skip(unread, "are not in a format that Flagfall reads as a table")
         return self._without_empty(tables)
 

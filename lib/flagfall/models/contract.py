@@ -77,9 +77,8 @@ class Fitted(NamedTuple):
     """What `Settings.fit` returns."""
 
     model: Model
-    summary: dict[
-        str, Any
-    ]  # plain data for `model` in result.json. `tasks.summaries` has the keys that are drawn.
+    # Plain data for `model` in result.json. `tasks.summaries` has the keys that reports draw.
+    summary: dict[str, Any]
     notes: list[str]  # what the user should know, such as any sampling
 
 

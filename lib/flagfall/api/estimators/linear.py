@@ -196,9 +196,8 @@ def _classes(y: Any) -> Array:
     """The distinct values of `y`, which must be two or more, and fit to be classes."""
     classes = np.asarray(np.unique(y))
     if classes.dtype.kind == "f":
-        check_classification_targets(
-            np.repeat(classes, 3)
-        )  # each must be whole, and repeats avoid the warning
+        # Each must be whole, and repeats avoid the warning.
+        check_classification_targets(np.repeat(classes, 3))
     else:
         check_classification_targets(classes[:MAX_CLASSES_CHECKED])
     if len(classes) < 2:

@@ -14,7 +14,7 @@ START_SECONDS = 3  # how long to wait for a job to leave the queue
 POLL_SECONDS = 0.05
 
 
-def detach(client: Client, state: job_status.State, drive: Callable[[], object]) -> None:
+def detach(client: Client, state: job_status.JobStatus, drive: Callable[[], object]) -> None:
     """Start a job on a worker, and wait briefly for it to begin.
 
     Args:
@@ -32,7 +32,7 @@ def detach(client: Client, state: job_status.State, drive: Callable[[], object])
         time.sleep(POLL_SECONDS)
 
 
-def _posted_state(client: Client, identifier: str) -> job_status.State:
+def _posted_state(client: Client, identifier: str) -> job_status.JobStatus:
     [state] = job_status.read_jobs(client, identifier)
     return state
 

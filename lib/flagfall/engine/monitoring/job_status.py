@@ -23,14 +23,14 @@ MAX_CURVE_POINTS = 400
 ENDED = ("finished", "failed", "cancelled", "lost")  # before that, a job is "queued" and then "running"
 
 # A job's status, as `flagfall status --json` prints it. `new_state` gives the keys that it always has.
-State = dict[str, Any]
+JobStatus = dict[str, Any]
 
 
 class _JobCancelled(UserError):
     """`flagfall cancel` stopped the job."""
 
 
-def new_state(identifier: str, name: str, out: str) -> State:
+def new_state(identifier: str, name: str, out: str) -> JobStatus:
     """The state of a queued job with the ID `identifier`, the job name `name` and the run folder `out`."""
     return {
         "id": identifier,
@@ -44,25 +44,25 @@ def new_state(identifier: str, name: str, out: str) -> State:
     }
 
 
-def post(client: "Client", state: State) -> None:
+def post(client: "Client", state: JobStatus) -> None:
     """Store a job's `state`, with the present time, on the scheduler of `client`."""
     client.set_metadata([JOBS_KEY, state["id"]], state | {"updated": time.time()})
 
 
-def newest_first(posted: dict[str, State]) -> list[State]:
+def newest_first(posted: dict[str, JobStatus]) -> list[JobStatus]:
     """The `posted` states, given by job ID, as a list. A running job whose driver has fallen silent is lost."""
     states = [_marked_if_lost(state) for state in posted.values()]
     return sorted(states, key=lambda state: state["started"], reverse=True)
 
 
-def _marked_if_lost(state: State) -> State:
+def _marked_if_lost(state: JobStatus) -> JobStatus:
     if state["state"] == "running" and time.time() - state["updated"] > LOST_AFTER_SECONDS:
         advice = "Its driver has gone. Run the same job with the same --out to resume it."
         return state | {"state": "lost", "error": advice}
     return state
 
 
-def read_jobs(client: "Client", identifier: str | None = None) -> list[State]:
+def read_jobs(client: "Client", identifier: str | None = None) -> list[JobStatus]:
     """The states of the jobs on the cluster of `client`, newest first, or only that of the job `identifier`.
 
     Raises:
@@ -83,7 +83,7 @@ def request_cancel(client: "Client", identifier: str) -> None:
 
 
 @contextmanager
-def posting(client: "Client", state: State, listener: events.Listener) -> Iterator[events.Listener]:
+def posting(client: "Client", state: JobStatus, listener: events.Listener) -> Iterator[events.Listener]:
     """Keep a job's state posted while the context lasts, and post how it ended.
 
     Args:
@@ -96,7 +96,7 @@ def posting(client: "Client", state: State, listener: events.Listener) -> Iterat
     """
     poster = _StatusPoster(client, state, listener)
     poster.start()
-    ending: State = {"state": "finished"}
+    ending: JobStatus = {"state": "finished"}
     try:
         yield poster.listen
     except (_JobCancelled, KeyboardInterrupt):
@@ -112,9 +112,9 @@ def posting(client: "Client", state: State, listener: events.Listener) -> Iterat
 class _StatusPoster:
     """Follows a job's events. A thread of its own posts the state, and looks for a request to cancel."""
 
-    def __init__(self, client: "Client", state: State, listener: events.Listener) -> None:
+    def __init__(self, client: "Client", state: JobStatus, listener: events.Listener) -> None:
         self._client = client
-        self._state: State = state | {"state": "running", "curve": []}
+        self._state: JobStatus = state | {"state": "running", "curve": []}
         self._listener = listener
         self._progress = events.Progress()
         self._ended = Event()
@@ -132,7 +132,7 @@ class _StatusPoster:
             self._extend_curve(event)
         self._listener(event)
 
-    def finish(self, ending: State) -> None:
+    def finish(self, ending: JobStatus) -> None:
         self._state.update(ending)
         self._ended.set()
         self._thread.join(LAST_POST_SECONDS)
@@ -162,7 +162,7 @@ class _StatusPoster:
             post(self._client, self._state)
 
 
-def _stage_fields(stage: events.Stage) -> State:
+def _stage_fields(stage: events.Stage) -> JobStatus:
     return {
         "stage": stage.name,
         "detail": stage.detail,

@@ -31,7 +31,7 @@ ARROW_TYPES = {
     "text": pa.string(),
     "nothing": pa.null(),
 }
-TEXT_PROOF_DIVISOR = 16  # this fraction of a batch is usually enough to show that it is text
+TEXT_PROOF_DIVISOR = 16  # the first sixteenth of a batch is usually enough to show that it is text
 
 
 class Converted(NamedTuple):
@@ -113,13 +113,13 @@ class Converter:
             raise NeedsSurvey
 
     @property
-    def _guesses_holding(self) -> bool:
+    def _is_value_type_guessed(self) -> bool:
         """Whether even what the column holds is a guess, and not only how it is written."""
         return self.is_guess and self.role in INFERRED_ROLES
 
     def _convert(self, raw: pa.Array) -> Converted:
         holds = self.type.holds
-        stored = holding(raw.type)
+        raw_holds = holding(raw.type)
         if holds == "other":
             return Converted(raw)
         if raw.null_count == len(raw):
@@ -127,13 +127,13 @@ class Converter:
         if holds == "nothing":
             self._reject_guess()
             return Converted(pa.nulls(len(raw)))
-        if stored == "other":
+        if raw_holds == "other":
             return self._all_unreadable(raw)
         if holds == "text":
             return Converted(self._to_text(raw))
         if pa.types.is_dictionary(raw.type):
             return self._by_dictionary(raw)
-        if stored == "text":
+        if raw_holds == "text":
             raw = arrays.to_texts(raw)
         if holds == "numbers":
             return self._to_numbers(raw)
@@ -156,7 +156,7 @@ class Converter:
         """Numbers and booleans stay as they are, so that 1.1 can still be matched with the code 1.10."""
         is_encoded_text = pa.types.is_dictionary(raw.type) and arrays.is_text(raw.type)
         values = raw if arrays.is_number(raw.type) or is_encoded_text else arrays.to_texts(raw)
-        if self._guesses_holding and not self._is_surely_text(values):
+        if self._is_value_type_guessed and not self._is_surely_text(values):
             self._reject_guess()
         return values
 
@@ -171,20 +171,20 @@ class Converter:
         return not evidence.kinds & {"numbers", "times"} or proves_text(evidence, len(values))
 
     def _to_numbers(self, raw: pa.Array) -> Converted:
-        stored = holding(raw.type)
-        if stored == "times":
+        raw_holds = holding(raw.type)
+        if raw_holds == "times":
             return self._all_unreadable(raw)
-        if stored == "text":
+        if raw_holds == "text":
             return self._text_to_numbers(raw)
-        if self._guesses_holding and "codes" in Evidence.of(raw, self.options).traits:
+        if self._is_value_type_guessed and "codes" in Evidence.of(raw, self.options).traits:
             self._reject_guess()
         self._confirm_whole(arrays.to_numbers(raw))
-        return Converted(raw.cast(pa.float64()) if stored == "booleans" else raw)
+        return Converted(raw.cast(pa.float64()) if raw_holds == "booleans" else raw)
 
     def _text_to_numbers(self, raw: pa.Array) -> Converted:
         texts, values, unreadable = self._parse_numbers(raw)
         self._confirm_whole(values)
-        if self._guesses_holding and self._may_lose_codes(texts, values):
+        if self._is_value_type_guessed and self._may_lose_codes(texts, values):
             self._reject_guess()
         if self.role == "number codes" and (unreadable.any() or _has_long_numbers(values)):
             return self._as_codes(texts)
@@ -229,12 +229,12 @@ class Converter:
         return Converted(arrays.from_texts(levels).take(encoded.indices), _flags_by_row(misspelt, encoded))
 
     def _to_booleans(self, raw: pa.Array) -> Converted:
-        stored = holding(raw.type)
-        if stored == "booleans":
+        raw_holds = holding(raw.type)
+        if raw_holds == "booleans":
             return Converted(raw)
-        if stored == "times":
+        if raw_holds == "times":
             return self._all_unreadable(raw)
-        if stored == "text":
+        if raw_holds == "text":
             return self._text_to_booleans(raw)
         values = arrays.to_numbers(raw)
         return _as_booleans(values, np.isfinite(values))
@@ -245,17 +245,17 @@ class Converter:
             return self._by_dictionary(encoded)
         texts = number_text.tidy(raw, self.options.na_values)
         present = arrays.valid(texts)
-        if self._guesses_holding and (number_text.matches(texts, TRUE_OR_FALSE) != present).any():
+        if self._is_value_type_guessed and (number_text.matches(texts, TRUE_OR_FALSE) != present).any():
             self._reject_guess()
         return _as_booleans(number_text.read_booleans(texts), present)
 
     def _to_times(self, raw: pa.Array) -> Converted:
-        stored = holding(raw.type)
-        if stored == "booleans":
+        raw_holds = holding(raw.type)
+        if raw_holds == "booleans":
             return self._all_unreadable(raw)
-        if stored == "text":
+        if raw_holds == "text":
             return self._text_to_times(raw)
-        if stored == "times":
+        if raw_holds == "times":
             clocks, offsets = dates.clocks_and_offsets(raw)
             return self._in_zone(clocks, offsets, arrays.valid(raw))
         values = arrays.to_numbers(raw)

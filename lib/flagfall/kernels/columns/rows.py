@@ -110,3 +110,15 @@ def _by_column(rows: Array, shift: Array, scale: Array, target: Floats) -> None:
             column_scale = scale[column]
             for i in range(len(tile_rows)):
                 scaled[i] = (tile_rows[i, column] + column_shift) * column_scale
+
+
+@kernel
+def gather(values: Array, rows: Array) -> Array:
+    """Return `values[:, rows]`, several times as fast as NumPy."""
+    taken = np.empty((len(values), len(rows)), values.dtype)
+    for column in range(len(values)):
+        source = values[column]
+        target = taken[column]
+        for i in range(len(rows)):
+            target[i] = source[rows[i]]
+    return taken

@@ -1,4 +1,4 @@
-"""Split rows at random into folds with exact class counts, and gather the chosen rows."""
+"""Split rows at random into folds with exact class counts."""
 
 import numpy as np
 
@@ -46,15 +46,3 @@ def assign_folds(classes: Array, draws: Doubles, quotas: Array, fold: int, insid
         chosen[count] = i
         count += np.uint64((row_fold == fold) == inside)
     return chosen[:count]
-
-
-@kernel
-def gather(values: Array, rows: Array) -> Array:
-    """Return `values[:, rows]`, several times as fast as NumPy."""
-    taken = np.empty((len(values), len(rows)), values.dtype)
-    for column in range(len(values)):
-        source = values[column]
-        target = taken[column]
-        for i in range(len(rows)):
-            target[i] = source[rows[i]]
-    return taken

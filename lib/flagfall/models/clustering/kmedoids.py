@@ -30,20 +30,21 @@ class KMedoidsSettings(ClusteringSettings):
 
     def fit(self, problem: Problem) -> Fitted:
         """See `Settings.fit`. The clusters are numbered from the largest down."""
-        from kmedoids import fasterpam
+        from kmedoids import fasterpam  # it loads scikit-learn
 
         require_rows(self.k, problem.matrix.size)
-        summary = micro_clusters(problem, self.k)
-        if len(np.unique(summary.points, axis=0)) < self.k:
+        # PAM needs the distance between every pair, so micro-clusters stand in for too many rows.
+        stand_ins = micro_clusters(problem, self.k)
+        if len(np.unique(stand_ins.points, axis=0)) < self.k:
             raise too_few_distinct_rows(self.k)
-        points = summary.points[summary.repeated_indices()]
+        points = stand_ins.points[stand_ins.repeated_indices()]
         solution = fasterpam(all_distances(points), self.k, self.max_iter, random_state=problem.seed, n_cpu=1)
         sizes = np.bincount(solution.labels.astype(int), minlength=self.k)
         largest_first = np.argsort(-sizes, kind="stable")
         medoids = points[solution.medoids[largest_first]]
-        if not summary.is_exact:  # the medoids are means of micro-clusters, and must become real rows
+        if not stand_ins.is_exact:  # the medoids are means of micro-clusters, and must become real rows
             medoids = _closest_rows(problem.matrix, medoids)
-        return Fitted(Clustering.of(medoids), {"k": self.k, **summary.details()}, summary.notes())
+        return Fitted(Clustering.of(medoids), {"k": self.k, **stand_ins.details()}, stand_ins.notes())
 
 
 class _ClosestRows(NamedTuple):

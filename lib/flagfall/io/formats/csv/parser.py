@@ -89,9 +89,8 @@ class ChunkParser:
         tidied = b"".join(lines)
         if not tidied:
             return record_batch(0, dict.fromkeys(columns, _no_texts()))
-        return self._parse_with_arrow(
-            tidied, self.names, columns, len(tidied)
-        )  # no row can outgrow the block
+        # No row can outgrow the block.
+        return self._parse_with_arrow(tidied, self.names, columns, len(tidied))
 
     def _named_fields(self, record: Record) -> list[bytes]:
         """One field for each name."""
