@@ -59,7 +59,7 @@ class ParquetTable(Table):
         group = parquet.metadata.row_group(groups.start)
         if group.num_rows > min(rows_that_fit, PARTITION_VALUES // len(columns)):
             return False
-        dictionary_bytes = [_dictionary_bytes(group.column(leaf)) for leaf in _leaves(parquet, columns)]
+        dictionary_bytes = [_dictionary_bytes(group.column(leaf)) for leaf in _leaves(group, columns)]
         return sum(dictionary_bytes) >= LARGE_DICTIONARY_BYTES * len(columns)
 
     def _rows_that_fit(self, parquet: pq.ParquetFile, groups: range, columns: Sequence[str]) -> int:
@@ -67,7 +67,7 @@ class ParquetTable(Table):
         unsized = [name for name in columns if not pa.types.is_primitive(self.columns[name])]
         if not unsized or sum(self._group_rows[groups.start : groups.stop]) <= PROBE_ROWS:
             return BATCH_BYTES
-        leaves = _leaves(parquet, unsized)
+        leaves = _leaves(parquet.metadata.row_group(groups.start), unsized)
         stored_row_bytes = max(_row_bytes(parquet.metadata.row_group(group), leaves) for group in groups)
         # A value that repeats is stored once, so only decoding shows how large the rows are.
         probe = next(parquet.iter_batches(PROBE_ROWS, groups, unsized, use_threads=False))
@@ -119,10 +119,11 @@ def _read_by_column(parquet: pq.ParquetFile, group: int, names: Sequence[str]) -
     return pa.Table.from_arrays(columns, names)
 
 
-def _leaves(parquet: pq.ParquetFile, columns: Sequence[str]) -> list[int]:
+def _leaves(group: pq.RowGroupMetaData, columns: Sequence[str]) -> list[int]:
     """The indices of the physical columns that store these. A nested column has several."""
     names = set(columns)
-    paths = [parquet.schema.column(leaf).path for leaf in range(parquet.metadata.num_columns)]
+    # Not from `ParquetFile.schema`: it makes a reference cycle, in which each footer waits for the collector.
+    paths = [group.column(leaf).path_in_schema for leaf in range(group.num_columns)]
     return [leaf for leaf, path in enumerate(paths) if path in names or path.partition(".")[0] in names]
 
 
