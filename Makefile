@@ -6,9 +6,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 GPU := $(VENV)/gpu
 LOWEST := $(VENV)/lowest
-LOWEST_TESTS := tests/stored tests/models/test_contract.py tests/io/formats/test_csv.py tests/io/formats/test_formats.py tests/taxi/test_taxi_job.py \
-	tests/inputs/test_any_format.py tests/inputs/test_column_types.py tests/io/test_folders.py tests/pipeline/test_new_data.py \
-	tests/io/test_web_input.py tests/engine/test_tokens.py
+LOWEST_TESTS := tests/stored tests/models/test_contract.py tests/taxi/test_taxi_job.py \
+	tests/io/formats/test_csv.py tests/io/formats/test_formats.py tests/io/test_folders.py tests/io/test_web_input.py \
+	tests/inputs/test_any_format.py tests/inputs/test_column_types.py tests/expressions \
+	tests/pipeline/test_new_data.py tests/engine/test_tokens.py
 
 .PHONY: run test test-lowest lint bench gpu
 
