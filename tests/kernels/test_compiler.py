@@ -1,5 +1,7 @@
 """Kernels are cached with Numba's private hooks where it has them, and by its public option where it does not."""
 
+import os
+import subprocess
 import sys
 
 import numba
@@ -96,3 +98,24 @@ def test_bounds_checked_code_neither_enters_the_cache_nor_comes_from_it(monkeypa
     for checks_bounds, is_cached in ((1, False), (None, False), (1, False), (None, True)):
         monkeypatch.setattr("numba.config.BOUNDSCHECK", checks_bounds)
         assert is_loaded_from_cache(compiler.dispatcher(double, inline=False)) == is_cached
+
+
+LLOYD_STEPS = """
+import numpy as np
+from flagfall.kernels.columns.rows import ScaledRows
+from flagfall.kernels.kmeans.nearest import lloyd_totals
+
+rng = np.random.default_rng(0)
+for size in range(100, 3100, 100):
+    rows = ScaledRows.of(rng.standard_normal((4, size), np.float32), rng.random(size, np.float32))
+    totals = lloyd_totals(rows, np.eye(3, 4))
+    print(totals.inertia, totals.weights.tolist(), totals.sums.tolist())
+"""
+
+
+def test_the_process_that_compiles_rounds_like_one_that_loads_the_cache(cache_folder):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache_folder)}
+    command = [sys.executable, "-c", LLOYD_STEPS]
+    compiled, loaded = (subprocess.check_output(command, env=environment).splitlines() for _ in range(2))
+    assert len(compiled) == 30
+    assert compiled == loaded

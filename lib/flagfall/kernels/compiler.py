@@ -9,7 +9,13 @@ from numba.extending import typeof_impl
 # Reordering lets sums vectorise. NaN and infinity keep their meaning, because kernels test for them.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
 _ARITHMETIC_OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy"}
-_KERNEL_OPTIONS = _ARITHMETIC_OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
+_KERNEL_OPTIONS = _ARITHMETIC_OPTIONS | {
+    "nogil": True,
+    "no_cfunc_wrapper": True,
+    # Otherwise a call between kernels goes to whichever copy the process loaded first. The copies order their
+    # sums differently, so a first run, which compiles, would round differently from those that use the cache.
+    "forceinline": True,
+}
 
 
 def dispatcher(function: Callable[..., Any], inline: bool) -> Any:
