@@ -1,5 +1,9 @@
 import os
 import subprocess
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from threading import Barrier
 
 import fsspec
 import numpy as np
@@ -8,7 +12,9 @@ import pytest
 import xarray
 
 import flagfall
+from flagfall.store.chunked import BlockArray
 from flagfall.store.files import as_path
+from flagfall.store.locks import locked
 from flagfall.store.run_folder import ENTRIES, claim
 from tests.support.processes import FLAGFALL, S3_KEYS
 from tests.support.trips import make_trips
@@ -46,6 +52,98 @@ def test_input_and_run_folder_in_s3_give_the_local_result(bucket, cli, trips, sm
     assert not any(
         S3_KEYS["AWS_SECRET_ACCESS_KEY"].encode() in bucket.cat(each) for each in bucket.find("bucket/run")
     )
+
+
+@pytest.fixture
+def requests(bucket, monkeypatch):
+    """Each request to the store from this process, as its method and its key."""
+    import s3fs
+
+    made, real_call = [], s3fs.S3FileSystem._call_s3
+
+    async def recording_call(store, method, *arguments, **keywords):
+        made.append((method, keywords.get("Key", "")))
+        return await real_call(store, method, *arguments, **keywords)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", recording_call)
+    return made
+
+
+def of_features(requests, *methods):
+    return Counter(key for method, key in requests if method in methods and "/features/c." in key)
+
+
+@pytest.mark.usefixtures("every_pass_on_the_cluster")
+def test_each_chunk_is_written_once_and_read_once(bucket, requests, trips, small_blocks):
+    def run(k, out):
+        settings = {"model.k": k, "model.max_iter": 5, "model.tol": 0}
+        return flagfall.run("taxi", trips, out=out, set=settings, overwrite=True)
+
+    run(8, "s3://bucket/run")
+    chunks = [key.removeprefix("bucket/") for key in bucket.glob("bucket/run/data.zarr/features/c.*")]
+    assert len(chunks) > 3
+    assert of_features(requests, "put_object", "copy_object") == Counter(chunks)
+    assert of_features(requests, "get_object") == Counter(chunks)
+
+    requests.clear()
+    remote = run(5, "s3://bucket/run")
+    assert not of_features(requests, "put_object", "copy_object")
+    pd.testing.assert_frame_equal(remote.to_dask().compute(), run(5, "local").to_dask().compute())
+    assert {each.rpartition("/")[2] for each in bucket.ls("bucket/run")} == set(ENTRIES)
+
+
+def test_a_run_built_in_place_resumes_and_gives_way_to_another(
+    bucket, requests, trips, small_blocks, monkeypatch
+):
+    def interrupted(out):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr("flagfall.pipeline.training.stages.publish", lambda *_: 1 / 0)
+            flagfall.run("taxi", trips, out=out, report=False)
+        with pytest.raises(flagfall.UserError, match="has not finished"):
+            flagfall.open_run(out)
+        requests.clear()
+
+    interrupted("s3://bucket/same")
+    assert flagfall.run("taxi", trips, out="s3://bucket/same", report=False).result["reused"] == [
+        "ingest",
+        "fit",
+    ]
+    assert not of_features(requests, "put_object", "copy_object")
+
+    interrupted("s3://bucket/other")
+    settings = {"data.keep": ["trip_distance > 2"]}
+    remote = flagfall.run("taxi", trips, out="s3://bucket/other", set=settings, report=False)
+    local = flagfall.run("taxi", trips, set=settings, report=False)
+    assert xarray.open_zarr("s3://bucket/other/data.zarr").equals(xarray.open_zarr(local.path / "data.zarr"))
+    assert remote.result["model"] == local.result["model"]
+
+
+def test_a_late_task_cannot_write_over_a_chunk(bucket):
+    array = BlockArray(as_path("s3://bucket/labels"), "int8", (4,))
+    array.write(0, np.full(4, 1, np.int8))
+    array.write(0, np.full(4, 2, np.int8))
+    assert array.read(0).tolist() == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("left_behind", [{}, {".lock": b"killed"}, {".lock-0": b"killed while taking it"}])
+def test_one_of_several_runs_at_once_gets_the_lock(bucket, left_behind):
+    for name, content in left_behind.items():
+        bucket.pipe(f"bucket/run/{name}", content)
+    bucket.pipe("bucket/run/.work/any", b"")
+    contenders = 4
+    all_have_tried = Barrier(contenders)
+
+    def contend(_):
+        with ExitStack() as stack:
+            stack.callback(all_have_tried.wait)
+            with suppress(flagfall.UserError), locked(as_path("s3://bucket/run")):
+                stack.close()
+                return True
+        return False
+
+    with ThreadPoolExecutor(contenders) as pool:
+        assert sum(pool.map(contend, range(contenders))) == 1
+    assert bucket.ls("bucket/run") == ["bucket/run/.work"]
 
 
 def test_only_the_needed_columns_are_fetched(bucket, monkeypatch):

@@ -1,7 +1,7 @@
 """A schema from Python: split it, ask its width, and encode any table with it."""
 
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +17,8 @@ from flagfall.events import Listener
 from flagfall.ingest.packing import batch_blocks
 from flagfall.ingest.stage import require_rows
 from flagfall.inputs.config import DataSettings
-from flagfall.inputs.partitions import Partition, read_partitions
+from flagfall.inputs.partitions import Partition
+from flagfall.inputs.passes import reduce_partitions
 from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
 from flagfall.kernels.arrays import Floats
@@ -150,12 +151,10 @@ def _infer_and_measure(
     row_filter = row_filter.for_features(schema.input_names, data)
     stored_names = [feature.name for feature in schema.stored]
     partitions = source.partitions([*stored_names, *row_filter.columns])
-    parts = list(
-        read_partitions("measure", partial(_measure, schema, row_filter), partitions, engine, listener)
-    )
-    if not parts:
+    if not partitions:
         return schema, _RowMoments(0, 0, Moments.empty(schema.stored_width))
-    return schema, reduce(_RowMoments.merge, parts)
+    measure = partial(_measure, schema, row_filter)
+    return schema, reduce_partitions("measure", measure, _RowMoments.merge, partitions, engine, listener)
 
 
 def _measure(schema: Schema, row_filter: RowFilter, partition: Partition) -> _RowMoments:

@@ -1,5 +1,6 @@
 """What a model sees: blocks of encoded rows, and passes over them."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -16,6 +17,7 @@ from flagfall.store.scratch import MemoryScratch, Scratch
 
 MAX_VALUES_CACHED = 1 << 18  # below this, making the rows again for each pass costs as much as the pass
 Result = TypeVar("Result")
+Handle = TypeVar("Handle", bound="BlockHandle")
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,15 @@ class BlockHandle(Protocol):
         """Read the rows, and return them as a block."""
 
 
+class HandleTable(Sequence[Handle]):
+    """A sequence of blocks' handles that knows their sizes without making each one."""
+
+    @property
+    @abstractmethod
+    def sizes(self) -> Array:
+        """The number of rows in each block."""
+
+
 @dataclass(frozen=True)
 class Matrix:
     """Any number of encoded rows, as blocks, with the engine that runs passes over them."""
@@ -138,6 +149,7 @@ class Matrix:
     engine: Engine
     listener: Listener = ignore  # hears of each pass's progress
     keeps_scratch: bool = True  # a block's scratch lasts from one pass to the next
+    is_cached: bool = False  # a worker keeps the blocks that it has read, so passes send them back to it
 
     @classmethod
     def of(cls, rows: Array, weights: Array = UNWEIGHTED) -> Self:
@@ -145,10 +157,17 @@ class Matrix:
         block = Block.of(rows, weights)
         return cls([block], block.encoding, Threads(1))
 
-    @property
+    @cached_property
+    def block_sizes(self) -> Array:
+        """The number of rows in each block."""
+        if isinstance(self.blocks, HandleTable):
+            return self.blocks.sizes
+        return np.array([block.size for block in self.blocks], np.int64)
+
+    @cached_property
     def size(self) -> int:
         """The number of rows."""
-        return sum(block.size for block in self.blocks)
+        return int(self.block_sizes.sum())
 
     @property
     def width(self) -> int:
@@ -159,27 +178,70 @@ class Matrix:
         """The same rows, with passes that run on `engine`."""
         return replace(self, engine=engine)
 
-    def map(
-        self, stage: str, function: Callable[[Block], Result], nanoseconds_per_row: float, detail: str = ""
-    ) -> Iterator[Result]:
-        """Run one pass.
+    def reduce(
+        self,
+        stage: str,
+        function: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result],
+        nanoseconds_per_row: float,
+        detail: str = "",
+        result_bytes: int = 0,
+    ) -> Result:
+        """Run one pass over a matrix that has rows, and merge the blocks' results on the workers.
 
         Args:
             stage: Names the pass in the progress display and on the dashboard.
             function: Called with each block, on a worker.
+            merge: Joins the results of two neighbouring runs of blocks, the earlier first, and changes neither.
             nanoseconds_per_row: A rough cost of `function`, which decides how many blocks a task takes.
             detail: Shown after `stage`, such as "step 3".
+            result_bytes: The size of a result, if it may be megabytes. Fewer are then merged at a time.
 
-        Yields:
-            The results in block order, so that merging them gives the same on any cluster.
+        Returns:
+            The merged result, which is the same on any cluster.
         """
-        size = self.size
-        self.listener(PassStarted(stage, size, detail))
-        seconds = size * nanoseconds_per_row / 1e9
+        seconds = self._begin_pass(stage, nanoseconds_per_row, detail)
+        return self.engine.reduce(
+            stage,
+            partial(_apply, function),
+            merge,
+            self.blocks,
+            seconds,
+            advanced=self._advance,
+            result_bytes=result_bytes,
+            pinned=self.is_cached,
+        )
+
+    def gather(
+        self, stage: str, function: Callable[[Block], Result], nanoseconds_per_row: float, detail: str = ""
+    ) -> list[Result]:
+        """List each block's small result. `reduce` explains `stage`, `function`, `nanoseconds_per_row`, `detail`."""
+        seconds = self._begin_pass(stage, nanoseconds_per_row, detail)
+        of_handle = partial(_apply, function)
+        return self.engine.gather(
+            stage, of_handle, self.blocks, seconds, advanced=self._advance, pinned=self.is_cached
+        )
+
+    def map(
+        self, stage: str, function: Callable[[Block], Result], nanoseconds_per_row: float, detail: str = ""
+    ) -> Iterator[Result]:
+        """Yield each block's result in turn. `reduce` explains `stage`, `function`, `nanoseconds_per_row`, `detail`.
+
+        The caller fetches them all, so it cannot keep a large cluster busy.
+        """
+        seconds = self._begin_pass(stage, nanoseconds_per_row, detail)
         results = self.engine.map(stage, partial(_apply, function), self.blocks, seconds)
-        for result, block in zip(results, self.blocks, strict=True):
-            self.listener(Advanced(block.size))
+        for result, size in zip(results, self.block_sizes.tolist(), strict=True):
+            self.listener(Advanced(size))
             yield result
+
+    def _begin_pass(self, stage: str, nanoseconds_per_row: float, detail: str) -> float:
+        """Returns its rough time on one thread."""
+        self.listener(PassStarted(stage, self.size, detail))
+        return self.size * nanoseconds_per_row / 1e9
+
+    def _advance(self, blocks: range) -> None:
+        self.listener(Advanced(int(self.block_sizes[blocks.start : blocks.stop].sum())))
 
 
 def _apply(function: Callable[[Block], Result], handle: BlockHandle) -> Result:

@@ -1,6 +1,6 @@
 """What is subtracted from each block's stored columns, so that float32 keeps their detail."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -30,9 +30,9 @@ class Offsets:
         """Store the table as a Zarr array at `path`."""
         chunked.write_columns(path, self.width, self.columns, self.values, ["block", "feature"])
 
-    def for_block(self, block: int) -> Self:
-        """A table of one `block`, which is small enough to send with a task."""
-        return replace(self, values=self.values[block : block + 1])
+    def for_blocks(self, blocks: slice | Array) -> "Offsets":
+        """A table of only these `blocks`, which is small enough to send with a task."""
+        return Offsets(self.width, self.columns, self.values[blocks])
 
     def of_block(self, block: int) -> Doubles:
         """The offset of every stored column in one `block`."""

@@ -1,7 +1,6 @@
 """What a model is given to fit: the training rows, measured and encoded."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
 from pathlib import Path
 from typing import ClassVar, Protocol, Self
 
@@ -18,6 +17,7 @@ from flagfall.events import Listener, ignore
 from flagfall.inputs.config import DataSettings
 from flagfall.kernels.columns.moments import Moments
 from flagfall.schema.features import Schema
+from flagfall.store.caches import Cache
 
 
 class CategoryReader(Protocol):
@@ -50,7 +50,7 @@ class Problem:
         seed: int,
         engine: Engine,
         listener: Listener = ignore,
-        scratch: Path | None = None,
+        scratch: Cache | None = None,
     ) -> Self:
         """Measure the training rows, and choose their encoding.
 
@@ -61,7 +61,7 @@ class Problem:
             seed: The job's.
             engine: Where passes run.
             listener: Hears of their progress.
-            scratch: A folder in which blocks can keep arrays from one pass to the next.
+            scratch: Where blocks can keep arrays from one pass to the next.
 
         Returns:
             The problem, with no `work` folder.
@@ -130,4 +130,4 @@ def _measure(rows: Subset, engine: Engine, listener: Listener) -> Moments:
     matrix = rows.matrix(Encoding.plain(np.zeros(1), np.ones(1)), engine, listener)
     # Making a block's moments costs as much as reading some dozens of its rows.
     nanoseconds_per_row = 10 + len(dataset.moments.mean) * (2 + 100 / dataset.manifest.capacity)
-    return reduce(Moments.merge, matrix.map("split", block_moments, nanoseconds_per_row))
+    return matrix.reduce("split", block_moments, Moments.merge, nanoseconds_per_row)

@@ -1,13 +1,14 @@
 """Exact quantiles of a stored column, in a few passes and in memory that does not grow with the rows."""
 
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
-from flagfall.dataset.subsets import SelectedRows, Subset
+from flagfall.dataset.stored_blocks import SelectedRows
+from flagfall.dataset.subsets import Subset
 from flagfall.engine.passes import Engine
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.store.chunked import BlockArray
@@ -76,10 +77,11 @@ class Quantiles:
         dataset = self.rows.dataset
         offsets = dataset.offsets.of_column(self.column)
         of_chunk = partial(_chunk_histogram, dataset.arrays.features, self.column, offsets, low, high)
-        parts = self.engine.map(
-            "split", of_chunk, self.rows.chunks, self.rows.size * HISTOGRAM_SECONDS_PER_ROW
+        seconds = self.rows.size * HISTOGRAM_SECONDS_PER_ROW
+        chunks = self.rows.chunks
+        return self.engine.reduce(
+            "split", of_chunk, _Histogram.merge, chunks, seconds, pinned=dataset.is_cached
         )
-        return reduce(_Histogram.merge, parts)
 
 
 def _chunk_histogram(

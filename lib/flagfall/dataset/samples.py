@@ -22,10 +22,9 @@ class ClassSample(NamedTuple):
 
 def sample_rows(matrix: Matrix, size: int, seed: int) -> Block:
     """At most `size` rows of `matrix`, in one pass. Each block gives its share, drawn by `seed`."""
-    block_sizes = np.array([block.size for block in matrix.blocks])
-    quotas = _apportion(min(size, matrix.size), block_sizes)
+    quotas = _apportion(min(size, matrix.size), matrix.block_sizes)
     draw = partial(_draw_rows, quotas.tolist(), seed)
-    return _joined(matrix, list(matrix.map("sample", draw, nanoseconds_per_row=10)))
+    return _joined(matrix, matrix.gather("sample", draw, nanoseconds_per_row=10))
 
 
 def sample_classes(matrix: Matrix, classes: int, size: int, seed: int) -> ClassSample:
@@ -43,14 +42,14 @@ def sample_classes(matrix: Matrix, classes: int, size: int, seed: int) -> ClassS
     if size >= matrix.size:
         return ClassSample(sample_rows(matrix, size, seed), np.ones(classes), np.zeros(classes, bool))
     count = partial(_class_counts, classes)
-    block_counts = np.array(list(matrix.map("sample", count, nanoseconds_per_row=10, detail="classes")))
+    block_counts = np.array(matrix.gather("sample", count, nanoseconds_per_row=10, detail="classes"))
     counts = block_counts.sum(0)
     class_quotas, is_rare = _class_quotas(counts, size)
     block_quotas = np.column_stack(
         [_apportion(quota, by_block) for quota, by_block in zip(class_quotas, block_counts.T, strict=True)]
     )
     draw = partial(_draw_classes, block_counts, block_quotas, seed)
-    block = _joined(matrix, list(matrix.map("sample", draw, nanoseconds_per_row=20)))
+    block = _joined(matrix, matrix.gather("sample", draw, nanoseconds_per_row=20))
     return ClassSample(block, counts.clip(1) / class_quotas.clip(1), is_rare)
 
 

@@ -1,6 +1,7 @@
 """The ingested rows, as they lie in `data.zarr`."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -16,6 +17,7 @@ from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.columns.moments import Moments
 from flagfall.schema.features import Schema
 from flagfall.store import chunked
+from flagfall.store.caches import Cache
 from flagfall.store.chunked import BlockArray
 
 DROPPED = -2  # as a label: the row was not kept. Noise is -1.
@@ -55,8 +57,12 @@ class BlockArrays(NamedTuple):
 class Dataset:
     """An opened `data.zarr`. Only its small arrays are read at once.
 
-    Attributes:
+    Args:
         path: Its folder.
+        cache: For a folder in an object store, where each worker keeps the features that it has read.
+        chunks_path: Another `data.zarr` of the same rows, if that holds the chunks of `arrays`.
+
+    Attributes:
         manifest: Its attributes.
         rows: For each chunk, the rows that it holds.
         source_rows: For each chunk, the rows that were read for it, kept or not.
@@ -68,8 +74,9 @@ class Dataset:
         UserError: It is missing or damaged.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, cache: Cache | None = None, chunks_path: Path | None = None) -> None:
         self.path = path
+        self.cache = cache
         try:
             manifest = msgspec.convert(chunked.read_attributes(path), Manifest)
         except (OSError, ValueError, KeyError) as error:
@@ -79,7 +86,15 @@ class Dataset:
         self.source_rows = chunked.read_small(path / "source_rows")
         self.offsets = Offsets.read(path / "offset", manifest.schema)
         self.moments = Moments(*chunked.read_small(path / "moments"))
-        self.arrays = BlockArrays.at(path, manifest.dtype, self.offsets.width, manifest.capacity)
+        features, kept = BlockArrays.at(
+            chunks_path or path, manifest.dtype, self.offsets.width, manifest.capacity
+        )
+        self.arrays = BlockArrays(replace(features, cache=cache, cache_name=manifest.fingerprint), kept)
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether workers keep the chunks that they read, so that passes should be pinned."""
+        return self.cache is not None
 
     @cached_property
     def size(self) -> int:
@@ -120,8 +135,7 @@ class Dataset:
 
     def is_whole(self, *others: BlockArray) -> bool:
         """Whether every chunk of its own arrays, and of the `others`, is there at its full size."""
-        chunks = range(len(self.rows))
-        return all(array.holds(chunk) for array in (*self.arrays, *others) for chunk in chunks)
+        return all(array.holds_all(len(self.rows)) for array in (*self.arrays, *others))
 
     def kept(self, chunk: int) -> Array:
         """A mask of the source rows of `chunk` that it holds."""

@@ -7,84 +7,32 @@ replays those steps on the chunk.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from flagfall.dataset.encoding import Encoding
-from flagfall.dataset.matrix import Block, Matrix
-from flagfall.dataset.offsets import Offsets
+from flagfall.dataset.matrix import Matrix
 from flagfall.dataset.stored import Dataset
+from flagfall.dataset.stored_blocks import SelectedRows, Step, StoredBlock, StoredBlocks
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener, ignore
 from flagfall.kernels.arrays import Array
-from flagfall.kernels.columns.rows import gather
 from flagfall.kernels.columns.stratified_split import assign_folds
+from flagfall.store.caches import Cache
 from flagfall.store.chunked import BlockArray
-from flagfall.store.scratch import DiskScratch, MemoryScratch
 
 ROUNDING_SLACK = 1e-9  # a count times a share can land just above the whole number that it should be
 COUNT_SECONDS_PER_ROW = 5e-9
-
-# Given a chunk's stored values and the rows chosen so far: which of those rows stay.
-_Step = Callable[[Array, Array], Array | slice]
-
-
-class SelectedRows(NamedTuple):
-    """A subset's rows in one chunk."""
-
-    chunk: int
-    stored: int  # rows in the chunk
-    size: int  # rows selected
-    steps: tuple[_Step, ...] = ()
-
-    def rows(self, values: Array) -> Array:
-        """The indices of the selected rows, given the chunk's (stored column, row) `values`."""
-        rows = np.arange(self.stored, dtype=np.uint32)
-        for step in self.steps:
-            rows = rows[step(values, rows)]
-        return rows
-
-    def narrowed(self, size: int, step: _Step) -> "SelectedRows":
-        """The `size` rows that `step` keeps of these. A step that keeps them all is left out."""
-        if size == self.size:
-            return self
-        return self._replace(size=int(size), steps=(*self.steps, step))
-
-
-@dataclass(frozen=True)
-class StoredBlock:
-    """The handle of a block on disk: `size` of one chunk's chosen rows, from `start`."""
-
-    index: int
-    array: BlockArray
-    selected: SelectedRows
-    start: int
-    size: int
-    offsets: Offsets  # of its chunk alone
-    encoding: Encoding
-    complete: bool
-    scratch: Path | None
-
-    def load(self) -> Block:
-        """Read the chunk, and return the block. Its rows are copied only if some step selects them."""
-        values = self.array.read(self.selected.chunk)
-        if self.selected.steps:
-            values = gather(values, self.selected.rows(values)[self.start : self.start + self.size])
-        else:
-            values = values[:, self.start :]
-        scratch = DiskScratch(self.scratch, self.index) if self.scratch else MemoryScratch()
-        offsets = self.offsets.of_block(0)
-        return Block(self.index, self.size, values, offsets, self.encoding, self.complete, scratch)
+Result = TypeVar("Result")
 
 
 class _Division(NamedTuple):
     """How one chunk's selected rows are divided in two."""
 
     first_size: int
-    first: _Step
-    second: _Step
+    first: Step
+    second: Step
 
 
 @dataclass(frozen=True)
@@ -107,36 +55,28 @@ class Subset:
         """The number of rows."""
         return sum(selected.size for selected in self.chunks)
 
-    def windows(self, encoding: Encoding, scratch: Path | None = None) -> list[list[StoredBlock]]:
-        """For each chunk, its rows as blocks that are small enough for `encoding` to fill in.
-
-        The blocks keep their scratch arrays in the folder `scratch`, or else only while they are loaded.
-        """
-        dataset = self.dataset
-        array = dataset.arrays.features
-        encoding = encoding.without_names()
-        complete = bool((dataset.moments.present[encoding.sources] == dataset.size).all())
-        max_rows = encoding.window(dataset.manifest.capacity)
-        by_chunk = []
-        index = 0
-        for selected in self.chunks:
-            offsets = dataset.offsets.for_block(selected.chunk)
-            blocks = []
-            for start in range(0, selected.size, max_rows):
-                size = min(max_rows, selected.size - start)
-                blocks.append(
-                    StoredBlock(index, array, selected, start, size, offsets, encoding, complete, scratch)
-                )
-                index += 1
-            by_chunk.append(blocks)
-        return by_chunk
+    def windows(self, encoding: Encoding) -> list[list[StoredBlock]]:
+        """For each chunk, its rows as blocks that are small enough for `encoding` to fill in."""
+        blocks = StoredBlocks.of(self.dataset, self.chunks, encoding, scratch=None)
+        return [list(blocks.of_chunks(range(chunk, chunk + 1))) for chunk, *_ in self.chunks]
 
     def matrix(
-        self, encoding: Encoding, engine: Engine, listener: Listener = ignore, scratch: Path | None = None
+        self, encoding: Encoding, engine: Engine, listener: Listener = ignore, scratch: Cache | None = None
     ) -> Matrix:
-        """The rows under `encoding`, for passes on `engine` that report to `listener`. See `windows` for `scratch`."""
-        blocks = [block for windows in self.windows(encoding, scratch) for block in windows]
-        return Matrix(blocks, encoding, engine, listener, keeps_scratch=scratch is not None)
+        """The rows under `encoding`, for passes on `engine` that report to `listener`.
+
+        The blocks keep their scratch arrays in `scratch`, or else only while they are loaded.
+        """
+        blocks = StoredBlocks.of(self.dataset, self.chunks, encoding, scratch)
+        keeps_scratch = scratch is not None
+        return Matrix(blocks, encoding, engine, listener, keeps_scratch, is_cached=self.dataset.is_cached)
+
+    def gather(
+        self, stage: str, function: Callable[[SelectedRows], Result], engine: Engine, seconds_per_row: float
+    ) -> list[Result]:
+        """One pass, named `stage`, on `engine`: `function` of each chunk, which takes about `seconds_per_row`."""
+        seconds = self.size * seconds_per_row
+        return engine.gather(stage, function, self.chunks, seconds, pinned=self.dataset.is_cached)
 
     def cut(self, size: int) -> tuple[Self, Self]:
         """The first `size` rows, and the rest."""
@@ -158,7 +98,7 @@ class Subset:
             for selected, step in zip(self.chunks, below, strict=True)
         ]
         count = partial(_count_rows, self.dataset.arrays.features)
-        sizes = engine.map("split", count, uncounted, self.size * COUNT_SECONDS_PER_ROW)
+        sizes = replace(self, chunks=uncounted).gather("split", count, engine, COUNT_SECONDS_PER_ROW)
         return self._divided([_Division(*fields) for fields in zip(sizes, below, at_least, strict=True)])
 
     def hold_out(self, share: float, seed: int, engine: Engine) -> tuple[Self, Self]:
@@ -198,7 +138,7 @@ class Subset:
             return np.array([[selected.size] for selected in self.chunks])
         classes = len(dataset.manifest.schema.classes)
         count = partial(_count_classes, dataset.arrays.features, dataset.class_column, classes)
-        return np.array(list(engine.map("split", count, self.chunks, self.size * COUNT_SECONDS_PER_ROW)))
+        return np.array(self.gather("split", count, engine, COUNT_SECONDS_PER_ROW))
 
     def _class_ranks(self, engine: Engine) -> tuple[Array, Array]:
         """With the rows sorted by class: the ranks at which each (chunk, class) starts and stops."""

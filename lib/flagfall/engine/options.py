@@ -19,6 +19,7 @@ class ClusterOptions:
         threads: How many threads each local worker has.
         memory_limit: The most memory that each local worker may use, such as "4GB".
         device: Whether models run on the CPU, on GPUs, or on whichever should be faster.
+        wait: The most seconds to wait while the cluster has no workers. By default there is no limit.
     """
 
     scheduler: str | None = None
@@ -27,11 +28,14 @@ class ClusterOptions:
     threads: int | None = None
     memory_limit: str | None = None
     device: Device = "auto"
+    wait: float | None = None
 
     def __post_init__(self) -> None:
         for name, count in (("workers", self.workers), ("threads", self.threads)):
             if count is not None and count < 1:
                 raise UserError(f"--{name} must be at least 1, but is {count}.")
+        if self.wait is not None and not self.wait >= 0:
+            raise UserError(f"--wait must be a number of seconds, but is {self.wait}.")
         if self.device not in get_args(Device):
             raise UserError(f"The device must be auto, cpu or gpu, but is {self.device!r}.")
         if self.scheduler and self.scheduler_file:

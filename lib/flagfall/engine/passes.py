@@ -1,20 +1,22 @@
-"""A pass: map a function over items and hand back the results in the items' order."""
+"""A pass: apply a function to each item, and merge the results or hand them back in order."""
 
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from itertools import islice, pairwise
 from math import ceil
+from operator import add
 from pkgutil import resolve_name
 from typing import Any, Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from flagfall.engine.gang.rank import Message, Rank
+from flagfall.engine.merge_tree import MergeTree
 from flagfall.engine.worker_slots import LOOPBACK, WorkerSlot
 from flagfall.events import Listener
 
@@ -30,10 +32,15 @@ class WorkerLeft(Exception):
     """A task could run only on one worker, which is gone."""
 
 
+def ignore_items(indices: range) -> None:
+    """Drop the news that the items with these `indices` are done."""
+
+
 class Engine(ABC):
     """Somewhere to run passes. Results never depend on which engine ran them.
 
-    Callers use `map` and `gang`. A subclass supplies `submit`, `collect` and `abandon`, on which `map` is built.
+    Callers use `reduce`, `gather`, `map` and `gang`. A subclass supplies `submit`, `collect` and `abandon`, on
+    which `map` is built.
 
     Attributes:
         threads: How many tasks can run at once.
@@ -107,10 +114,66 @@ class Engine(ABC):
         """A context whose tasks the dashboard groups under `names`, the outermost first."""
         return nullcontext()
 
+    def reduce(
+        self,
+        name: str,
+        function: Callable[[Item], Result],
+        merge: Callable[[Result, Result], Result],
+        items: Sequence[Item],
+        seconds: float,
+        *,
+        advanced: Callable[[range], None] = ignore_items,
+        result_bytes: int = 0,
+        pinned: bool = False,
+    ) -> Result:
+        """Run a pass, and merge its results in the fixed order of a `MergeTree`. A cluster's workers merge them.
+
+        Args:
+            name: Names the tasks on the dashboard.
+            function: Is applied to each item, on any worker and possibly twice. It must be picklable.
+            merge: Joins the results of two neighbouring runs of items, the earlier first. It must be
+                picklable, and leave its arguments unchanged.
+            items: The inputs, of which there is at least one.
+            seconds: A rough guess at the whole pass's time on one thread, which decides the size of a task.
+            advanced: Is called with the indices of items that are done, in any order.
+            result_bytes: The size of a result, if it may be megabytes. Fewer are then merged at a time.
+            pinned: Whether an item should go to the worker that had it in earlier passes.
+
+        Returns:
+            The merged result.
+        """
+        results = self.map(name, function, items, seconds)
+        try:
+            return MergeTree(len(items), merge).total(_reporting(results, advanced))
+        finally:
+            if isinstance(results, Generator):
+                results.close()  # waits for its tasks, so that none still writes when the caller cleans up
+
+    def gather(
+        self,
+        name: str,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        seconds: float,
+        *,
+        advanced: Callable[[range], None] = ignore_items,
+        pinned: bool = False,
+    ) -> list[Result]:
+        """Run a pass whose results are small, and list them in order. `reduce` explains the arguments.
+
+        They are `name`, `function`, `items`, `seconds`, `advanced` and `pinned`. There may be no items.
+        """
+        if len(items) == 0:
+            return []
+        as_list = partial(_as_list, function)
+        return self.reduce(name, as_list, add, items, seconds, advanced=advanced, pinned=pinned)
+
     def map(
         self, name: str, function: Callable[[Item], Result], items: Sequence[Item], seconds: float
     ) -> Iterator[Result]:
-        """Run a pass. Only a few tasks run ahead of the caller, so the results need not fit in memory together.
+        """Run a pass whose every result the caller takes in turn, which limits how many workers it can keep busy.
+
+        Only a few tasks run ahead of the caller, so the results need not fit in memory together.
 
         Args:
             name: Names the tasks on the dashboard.
@@ -219,6 +282,16 @@ class Threads(Engine):
             task.exception()
 
 
+def _as_list(function: Callable[[Item], Result], item: Item) -> list[Result]:
+    return [function(item)]
+
+
+def _reporting(results: Iterable[Result], advanced: Callable[[range], None]) -> Iterator[Result]:
+    for index, result in enumerate(results):
+        advanced(range(index, index + 1))
+        yield result
+
+
 def usable_cores() -> int:
     """How many cores this process may run on."""
     if hasattr(os, "sched_getaffinity"):
@@ -233,5 +306,4 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 
 @cache
 def _thread_pools() -> Any:
-
     return ThreadpoolController()

@@ -10,21 +10,23 @@ import numpy as np
 
 from flagfall.dataset.offsets import Offsets, columns_with_offsets
 from flagfall.dataset.statistics import merge_notes
-from flagfall.dataset.stored import BlockArrays, Dataset, Manifest
+from flagfall.dataset.stored import BlockArrays, Manifest
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener
+from flagfall.ingest.destination import Destination
 from flagfall.ingest.task import IngestTask, PartitionStats
 from flagfall.inputs.config import DataSettings
-from flagfall.inputs.partitions import Partition, read_partitions
+from flagfall.inputs.partitions import Partition
+from flagfall.inputs.passes import reduce_partitions
 from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
 from flagfall.kernels.columns.moments import Moments
 from flagfall.schema.features import Schema
 from flagfall.schema.inference import infer_schema
-from flagfall.schema.unfamiliar import Unfamiliar
 from flagfall.store import chunked
-from flagfall.store.files import is_local, link_all, remove
+from flagfall.store.chunked import BlockArray
+from flagfall.store.files import is_local, remove
 from flagfall.store.fingerprints import fingerprint as digest
 
 MAX_VALUES_PRECISE = 1 << 25  # up to this many values are stored as float64
@@ -48,7 +50,7 @@ def ingest(
     work_for: Callable[[str, str], Path],
     engine: Engine,
     listener: Listener,
-) -> Dataset:
+) -> None:
     """Infer the input's schema, and store the rows that the job keeps.
 
     Args:
@@ -60,19 +62,16 @@ def ingest(
         work_for: From a purpose and a fingerprint, gives a folder that a killed run finds again.
         engine: Runs the passes.
         listener: Is told of their progress.
-
-    Returns:
-        The stored dataset.
     """
 
-    def attempt() -> Dataset:
+    def attempt() -> None:
         row_filter = RowFilter.of(data, source)
         schema = infer_schema(source, data, row_filter, carried, engine, listener)
         row_filter = row_filter.for_features(schema.input_names, data)
         parts = work_for("parts", digest(fingerprint, schema, source.column_types.readings))
-        return _store(source, schema, row_filter, fingerprint, path, parts, engine, listener)
+        _store(source, schema, row_filter, fingerprint, path, parts, engine, listener)
 
-    return source.with_settled_types(attempt, engine, listener)
+    source.with_settled_types(attempt, engine, listener)
 
 
 def require_rows(source: Input, read: int, dropped: dict[str, int]) -> None:
@@ -96,22 +95,22 @@ def _store(
     parts: Path,
     engine: Engine,
     listener: Listener,
-) -> Dataset:
-    """Tasks write their chunks under `parts`, because their numbers are known only when all have ended."""
+) -> None:
     names = list(dict.fromkeys([feature.name for feature in schema.stored] + row_filter.columns))
     absent_column_notes = source.require(names)
     partitions = source.partitions(names)
+    if not partitions:
+        require_rows(source, 0, {})
+    row_counts = [partition.exact_rows() for partition in partitions]
     dtype = _stored_dtype(schema, partitions)
-    capacity = _block_capacity(schema.stored_width, partitions)
-    task = IngestTask(schema, row_filter, dtype, capacity, parts, source.training_partitions)
+    capacity = _block_capacity(schema.stored_width, row_counts)
+    arrays = BlockArrays.at(path, dtype, schema.stored_width, capacity)
     if is_local(parts) and not parts.exists():
-        _check_disk_space(task, partitions)
+        _check_disk_space(arrays.features, parts.parent, partitions)
 
-    all_stats = []
-    moments = Moments.empty(schema.stored_width)
-    for stats in read_partitions("ingest", task, partitions, engine, listener):
-        moments = moments.merge(stats.take_moments())
-        all_stats.append(stats)
+    destination = Destination.prepare(arrays, parts, row_counts)
+    task = IngestTask(schema, row_filter, destination, source.training_partitions)
+    stats = reduce_partitions("ingest", task, PartitionStats.merge, partitions, engine, listener)
 
     manifest = Manifest(
         fingerprint,
@@ -119,20 +118,23 @@ def _store(
         dtype,
         capacity,
         files=[table.file for table in source.tables],
-        file_rows=_rows_by_file(source, partitions, all_stats),
+        file_rows=_rows_by_file(source, partitions, stats),
         plan=source.plan,
         training_partitions=source.training_partitions,
-        partition_blocks=[len(stats.rows) for stats in all_stats],
-        dropped=_dropped_by_reason(row_filter, all_stats),
-        notes=[*source.notes, *absent_column_notes, *_value_notes(schema, all_stats)],
+        partition_blocks=stats.partition_blocks,
+        dropped=dict(zip(row_filter.reasons, stats.dropped, strict=True)),
+        notes=[
+            *source.notes,
+            *absent_column_notes,
+            *merge_notes(schema.stored),
+            *stats.unfamiliar.notes(schema.targets, "test row"),
+        ],
     )
     require_rows(source, sum(manifest.file_rows), manifest.dropped)
-    remove(path)
-    _link_chunks(path, task, all_stats)
-    _write_small_arrays(path, schema, all_stats, moments)
+    destination.finish(stats.partition_blocks, engine)
+    _write_small_arrays(path, schema, stats)
     chunked.write_group(path, manifest)
     remove(parts)
-    return Dataset(path)
 
 
 def _stored_dtype(schema: Schema, partitions: list[Partition]) -> str:
@@ -143,8 +145,8 @@ def _stored_dtype(schema: Schema, partitions: list[Partition]) -> str:
     return "float32"
 
 
-def _block_capacity(width: int, partitions: list[Partition]) -> int:
-    """Source rows in a block: a power of two, so that whole batches fill it."""
+def _block_capacity(width: int, row_counts: list[int | None]) -> int:
+    """Source rows in a block: a power of two, so that whole batches fill it. The counts are by partition."""
     slots = BLOCK_VALUES // width
     if slots < WIDE_SLOTS:
         slots = min(WIDE_SLOTS, MAX_BLOCK_VALUES // width)
@@ -152,17 +154,15 @@ def _block_capacity(width: int, partitions: list[Partition]) -> int:
     full = 1 << (slots.bit_length() - 1)  # rounded down
 
     # The blocks decide a random split, so they must not follow an estimate that differs by format.
-    row_counts = [partition.exact_rows() for partition in partitions]
     longest = max((full if rows is None else rows for rows in row_counts), default=1)
     enough = 1 << (longest - 1).bit_length()  # rounded up
     return min(full, max(MIN_SLOTS, enough))
 
 
-def _check_disk_space(task: IngestTask, partitions: list[Partition]) -> None:
-    block_bytes = task.capacity * task.schema.stored_width * np.dtype(task.dtype).itemsize
-    blocks = sum(ceil(partition.rows / task.capacity) for partition in partitions)
-    needed = block_bytes * blocks
-    work_folder = task.folder.parent
+def _check_disk_space(features: BlockArray, work_folder: Path, partitions: list[Partition]) -> None:
+    _, capacity = features.block_shape
+    blocks = sum(ceil(partition.rows / capacity) for partition in partitions)
+    needed = features.chunk_bytes * blocks
     free = shutil.disk_usage(work_folder).free
     if needed > free:
         raise UserError(
@@ -171,59 +171,20 @@ def _check_disk_space(task: IngestTask, partitions: list[Partition]) -> None:
         )
 
 
-def _rows_by_file(source: Input, partitions: list[Partition], all_stats: list[PartitionStats]) -> list[int]:
+def _rows_by_file(source: Input, partitions: list[Partition], stats: PartitionStats) -> list[int]:
     by_path: Counter[str] = Counter()
-    for partition, stats in zip(partitions, all_stats, strict=True):
-        for fragment, rows in zip(partition.fragments, stats.fragment_rows, strict=True):
-            by_path[fragment.table.file.path] += rows
+    fragments = [fragment for partition in partitions for fragment in partition.fragments]
+    for fragment, rows in zip(fragments, stats.fragment_rows, strict=True):
+        by_path[fragment.table.file.path] += rows
     return [by_path[table.file.path] for table in source.tables]
 
 
-def _dropped_by_reason(row_filter: RowFilter, all_stats: list[PartitionStats]) -> dict[str, int]:
-    return {
-        reason: sum(stats.dropped[index] for stats in all_stats)
-        for index, reason in enumerate(row_filter.reasons)
-    }
-
-
-def _value_notes(schema: Schema, all_stats: list[PartitionStats]) -> list[str]:
-    """Notes on the spellings that were merged, and on test values that training gives no ground for."""
-    unfamiliar = Unfamiliar()
-    for stats in all_stats:
-        unfamiliar.merge(stats.unfamiliar)
-    return merge_notes(schema.stored) + unfamiliar.notes(schema.targets, "test row")
-
-
-def _link_chunks(path: Path, task: IngestTask, all_stats: list[PartitionStats]) -> None:
-    """Number the partitions' blocks in one sequence, and link their chunks into the arrays at `path`."""
-    arrays = BlockArrays.at(path, task.dtype, task.schema.stored_width, task.capacity)
-    links = []
-    blocks = 0
-    for partition, stats in enumerate(all_stats):
-        for part, whole in zip(task.arrays(partition), arrays, strict=True):
-            links += [
-                (part.chunk_path(block), whole.chunk_path(blocks + block)) for block in range(len(stats.rows))
-            ]
-        blocks += len(stats.rows)
-    arrays.features.declare(blocks, ["block", "feature", "slot"], "NaN")
-    arrays.kept.declare(blocks, ["block", "source_byte"])
-    try:
-        link_all(links)
-    except FileNotFoundError as error:
-        raise UserError(
-            f"A chunk under {task.folder} is missing. Run the job again to rebuild it."
-        ) from error
-
-
-def _write_small_arrays(
-    path: Path, schema: Schema, all_stats: list[PartitionStats], moments: Moments
-) -> None:
-    rows = [count for stats in all_stats for count in stats.rows]
-    source_rows = [count for stats in all_stats for count in stats.source_rows]
-    offsets = [of_block for stats in all_stats for of_block in stats.offsets]
-    chunked.write_small(path / "rows", np.array(rows), ["block"])
-    chunked.write_small(path / "source_rows", np.array(source_rows), ["block"])
-    Offsets(schema.stored_width, columns_with_offsets(schema), np.array(offsets)).write(path / "offset")
-    chunked.write_small(path / "moments", np.array(moments), ["moment", "feature"])
+def _write_small_arrays(path: Path, schema: Schema, stats: PartitionStats) -> None:
+    columns = columns_with_offsets(schema)
+    offsets = np.frombuffer(stats.offsets).reshape(len(stats.rows), len(columns))
+    chunked.write_small(path / "rows", np.array(stats.rows), ["block"])
+    chunked.write_small(path / "source_rows", np.array(stats.source_rows), ["block"])
+    Offsets(schema.stored_width, columns, offsets).write(path / "offset")
+    chunked.write_small(path / "moments", np.array(stats.moments), ["moment", "feature"])
     chunked.write_names(path / "moment", Moments._fields)
     chunked.write_names(path / "feature", schema.stored_names)

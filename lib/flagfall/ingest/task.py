@@ -1,13 +1,16 @@
 """The ingest task: decode a partition once, and filter, measure and store its rows."""
 
 from dataclasses import dataclass
+from operator import add
 from pathlib import Path
+from typing import Self
 
 import msgspec
 import numpy as np
 
 from flagfall.dataset.offsets import columns_with_offsets
 from flagfall.dataset.stored import BlockArrays
+from flagfall.ingest.destination import Destination
 from flagfall.ingest.packing import BlockBuffer
 from flagfall.inputs.partitions import Partition
 from flagfall.inputs.row_filter import RowFilter
@@ -16,27 +19,40 @@ from flagfall.kernels.arrays import Array
 from flagfall.kernels.columns.moments import Moments
 from flagfall.schema.features import Schema
 from flagfall.schema.unfamiliar import Unfamiliar
-from flagfall.store.files import make_folder, write_whole
+from flagfall.store.files import map_file, remove, write_whole
 
 STATS_SUFFIX = ".stats"
 
 
 class PartitionStats(msgspec.Struct):
-    """What a partition held. It is saved after the partition's chunks, so a killed run need not read it again."""
+    """What some partitions held. Each one's is saved after its chunks, so a killed run need not read it again."""
 
     fragment_rows: list[int]  # rows read, by fragment
     dropped: list[int]  # rows dropped, by the row filter's reason
+    partition_blocks: list[int] = []  # how many blocks each partition gave
     rows: list[int] = []  # rows kept, by block
     source_rows: list[int] = []  # rows read, by block
-    offsets: list[list[float]] = []  # by block, of the columns that have one
-    moments: bytes = b""  # as float64
+    offsets: bytes = b""  # as float64, by block, of the columns that have one
+    packed_moments: bytes = b""  # as float64
     unfamiliar: Unfamiliar = msgspec.field(default_factory=Unfamiliar)  # in a test input
 
-    def take_moments(self) -> Moments:
-        """Remove and return the moments. Those of large images are too many to keep for every partition."""
-        moments = Moments(*np.frombuffer(self.moments).reshape(len(Moments._fields), -1))
-        self.moments = b""
-        return moments
+    @property
+    def moments(self) -> Moments:
+        """Those of the stored columns."""
+        return Moments(*np.frombuffer(self.packed_moments).reshape(len(Moments._fields), -1))
+
+    def merge(self, other: Self) -> "PartitionStats":
+        """Of these partitions and then those of `other`."""
+        return PartitionStats(
+            self.fragment_rows + other.fragment_rows,
+            list(map(add, self.dropped, other.dropped)),
+            self.partition_blocks + other.partition_blocks,
+            self.rows + other.rows,
+            self.source_rows + other.source_rows,
+            self.offsets + other.offsets,
+            np.array(self.moments.merge(other.moments)).tobytes(),
+            self.unfamiliar.plus(other.unfamiliar),
+        )
 
 
 @dataclass(frozen=True)
@@ -45,31 +61,22 @@ class IngestTask:
 
     schema: Schema
     row_filter: RowFilter
-    dtype: str
-    capacity: int  # source rows in a block
-    folder: Path  # it gets a subfolder of chunks for each partition
+    destination: Destination
     training_partitions: int  # the later ones are of the test input
 
-    def arrays(self, partition: int) -> BlockArrays:
-        """Where the chunks go for the partition whose index is `partition`."""
-        return BlockArrays.at(
-            self.folder / str(partition), self.dtype, self.schema.stored_width, self.capacity
-        )
-
     def __call__(self, partition: Partition) -> PartitionStats:
-        arrays = self.arrays(partition.index)
-        stats_path = self.folder / f"{partition.index}{STATS_SUFFIX}"
-        if earlier := _finished_earlier(stats_path, arrays):
+        arrays, first_chunk = self.destination.for_partition(partition.index)
+        stats_path = self.destination.work / f"{partition.index}{STATS_SUFFIX}"
+        if earlier := _finished_earlier(stats_path, arrays, first_chunk):
             return earlier
-        for array in arrays:
-            make_folder(array.path)
-        stats = self._store(partition, arrays)
+        self.destination.make_folders(partition.index)
+        stats = self._store(partition, arrays, first_chunk)
         write_whole(stats_path, msgspec.msgpack.encode(stats))
         return stats
 
-    def _store(self, partition: Partition, arrays: BlockArrays) -> PartitionStats:
+    def _store(self, partition: Partition, arrays: BlockArrays, first_chunk: int) -> PartitionStats:
         stats = PartitionStats(fragment_rows=[], dropped=[])
-        writer = _BlockWriter(self.schema, self.dtype, self.capacity, arrays, stats)
+        writer = _BlockWriter(self.schema, arrays, first_chunk, stats)
         dropped = np.zeros(len(self.row_filter.reasons), int)
         is_test = partition.index >= self.training_partitions
         for fragment in partition.fragments:
@@ -87,23 +94,26 @@ class IngestTask:
         return stats
 
 
-def _finished_earlier(stats_path: Path, arrays: BlockArrays) -> PartitionStats | None:
+def _finished_earlier(stats_path: Path, arrays: BlockArrays, first_chunk: int) -> PartitionStats | None:
     """The stats that a killed run saved, if all the chunks that they list are whole."""
     try:
-        stats = msgspec.msgpack.decode(stats_path.read_bytes(), type=PartitionStats)
-    except (FileNotFoundError, msgspec.DecodeError):
+        stats = msgspec.msgpack.decode(map_file(stats_path), type=PartitionStats)
+    except (FileNotFoundError, ValueError):
         return None
-    is_whole = all(array.holds(block) for array in arrays for block in range(len(stats.rows)))
-    return stats if is_whole else None
+    chunks = range(first_chunk, first_chunk + len(stats.rows))
+    damaged = [array.chunk_path(chunk) for array in arrays for chunk in chunks if not array.holds(chunk)]
+    for path in damaged:
+        remove(path)  # in an object store, it would not be written over
+    return None if damaged else stats
 
 
 class _BlockWriter:
-    """Writes each block to `arrays` as it fills, and records it in `stats`."""
+    """Writes each block to `arrays` as it fills, numbered from `first_chunk`, and records it in `stats`."""
 
-    def __init__(
-        self, schema: Schema, dtype: str, capacity: int, arrays: BlockArrays, stats: PartitionStats
-    ) -> None:
-        self._buffer = BlockBuffer(schema, dtype, capacity)
+    def __init__(self, schema: Schema, arrays: BlockArrays, first_chunk: int, stats: PartitionStats) -> None:
+        _, capacity = arrays.features.block_shape
+        self._buffer = BlockBuffer(schema, arrays.features.dtype, capacity)
+        self._first_chunk = first_chunk
         self._arrays = arrays
         self._stats = stats
         self._moments = Moments.empty(schema.stored_width)
@@ -124,7 +134,8 @@ class _BlockWriter:
     def finish(self, origin: str) -> None:
         if self._buffer.source_rows:
             self._write_block(origin)
-        self._stats.moments = np.array(self._moments).tobytes()
+        self._stats.partition_blocks = [len(self._stats.rows)]
+        self._stats.packed_moments = np.array(self._moments).tobytes()
 
     def _write_block(self, origin: str) -> None:
         buffer = self._buffer
@@ -132,10 +143,10 @@ class _BlockWriter:
         buffer.check_range(origin)
         buffer.values[:, buffer.size :] = np.nan
 
-        block = len(self._stats.rows)
+        block = self._first_chunk + len(self._stats.rows)
         self._arrays.features.write(block, buffer.values)
         self._arrays.kept.write(block, np.packbits(buffer.kept, bitorder="little"))
         self._stats.rows.append(buffer.size)
         self._stats.source_rows.append(buffer.source_rows)
-        self._stats.offsets.append(buffer.offsets[self._columns_with_offsets].tolist())
+        self._stats.offsets += buffer.offsets[self._columns_with_offsets].astype(float).tobytes()
         buffer.clear()

@@ -193,12 +193,14 @@ class _Scatter(NamedTuple):
 
 
 def _measure_scatter(matrix: Matrix) -> _Scatter:
-    """One pass. Blocks are merged in order, so the result is the same on any number of workers."""
+    """One pass."""
     of_block = partial(_block_scatter, Design.of(matrix.encoding))
     result_cost = 5 * matrix.width**2 * len(matrix.blocks) / matrix.size
     nanoseconds_per_row = 10 + matrix.width + matrix.width**2 / 100 + result_cost
     with one_blas_thread():
-        scatter = reduce(_Scatter.merge, matrix.map("fit", of_block, nanoseconds_per_row))
+        scatter = matrix.reduce(
+            "fit", of_block, _Scatter.merge, nanoseconds_per_row, result_bytes=8 * matrix.width**2
+        )
     if not np.isfinite(scatter.gram).all():
         raise ValueError("Input contains NaN, infinity or a value too large.")
     return scatter

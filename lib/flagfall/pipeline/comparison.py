@@ -102,8 +102,7 @@ def _cross(first: _LabelledRows, second: _LabelledRows, engine: Engine) -> Array
     """Count the source rows by their label in each run: dropped, noise, and then the clusters."""
     partitions = range(len(first.dataset.manifest.partition_blocks))
     seconds = first.dataset.size * CROSSING_SECONDS_PER_ROW
-    parts = engine.map("compare", partial(_cross_partition, first, second), partitions, seconds)
-    return np.asarray(sum(parts))
+    return engine.reduce("compare", partial(_cross_partition, first, second), np.add, partitions, seconds)
 
 
 def _cross_partition(first: _LabelledRows, second: _LabelledRows, partition: int) -> Array:

@@ -1,7 +1,7 @@
 """The passes that count a clustering's rows into the pixels and zones of a map."""
 
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
@@ -30,7 +30,9 @@ MARGIN = 0.02  # a share of the rows' extent
 MIN_MARGIN_DEGREES = 0.002
 MIN_MARGIN_DEGREES_WITH_OUTLINE = 0.015  # enough to show some coast
 
-MAX_CHUNKS_PER_TASK = 64  # a raster is larger than a chunk, so each task takes many
+CHUNKS_PER_TASK = 64  # a raster is larger than a chunk, so each task takes many
+MAX_TASKS_PER_THREAD = 4
+RASTER_BYTES_PER_PIXEL = 50  # roughly, over all its layers
 MAX_CLUSTERS_BY_ZONE = 1000
 ZONE_SECONDS_PER_ROW = 1e-8
 
@@ -119,17 +121,24 @@ class _Rasteriser:
 
     def run(self, engine: Engine, listener: Listener) -> Raster:
         chunks = np.arange(len(self.dataset.rows))
-        tasks = max(engine.threads, len(chunks) // MAX_CHUNKS_PER_TASK)
+        tasks = np.clip(len(chunks) // CHUNKS_PER_TASK, engine.threads, MAX_TASKS_PER_THREAD * engine.threads)
         groups = np.array_split(chunks, min(len(chunks), tasks))
+
+        def advanced(indices: range) -> None:
+            for index in indices:
+                listener(Advanced(int(self.dataset.rows[groups[index]].sum())))
+
         listener(PassStarted("report", self.dataset.size))
-        # A guess of one second for each group makes each a task of its own.
-        rasters = engine.map("report", self, groups, len(groups))
-        total: Raster | None = None
-        for group, raster in zip(groups, rasters, strict=True):
-            listener(Advanced(int(self.dataset.rows[group].sum())))
-            total = total.merge(raster) if total else raster
-        assert total
-        return total
+        return engine.reduce(
+            "report",
+            self,
+            Raster.merge,
+            groups,
+            seconds=len(groups),  # a guess that makes each group a task of its own
+            advanced=advanced,
+            result_bytes=self.frame.height * self.frame.width * RASTER_BYTES_PER_PIXEL,
+            pinned=self.dataset.is_cached,
+        )
 
     def __call__(self, chunks: Array) -> Raster:
         shape = (self.frame.height, self.frame.width)
@@ -162,8 +171,9 @@ class _Rasteriser:
 def _count_zones(dataset: Dataset, clusters: int, column: str, mean: str | None, engine: Engine) -> ZoneData:
     count_chunk = partial(_count_chunk_zones, dataset, clusters, column, mean)
     chunks = range(len(dataset.rows))
-    parts = engine.map("report", count_chunk, chunks, dataset.size * ZONE_SECONDS_PER_ROW)
-    return ZoneData(reduce(ZoneCounts.merge, parts), zones.taxi_zones().rings, zones.CREDIT)
+    seconds = dataset.size * ZONE_SECONDS_PER_ROW
+    counts = engine.reduce("report", count_chunk, ZoneCounts.merge, chunks, seconds, pinned=dataset.is_cached)
+    return ZoneData(counts, zones.taxi_zones().rings, zones.CREDIT)
 
 
 def _count_chunk_zones(

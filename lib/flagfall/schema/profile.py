@@ -1,9 +1,9 @@
 """One pass that measures columns, for `describe` and for inferring each column's kind."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import islice
 from typing import Self
 
@@ -13,7 +13,8 @@ import pyarrow as pa
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener, ignore
 from flagfall.inputs.conversion.column_type import holding
-from flagfall.inputs.partitions import Partition, read_partitions
+from flagfall.inputs.partitions import Partition
+from flagfall.inputs.passes import reduce_partitions
 from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
 from flagfall.io import arrays
@@ -27,6 +28,7 @@ from flagfall.schema.unfamiliar import EXAMPLE_LENGTH, Finding
 MAX_CATEGORIES = 10_000
 MAX_ROWS_EXACT = 250_000  # up to here, quantiles are exact
 MAX_UNMERGED_SKETCHES = 32
+MAX_SKETCHES_SENT = 3  # unmerged, from one task to the next
 MAX_UNREADABLE_EXAMINED = 1000  # of a batch, in looking for distinct examples
 FIRST_ROWS = 1024
 
@@ -114,19 +116,26 @@ class ColumnProfile:
         if name in batch.unreadable:
             self._add_unreadable(batch.unreadable[name])
 
-    def merge(self, other: Self) -> None:
-        """Add the rows that `other` has seen of the same column."""
-        self.rows += other.rows
-        self.present += other.present
-        self.holds |= other.holds
-        self.moments = self.moments.merge(other.moments)
-        self.shape = self.shape or other.shape
-        self.whole = self.whole and other.whole
-        self.has_long_numbers |= other.has_long_numbers
-        self.unreadable.add(other.unreadable.rows, other.unreadable.examples)
-        self._add_sketches(other._sketches)
-        if not self._has_too_many_texts:
-            self.texts.update(other.texts)
+    def merge(self, other: Self) -> Self:
+        """The profile of these rows and of those that `other` has seen of the same column."""
+        total = replace(
+            self,
+            rows=self.rows + other.rows,
+            present=self.present + other.present,
+            holds=self.holds | other.holds,
+            moments=self.moments.merge(other.moments),
+            texts=self.texts if self._has_too_many_texts else self.texts + other.texts,
+            whole=self.whole and other.whole,
+            has_long_numbers=self.has_long_numbers or other.has_long_numbers,
+            unreadable=copy(self.unreadable),
+            shape=self.shape or other.shape,
+            _sketches=list(self._sketches),
+        )
+        total.unreadable.add(other.unreadable.rows, other.unreadable.examples)
+        total._add_sketches(other._sketches)
+        if len(total._sketches) > MAX_SKETCHES_SENT:
+            total.merge_sketches()
+        return total
 
     def merge_sketches(self) -> None:
         """Reduce the sketches of the batches so far to one, which makes the profile small enough to send."""
@@ -276,7 +285,7 @@ def profile_columns(
     if with_quantiles and sum(partition.rows for partition in partitions) <= MAX_ROWS_EXACT:
         max_distinct = 2 * MAX_ROWS_EXACT  # the count of rows may be an estimate
     profiler = _Profiler(names, row_filter, max_distinct, with_quantiles)
-    return profiler.merged(read_partitions("profile", profiler.of_partition, partitions, engine, listener))
+    return profiler.run(partitions, engine, listener)
 
 
 def profile_first_rows(
@@ -288,9 +297,8 @@ def profile_first_rows(
     """
     partitions = _training_partitions(source, names, row_filter)
     first = [replace(partition, batch_rows=FIRST_ROWS) for partition in partitions[:1]]
-    profiler = _Profiler(names, row_filter, MAX_CATEGORIES, with_quantiles=False)
-    of_first_batch = partial(profiler.of_partition, max_batches=1)
-    return profiler.merged(read_partitions("profile", of_first_batch, first, engine, ignore))
+    profiler = _Profiler(names, row_filter, MAX_CATEGORIES, with_quantiles=False, max_batches=1)
+    return profiler.run(first, engine, ignore)
 
 
 def _training_partitions(
@@ -302,31 +310,37 @@ def _training_partitions(
     return source.partitions(columns, shows_unreadable=shows_unreadable)[: source.training_partitions]
 
 
+_Profiles = dict[str, ColumnProfile]
+
+
+def _merge_profiles(left: _Profiles, right: _Profiles) -> _Profiles:
+    return {name: profile.merge(right[name]) for name, profile in left.items()}
+
+
 @dataclass(frozen=True)
 class _Profiler:
-    """The two halves of the pass: a task for each partition, and the merge of their results."""
+    """The pass, with its task for each partition."""
 
     names: Sequence[str]
     row_filter: RowFilter | None
     max_distinct: int
     with_quantiles: bool
+    max_batches: int | None = None  # of a partition
 
-    def of_partition(self, partition: Partition, max_batches: int | None = None) -> dict[str, ColumnProfile]:
+    def run(self, partitions: list[Partition], engine: Engine, listener: Listener) -> _Profiles:
+        if not partitions:
+            return self._empty()
+        return reduce_partitions("profile", self._of_partition, _merge_profiles, partitions, engine, listener)
+
+    def _of_partition(self, partition: Partition) -> _Profiles:
         profiles = self._empty()
-        for batch in islice(partition.batches(), max_batches):
+        for batch in islice(partition.batches(), self.max_batches):
             kept = self._kept_rows(batch)
             for name, profile in profiles.items():
                 profile.add(batch, name, kept)
         for profile in profiles.values():
             profile.merge_sketches()
         return profiles
-
-    def merged(self, by_partition: Iterable[dict[str, ColumnProfile]]) -> dict[str, ColumnProfile]:
-        totals = self._empty()
-        for profiles in by_partition:
-            for name, total in totals.items():
-                total.merge(profiles[name])
-        return totals
 
     def _empty(self) -> dict[str, ColumnProfile]:
         return {name: ColumnProfile(self.max_distinct, self.with_quantiles) for name in self.names}

@@ -62,6 +62,13 @@ class Unfamiliar(Struct):
         _merge_findings(self.respelt, other.respelt)
         _merge_findings(self.far, other.far)
 
+    def plus(self, other: Self) -> "Unfamiliar":
+        """These findings and those of `other`, with both left as they are."""
+        total = Unfamiliar()
+        total.merge(self)
+        total.merge(other)
+        return total
+
     def notes(self, targets: Sequence[Feature], row_noun: str = "row") -> list[str]:
         """A note for each finding, which calls a row `row_noun`. The categories of `targets` are labels."""
         target_names = {target.name for target in targets}

@@ -16,7 +16,16 @@ import numpy as np
 
 from flagfall.errors import UserError
 from flagfall.kernels.arrays import Array
-from flagfall.store.files import make_folder, map_file, write_json, write_whole
+from flagfall.store.caches import Cache
+from flagfall.store.files import (
+    file_sizes,
+    is_local,
+    make_folder,
+    map_file,
+    write_json,
+    write_new,
+    write_whole,
+)
 
 METADATA = "zarr.json"
 RAW_CODEC = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -31,16 +40,19 @@ class BlockArray:
         path: The array's folder.
         dtype: NumPy's name for the type of its values.
         block_shape: The shape of one block, which is the array's without its first dimension.
+        cache: For an array that never changes, where to keep a copy of each chunk that is read.
+        cache_name: Tells its chunks from those of other arrays in the cache.
     """
 
     path: Path
     dtype: str
     block_shape: tuple[int, ...]
+    cache: Cache | None = None
+    cache_name: str = ""
 
     def chunk_path(self, block: int) -> Path:
         """The file that holds the block with the index `block`."""
-        other_indices = [0] * len(self.block_shape)
-        return _chunk_path(self.path, [block, *other_indices])
+        return self.path / self._chunk_name(block)
 
     def declare(self, blocks: int, dimensions: Sequence[str], fill: float | str = 0) -> None:
         """Make the array's folder, and write its metadata.
@@ -55,9 +67,17 @@ class BlockArray:
         _declare_array(self.path, self.dtype, shape, chunk_shape, dimensions, fill)
 
     def write(self, block: int, values: Array) -> None:
-        """Store `values`, a C-contiguous array of the block's shape and type, as the block with the index `block`."""
+        """Store `values`, a C-contiguous array of the block's shape and type, as the block with the index `block`.
+
+        In an object store, a chunk that exists is left alone. A run may be built in place there, and a task that
+        wakes on a frozen worker must not write over a later run.
+        """
         assert values.shape == self.block_shape and values.dtype == self.dtype
-        write_whole(self.chunk_path(block), values.data)
+        path = self.chunk_path(block)
+        if is_local(path):
+            write_whole(path, values.data)
+        else:
+            write_new(path, values.tobytes())
 
     def read(self, block: int) -> Array:
         """The block with the index `block`, read-only, and mapped until the last view of it is dropped.
@@ -67,15 +87,37 @@ class BlockArray:
         """
         path = self.chunk_path(block)
         with _explaining_damage(path):
-            return np.frombuffer(map_file(path), self.dtype).reshape(self.block_shape)
+            content = self._cached_content(self.cache, block) if self.cache else map_file(path)
+            return np.frombuffer(content, self.dtype).reshape(self.block_shape)
 
     def holds(self, block: int) -> bool:
         """Whether the chunk of the block with the index `block` exists and has the right size."""
         try:
-            size = self.chunk_path(block).stat().st_size
+            return self.chunk_path(block).stat().st_size == self.chunk_bytes
         except FileNotFoundError:
             return False
-        return size == prod(self.block_shape) * np.dtype(self.dtype).itemsize
+
+    def holds_all(self, blocks: int) -> bool:
+        """Whether it `holds` each of so many `blocks`, from one listing."""
+        sizes = file_sizes(self.path)
+        return all(sizes.get(self._chunk_name(block)) == self.chunk_bytes for block in range(blocks))
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The size of a whole chunk."""
+        return prod(self.block_shape) * np.dtype(self.dtype).itemsize
+
+    def _chunk_name(self, block: int) -> str:
+        other_indices = [0] * len(self.block_shape)
+        return _chunk_name([block, *other_indices])
+
+    def _cached_content(self, cache: Cache, block: int) -> Any:
+        name = f"{self.cache_name}.{block}"
+        content = cache.get(name)
+        if content is None or len(content) != self.chunk_bytes:
+            content = map_file(self.chunk_path(block))
+            cache.put(name, memoryview(content))
+        return content
 
 
 def write_group(path: Path, attributes: Any) -> None:
@@ -158,7 +200,11 @@ def read_columns(path: Path, columns: Array) -> Array:
 
 
 def _chunk_path(array_path: Path, indices: Sequence[int]) -> Path:
-    return array_path / ".".join(["c", *map(str, indices)])
+    return array_path / _chunk_name(indices)
+
+
+def _chunk_name(indices: Sequence[int]) -> str:
+    return ".".join(["c", *map(str, indices)])
 
 
 def _uint32(number: int) -> bytes:

@@ -1,13 +1,15 @@
 """File operations that stay safe when a process is killed, on a disk or in an object store."""
 
+import errno
 import mmap
 import os
 import re
 import shutil
 import stat
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import urlsplit
@@ -20,6 +22,9 @@ from flagfall.store.fingerprints import json_fallback
 
 MAP_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 REMOTE_REQUESTS = 16  # at once
+# The rough time of a small operation, by which passes of them are sized.
+DISK_LOOKUP_SECONDS = 5e-5
+REQUEST_SECONDS = 0.03
 OBJECT_STORE_SCHEMES = ("s3", "gs", "gcs", "az", "abfs")
 COMPLETION_MARKERS = ("zarr.json", "model.json")  # a folder that has one at its top is taken to be whole
 
@@ -126,6 +131,27 @@ def write_whole(path: Path, *buffers: bytes | memoryview) -> None:
         raise
 
 
+def write_new(path: Any, content: bytes) -> bool:
+    """Write `content` to `path`, unless something is there. Returns whether it did.
+
+    Of two writers at once only one succeeds: an object store is asked for a conditional write.
+    """
+    try:
+        if is_local(path):
+            with path.open("xb") as file:
+                file.write(content)
+        else:
+            path.fs.pipe_file(path.path, content, mode="create")
+    except OSError as error:
+        # Clients differ in the error that they give for a refused condition.
+        if isinstance(error, FileExistsError) or path.exists():
+            return False
+        if error.errno != errno.ENOSYS:  # some imitations of S3 have no conditional writes
+            raise
+        write_whole(path, content)
+    return True
+
+
 def write_json(path: Path, content: Any) -> None:
     """Write `content`, which may hold structs and NumPy's values, to `path` as indented JSON, all at once."""
     encoded = msgspec.json.encode(content, enc_hook=json_fallback)
@@ -139,6 +165,17 @@ def map_file(path: Path) -> mmap.mmap | bytes:
         return remote.fs.cat_file(remote.path)  # one request, where `read_bytes` makes two
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, flags=MAP_FLAGS, prot=mmap.PROT_READ)
+
+
+def file_sizes(folder: Any) -> dict[str, int]:
+    """The size of each entry of `folder`, by name. There are none if it is missing."""
+    try:
+        if is_local(folder):
+            return {entry.name: entry.stat().st_size for entry in os.scandir(folder)}
+        entries = folder.fs.ls(folder.path, detail=True)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    return {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries}
 
 
 def link_all(pairs: Iterable[tuple[Path, Path]]) -> None:
@@ -160,17 +197,19 @@ def link_all(pairs: Iterable[tuple[Path, Path]]) -> None:
 def _link_or_copy(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
+    except FileNotFoundError:
+        raise
     except OSError:
-        target.unlink(missing_ok=True)  # or the copy would write through a link that lies there
-        shutil.copyfile(source, target)
+        # By a rename, since a link may lie there, or the copy of another attempt that is being read.
+        write_whole(target, source.read_bytes())
 
 
 def _copy_remote(source: Any, target: Any) -> None:
     source.fs.cp_file(source.path, target.path)
 
 
-def link_tree(source: Path, target: Path, without: tuple[str, ...] = ()) -> None:
-    """Give all files below `source` a second name below `target`, but for the top-level entries in `without`.
+def link_tree(source: Path, target: Path, without: Sequence[str] = ()) -> None:
+    """Give all files below `source` a second name below `target`, but for those whose paths match `without`.
 
     The JSON file that marks the folder as whole goes last.
     """
@@ -178,7 +217,7 @@ def link_tree(source: Path, target: Path, without: tuple[str, ...] = ()) -> None
     markers: list[tuple[Path, Path]] = []
     folders = set()
     for parts in _files_below(source):
-        if parts[0] in without:
+        if any(fnmatch("/".join(parts), pattern) for pattern in without):
             continue
         folders.add(parts[:-1])
         pair = (source.joinpath(*parts), target.joinpath(*parts))

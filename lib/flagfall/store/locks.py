@@ -12,7 +12,7 @@ from typing import Self
 from uuid import uuid4
 
 from flagfall.errors import UserError
-from flagfall.store.files import is_local, map_file, remove, write_whole
+from flagfall.store.files import is_local, map_file, remove, write_new, write_whole
 
 LOCK = ".lock"
 RENEW_SECONDS = 2.0  # how often a lease's holder rewrites it
@@ -89,10 +89,21 @@ class _LeaseFile:
         self._renewer = Thread(target=self._renew_until_released, daemon=True)
 
     def __enter__(self) -> Self:
-        self._await_free_or_stale()
-        write_whole(self._lock, self._owner)
-        time.sleep(RENEW_SECONDS / 8)  # of two runs that came at once, the later write wins
-        self.check()
+        content = self._read()
+        if content:
+            content = self._await_stale(content)
+        # Only the run that has made a claim file may write the lock, and that is a conditional write.
+        claims = [self._lock.with_name(f"{LOCK}-0")]
+        while not write_new(claims[-1], self._owner):
+            content = self._await_stale(content)  # so the other run was killed while it held that claim
+            claims.append(self._lock.with_name(f"{LOCK}-{len(claims)}"))
+        try:
+            if self._read() != content:
+                raise _in_use_error(self._lock)
+            write_whole(self._lock, self._owner)
+        finally:
+            for claim in claims:
+                remove(claim)
         self._renewer.start()
         return self
 
@@ -107,15 +118,17 @@ class _LeaseFile:
         if not self._read().startswith(self._owner):
             raise _in_use_error(self._lock)
 
-    def _await_free_or_stale(self) -> None:
-        content = self._read()
+    def _await_stale(self, content: bytes) -> bytes:
+        """Wait until the lock has had this `content` for a whole lease, or is released. Returns what it holds."""
         deadline = time.monotonic() + LEASE_SECONDS
-        while content and time.monotonic() < deadline:
+        while time.monotonic() < deadline:
             time.sleep(RENEW_SECONDS / 4)
             latest = self._read()
             if latest and latest != content:
                 raise _in_use_error(self._lock)
-            content = latest
+            if latest != content:
+                return latest
+        return content
 
     def _renew_until_released(self) -> None:
         renewals = 0

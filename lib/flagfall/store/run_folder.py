@@ -8,7 +8,15 @@ from typing import Any
 from uuid import uuid4
 
 from flagfall.errors import UserError, writing_to
-from flagfall.store.files import explaining_remote_errors, is_local, links_in, make_folder, move, remove
+from flagfall.store.files import (
+    explaining_remote_errors,
+    is_local,
+    links_in,
+    make_folder,
+    move,
+    remove,
+    write_whole,
+)
 from flagfall.store.locks import LOCK, locked
 
 FORMAT = 2  # the version of what is stored
@@ -23,6 +31,11 @@ REQUIREMENTS = "requirements.txt"
 ENTRIES = (RESULT, REPORT, DATA, MODEL, JOB, REQUIREMENTS)
 WORK = ".work"
 
+# An object store cannot rename, so chunks stay where they are if they can. These files in a staged run say so.
+IN_PLACE = "in-place"  # the run folder's `DATA` is this run's
+SHARES_CHUNKS = "shares-chunks"  # this run's features are those in the run folder's `DATA`
+MARKS = ("labels", "split")  # the arrays in `DATA` that depend on the model
+
 
 class RunFolder:
     """The folder of one run, as `claim` gives it.
@@ -32,6 +45,7 @@ class RunFolder:
         fingerprint: The digest of the job and its input.
         work: The hidden folder that holds all unfinished work.
         staged: Where this run's entries are built. The same job finds it again after being killed.
+        data: Where its `DATA` is built: in `staged`, or in an object store with no other run, in place.
         scratch: A folder for tasks' caches, which is removed when this attempt ends.
         check_lock: Raises a `UserError` if another run has taken the folder over.
     """
@@ -41,6 +55,7 @@ class RunFolder:
         self.fingerprint = fingerprint
         self.work = path / WORK
         self.staged = self.work / f"run-{fingerprint}"
+        self.data = self.staged / DATA
         self.scratch = self.work / f"scratch-{uuid4().hex}"  # unique, because workers remember it
         self.check_lock: Callable[[], None] = lambda: None
 
@@ -67,6 +82,13 @@ class RunFolder:
             remove(stale)
         return folder
 
+    def set_shares_chunks(self, is_shared: bool) -> None:
+        """Record whether the staged `DATA` lacks its features, which `is_shared` says the run folder's holds."""
+        if is_shared:
+            write_whole(self.staged / SHARES_CHUNKS, b"")
+        else:
+            remove(self.staged / SHARES_CHUNKS)
+
     def publish(self) -> None:
         """Put the staged run in the earlier result's place. Its `RESULT` must have been written last."""
         self.check_lock()
@@ -76,8 +98,8 @@ class RunFolder:
         """`RESULT` leaves first and arrives last, so a folder that has one is whole. Each step can be repeated."""
         has_moved_nothing = (staged / ENTRIES[-1]).exists()
         if has_moved_nothing:
-            for entry in ENTRIES:
-                remove(self.path / entry)
+            for outdated in self._replaced_by(staged):
+                remove(outdated)
         for entry in reversed(ENTRIES):
             if not (staged / entry).exists():
                 continue
@@ -85,6 +107,15 @@ class RunFolder:
                 remove(self.path / entry)
             move(staged / entry, self.path / entry)
         remove(self.work)
+
+    def _replaced_by(self, staged: Path) -> list[Path]:
+        entries = [self.path / entry for entry in ENTRIES]
+        all_but_data = [entry for entry in entries if entry.name != DATA]
+        if (staged / IN_PLACE).exists():
+            return all_but_data
+        if (staged / SHARES_CHUNKS).exists():
+            return all_but_data + [self.path / DATA / array for array in MARKS]
+        return entries
 
     def _recover(self) -> None:
         """Complete a swap that was cut off. Which entries exist shows how far it came, so there is no journal."""
@@ -108,7 +139,11 @@ class RunFolder:
                     "Add --overwrite to replace it, or choose another --out."
                 )
             return
-        other_files = {entry.name for entry in self.path.iterdir()} - {WORK, LOCK}
+        other_files = {entry.name for entry in self.path.iterdir() if not entry.name.startswith(LOCK)} - {
+            WORK
+        }
+        if DATA in other_files and any(self.work.glob(f"run-*/{IN_PLACE}")):
+            other_files.remove(DATA)
         if other_files:
             raise UserError(
                 f"{self.path} is not a run folder, and holds other files such as {min(other_files)}. "
@@ -120,6 +155,17 @@ class RunFolder:
             remove(stale)
         for folder in (self.work, self.staged, self.scratch):
             _make_real_folder(folder)
+
+    def _choose_place_for_data(self) -> None:
+        """In place only where no other job has been, because that job's slow tasks may still be writing."""
+        if is_local(self.path):
+            return
+        marker = self.staged / IN_PLACE
+        if self.result():
+            remove(marker)
+        elif marker.exists() or not any(self.work.glob("run-*")):
+            write_whole(marker, b"")
+            self.data = self.path / DATA
 
     def _tidy(self) -> None:
         """Remove the scratch folder, and the work folders if they hold nothing to resume from."""
@@ -152,6 +198,7 @@ def claim(path: Path, fingerprint: str, overwrite: bool) -> Iterator[RunFolder]:
             folder.check_lock = stack.enter_context(locked(path))
         folder._recover()
         folder._check_content(overwrite)
+        folder._choose_place_for_data()
         folder._make_work_folders()
         stack.callback(folder._tidy)
         yield folder

@@ -3,13 +3,12 @@
 import json
 from dataclasses import dataclass
 from math import prod
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from flagfall.kernels.arrays import Array
-from flagfall.store.files import map_file, write_whole
+from flagfall.store.caches import Cache
 
 ALIGNMENT = 64  # bytes. Each array starts on a cache line.
 HEADER_BYTES = 1024
@@ -42,27 +41,29 @@ class MemoryScratch:
 
 @dataclass(frozen=True)
 class DiskScratch:
-    """A `Scratch` that any worker can map. Each name has a file: a JSON header of types and shapes, then the arrays.
+    """A `Scratch` that is mapped from disk. Each name has a file: a JSON header of types and shapes, then the arrays.
 
     Attributes:
-        folder: Holds the files of all blocks.
+        cache: Holds the files of all blocks.
         block: The block's index.
     """
 
-    folder: Path
+    cache: Cache
     block: int
 
     def get(self, name: str) -> list[Array] | None:
         """See `Scratch.get`."""
+        content = self.cache.get(self._file_name(name))
+        if content is None:
+            return None
         arrays = []
         offset = HEADER_BYTES
         try:
-            content = map_file(self._path(name))
             for dtype, shape in json.loads(content[:HEADER_BYTES]):
                 array = np.frombuffer(content, dtype, prod(shape), offset).reshape(shape)
                 arrays.append(array)
                 offset += array.nbytes + _padding_after(array)
-        except (FileNotFoundError, ValueError):
+        except ValueError:
             return None
         return arrays
 
@@ -73,10 +74,10 @@ class DiskScratch:
         for array in arrays:
             buffers.append(np.ascontiguousarray(array).data)
             buffers.append(bytes(_padding_after(array)))
-        write_whole(self._path(name), *buffers)
+        self.cache.put(self._file_name(name), *buffers)
 
-    def _path(self, name: str) -> Path:
-        return self.folder / f"{name}.{self.block}"
+    def _file_name(self, name: str) -> str:
+        return f"{name}.{self.block}"
 
 
 def _padding_after(array: Array) -> int:

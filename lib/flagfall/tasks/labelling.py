@@ -1,16 +1,18 @@
 """The label stage: store every kept row's cluster."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from functools import partial
+from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import chain, pairwise
-from typing import NamedTuple, cast
+from operator import add
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from flagfall.dataset.matrix import Matrix
 from flagfall.dataset.problem import Problem
-from flagfall.dataset.subsets import StoredBlock
+from flagfall.dataset.stored_blocks import StoredBlock, StoredBlocks
 from flagfall.events import Advanced, PassStarted
 from flagfall.kernels.arrays import Array
 from flagfall.kernels.kmeans.nearest import ClusterTotals
@@ -29,6 +31,28 @@ class _ChunkGroup(NamedTuple):
     blocks: dict[int, list[StoredBlock]]  # by chunk
     shard: Shard | None = None  # the same rows, on a GPU
 
+    @classmethod
+    def of(cls, chunks: range, blocks: StoredBlocks, shard: Shard | None = None) -> Self:
+        return cls({chunk: list(blocks.of_chunks(range(chunk, chunk + 1))) for chunk in chunks}, shard)
+
+
+@dataclass(frozen=True, eq=False)
+class _SingleChunks(Sequence[_ChunkGroup]):
+    """A group for each of some chunks, made only when a task reaches it."""
+
+    chunks: range
+    blocks: StoredBlocks
+
+    def __len__(self) -> int:
+        return len(self.chunks)
+
+    def __getitem__(self, which: Any) -> Any:
+        if isinstance(which, slice):
+            chunks = self.chunks[which]
+            return _SingleChunks(chunks, self.blocks.of_chunks(chunks))
+        chunk = self.chunks[which]
+        return _ChunkGroup.of(range(chunk, chunk + 1), self.blocks)
+
 
 def label_rows(problem: Problem, clustering: Clustering) -> ClusterTotals:
     """Store the cluster of each row of `problem` under `clustering`, and return the clusters' totals."""
@@ -38,42 +62,49 @@ def label_rows(problem: Problem, clustering: Clustering) -> ClusterTotals:
     remove(labels.path)
     labels.declare(len(dataset.rows), ["block", "slot"], fill=NO_LABEL)
 
-    groups = _group_chunks(matrix, len(dataset.rows))
+    groups: Sequence[_ChunkGroup]
+    merge: Callable[[list[ClusterTotals], list[ClusterTotals]], list[ClusterTotals]]
+    if matrix.engine.gpus:
+        groups = _group_by_gpu(matrix, len(dataset.rows))
+        group_rows = np.array([dataset.rows[list(group.blocks)].sum() for group in groups])
+        merge = add  # the totals stay apart, so that they are merged in one order on any number of GPUs
+    else:
+        groups = _SingleChunks(range(len(dataset.rows)), cast(StoredBlocks, matrix.blocks))
+        group_rows = dataset.rows
+        merge = _merged
+
+    def advanced(indices: range) -> None:
+        matrix.listener(Advanced(int(group_rows[indices.start : indices.stop].sum())))
+
     label_group = partial(_label_group, clustering, labels)
     seconds = dataset.size * clustering.nanoseconds_per_row() / 1e9
-    total: ClusterTotals | None = None
     matrix.listener(PassStarted("label", dataset.size))
     with clustering.running():
-        results = matrix.engine.map("label", label_group, groups, seconds)
-        for group, block_totals in zip(groups, results, strict=True):
-            for totals in block_totals:
-                total = totals if total is None else total.merge(totals)
-            matrix.listener(Advanced(int(dataset.rows[list(group.blocks)].sum())))
+        totals = matrix.engine.reduce(
+            "label", label_group, merge, groups, seconds, advanced=advanced, pinned=dataset.is_cached
+        )
     chunked.write_group(dataset.path, dataset.manifest)
-    assert total is not None, "ingest refuses an input with no rows"
-    return total
+    return reduce(ClusterTotals.merge, totals)
 
 
-def _group_chunks(matrix: Matrix, chunk_count: int) -> list[_ChunkGroup]:
-    """One group for each chunk, or for each GPU."""
-    blocks_by_chunk: list[list[StoredBlock]] = [[] for _ in range(chunk_count)]
-    for block in cast(list[StoredBlock], matrix.blocks):
-        blocks_by_chunk[block.selected.chunk].append(block)
-    if not matrix.engine.gpus:
-        return [_ChunkGroup({chunk: blocks}) for chunk, blocks in enumerate(blocks_by_chunk)]
+def _merged(left: list[ClusterTotals], right: list[ClusterTotals]) -> list[ClusterTotals]:
+    """As a list of one, or of none for chunks without rows."""
+    both = left + right
+    return [reduce(ClusterTotals.merge, both)] if both else []
 
+
+def _group_by_gpu(matrix: Matrix, chunk_count: int) -> list[_ChunkGroup]:
     shards = cast(list[Shard], in_shards(matrix).blocks)
     # A chunk without rows is in no shard, and is written with its neighbours.
     first_chunks = [cast(StoredBlock, shard.blocks[0]).selected.chunk for shard in shards[1:]]
     chunk_ranges = pairwise([0, *first_chunks, chunk_count])
     return [
-        _ChunkGroup({chunk: blocks_by_chunk[chunk] for chunk in range(start, stop)}, shard)
+        _ChunkGroup.of(range(start, stop), cast(StoredBlocks, matrix.blocks), shard)
         for shard, (start, stop) in zip(shards, chunk_ranges, strict=True)
     ]
 
 
 def _label_group(clustering: Clustering, array: BlockArray, group: _ChunkGroup) -> list[ClusterTotals]:
-    """The totals stay apart, so that they are merged in the same order however the chunks are grouped."""
     group_totals = []
     with closing(_assignments(clustering, group)) as assignments:
         for chunk, blocks in group.blocks.items():

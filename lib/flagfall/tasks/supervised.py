@@ -11,7 +11,8 @@ import pyarrow as pa
 from flagfall.dataset.matrix import Block
 from flagfall.dataset.problem import Problem
 from flagfall.dataset.stored import Dataset
-from flagfall.dataset.subsets import SelectedRows, Subset
+from flagfall.dataset.stored_blocks import SelectedRows
+from flagfall.dataset.subsets import Subset
 from flagfall.io import arrays
 from flagfall.kernels.arrays import Array
 from flagfall.store import chunked
@@ -125,7 +126,8 @@ def _store_split(problem: Problem, test: Subset) -> None:
     dataset.split.declare(len(test.chunks), ["block", "slot"], fill=NO_ROW)
     write = partial(_write_split, dataset.arrays.features, dataset.split)
     engine = problem.matrix.engine.host
-    list(engine.map("evaluate", write, test.chunks, dataset.size * SPLIT_SECONDS_PER_ROW))
+    seconds = dataset.size * SPLIT_SECONDS_PER_ROW
+    engine.gather("evaluate", write, test.chunks, seconds, pinned=dataset.is_cached)
     chunked.write_group(dataset.path, dataset.manifest)
 
 

@@ -47,6 +47,10 @@ def merge_sums(parts: Iterable[Sums | None]) -> Sums | None:
     return total
 
 
+def _merge_two(left: Sums, right: Sums) -> Sums:
+    return left.merge(right)
+
+
 @dataclass(frozen=True)
 class Outcome:
     """What a task adds to the result of a run."""
@@ -122,9 +126,7 @@ class Task(ABC, Generic[Sums]):
         """One pass of `sum_block` over `matrix`, which must have rows. Its progress line shows `detail`."""
         nanoseconds_per_row = SCORING_NANOSECONDS + self.model.nanoseconds_per_row()
         with self.model.running():
-            sums = merge_sums(matrix.map("evaluate", self.sum_block, nanoseconds_per_row, detail))
-        assert sums is not None
-        return sums
+            return matrix.reduce("evaluate", self.sum_block, _merge_two, nanoseconds_per_row, detail)
 
     def baseline_warnings(self, scores: Scores) -> list[str]:
         """The warning that `scores` show a model no better than its baseline, or an empty list."""

@@ -21,7 +21,7 @@ TRIALS = int(os.environ.get("FLAGFALL_FAULT_TRIALS", 6))
 FAULTS = ["worker", "client", "scheduler", "deleted chunk", "short chunk"]
 # The file that shows that a stage has begun.
 STAGES = {
-    "ingest": ".work/parts-*/0/features/c.0.0.0",
+    "ingest": ".work/parts-*/*/features/c.0.0.0",
     "fit": ".work/run-*/data.zarr/zarr.json",
     "label": ".work/run-*/model/model.json",
     "report": ".work/run-*/data.zarr/[ls][ap]*/c.0.0",

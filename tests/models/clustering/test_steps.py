@@ -14,6 +14,7 @@ from flagfall.kernels.columns.running_sums import row_moments
 from flagfall.models.clustering.lloyd import Lloyd
 from flagfall.models.clustering.sampling import Spread, draw_sample
 from flagfall.models.clustering.steps import BruteForce, KdTreeFiltering, TriangleBounds, choose_method
+from flagfall.store.caches import SharedCache
 from flagfall.store.scratch import DiskScratch
 from tests.support import oracle
 
@@ -93,7 +94,7 @@ def test_too_few_distinct_rows_is_noticed(steps):
 def test_stale_or_damaged_scratch_does_not_change_a_step(steps, tmp_path):
     rng = np.random.default_rng(1)
     rows = lumpy(rng, 5000, 4)
-    block = Block(**vars(Block.of(rows)) | {"scratch": DiskScratch(tmp_path, 0)})
+    block = Block(**vars(Block.of(rows)) | {"scratch": DiskScratch(SharedCache(tmp_path), 0)})
     for attempt in range(4):
         centers, labels = rows[rng.integers(5000, size=7)], np.zeros(5000, np.int32)
         oracle.check_step(rows, [], centers, labels, steps.totals(block, centers, labels))

@@ -1,6 +1,5 @@
 """Standard scaling as a scikit-learn estimator."""
 
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -34,7 +33,7 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Measure the columns of `X`, and return this estimator. `y` is ignored."""
         with array_matrix(checked(self, X, fitting=True, allow_nan=True)) as matrix:
-            moments = reduce(Moments.merge, matrix.map("scale", _block_moments, matrix.width))
+            moments = matrix.reduce("scale", _block_moments, Moments.merge, matrix.width)
         counts = moments.present.astype(np.int64)
         self.n_samples_seen_ = counts if np.ptp(counts) else counts[0]
         self.mean_ = moments.mean

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import dask
@@ -30,7 +30,7 @@ def connect(options: ClusterOptions, listener: Listener) -> Iterator[Cluster]:
     Args:
         options: The cluster to use or to start. If they say nothing, the current client is used, else the
             scheduler in Dask's settings, else a new local cluster.
-        listener: Is told the dashboard's address.
+        listener: Is told the dashboard's address, and of any wait for workers.
 
     Yields:
         The engine that runs passes on that cluster.
@@ -45,7 +45,7 @@ def connect(options: ClusterOptions, listener: Listener) -> Iterator[Cluster]:
         else:
             dashboard = dashboard_address(client)
         listener(Notice(f"Dashboard: {dashboard}"))
-        yield Cluster(client, is_ours=is_ours)
+        yield stack.enter_context(closing(Cluster(client, is_ours, listener, options.wait)))
 
 
 @contextmanager

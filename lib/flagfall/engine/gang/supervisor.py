@@ -15,6 +15,7 @@ from typing import IO, Any
 import psutil
 from distributed import get_worker, secede
 
+from flagfall.engine import worker_disk
 from flagfall.engine.gang.rank import Message
 from flagfall.errors import UserError
 
@@ -105,7 +106,7 @@ class Supervisor:
         # block each other.
         secede()
         with tempfile.TemporaryFile() as log:
-            process = _start_rank_process(self.settings["threads"], log)
+            process = _start_rank_process(self.settings["threads"], worker.local_directory, log)
             mailbox = _Mailbox(process)
             mailbox_key = (worker.address, self.gang, self.settings["index"])
             _MAILBOXES[mailbox_key] = mailbox
@@ -139,8 +140,9 @@ class Supervisor:
         return not task or task.state == "cancelled" or is_closing
 
 
-def _start_rank_process(threads: int, log: IO[bytes]) -> subprocess.Popen[bytes]:
+def _start_rank_process(threads: int, disk: str, log: IO[bytes]) -> subprocess.Popen[bytes]:
     environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
+    environment[worker_disk.VARIABLE] = disk
     # Dask sets this for its workers. With it, every large tensor would be fresh memory from the system.
     environment.pop("MALLOC_TRIM_THRESHOLD_", None)
     environment.setdefault("GOMP_SPINCOUNT", "10000")  # the default starves other jobs on the same cores

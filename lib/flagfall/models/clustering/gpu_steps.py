@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from flagfall.dataset.matrix import Block, BlockHandle, Matrix
-from flagfall.dataset.subsets import StoredBlock
+from flagfall.dataset.stored_blocks import StoredBlock
 from flagfall.engine.gpu import gpu_memory
 from flagfall.engine.gpu.devices import current_gpu, gpu_names
 from flagfall.errors import first_line

@@ -1,6 +1,6 @@
 """k-medoids by FasterPAM: each centre is a real row, and distances are not squared."""
 
-from functools import partial, reduce
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -63,8 +63,8 @@ class _ClosestRows(NamedTuple):
 
 def _closest_rows(matrix: Matrix, points: Doubles) -> Doubles:
     nanoseconds_per_row = 10 + len(points)
-    by_block = matrix.map("fit", partial(_closest_in_block, points), nanoseconds_per_row, "medoids")
-    return reduce(_ClosestRows.merge, by_block).rows
+    closest_in_block = partial(_closest_in_block, points)
+    return matrix.reduce("fit", closest_in_block, _ClosestRows.merge, nanoseconds_per_row, "medoids").rows
 
 
 def _closest_in_block(points: Doubles, block: Block) -> _ClosestRows:

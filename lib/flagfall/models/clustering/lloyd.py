@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import partial
 from math import isfinite
 
 import numpy as np
@@ -137,8 +137,9 @@ def totals_in_one_pass(matrix: Matrix, descents: Sequence[LloydState], detail: s
     nanoseconds_per_row = sum(method.nanoseconds_per_row(*centers.shape) for method, centers in work)
     with_most_centers = max(descents, key=lambda descent: len(descent.centers))
     with with_most_centers.steps.running():
-        block_totals = matrix.map("fit", partial(_block_totals, work), nanoseconds_per_row, detail)
-        merged = reduce(_merge_pairwise, block_totals)
+        of_block = partial(_block_totals, work)
+        result_bytes = sum(centers.nbytes for _, centers in work)
+        merged = matrix.reduce("fit", of_block, _merge_pairwise, nanoseconds_per_row, detail, result_bytes)
     require_finite(merged[0].inertia)
     return merged
 
@@ -176,8 +177,8 @@ def _farthest_rows(matrix: Matrix, descent: LloydState, count: int, variance: fl
     """Up to `count` distinct rows, farthest from the centres first. Rows that lie on a centre are left out."""
     search = partial(_farthest_in_block, descent.steps, descent.centers, count)
     nanoseconds_per_row = BruteForce().nanoseconds_per_row(*descent.centers.shape)
-    by_block = matrix.map("fit", search, nanoseconds_per_row, "an empty cluster")
-    farthest = reduce(lambda left, right: _keep_farthest(np.concatenate([left, right]), count), by_block)
+    merge = partial(_merge_farthest, count)
+    farthest = matrix.reduce("fit", search, merge, nanoseconds_per_row, "an empty cluster")
     squared_distances = farthest[:, 0]
     rows = farthest[:, 1:]
     min_squared_distances = RESEEDING_MARGIN * ROUNDING * (variance + np.square(rows).sum(1))
@@ -187,6 +188,10 @@ def _farthest_rows(matrix: Matrix, descent: LloydState, count: int, variance: fl
 def _farthest_in_block(method: StepMethod, centers: Doubles, count: int, block: Block) -> Floats:
     candidates = method.far_rows(block, centers, FAR_ROWS_PER_EMPTY_CLUSTER * count)
     return _keep_farthest(candidates, count)
+
+
+def _merge_farthest(count: int, left: Floats, right: Floats) -> Floats:
+    return _keep_farthest(np.concatenate([left, right]), count)
 
 
 def _keep_farthest(candidates: Floats, count: int) -> Floats:

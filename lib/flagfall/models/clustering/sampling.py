@@ -68,7 +68,7 @@ def draw_sample(matrix: Matrix, size: int, spread: Spread, seed: int, method: St
     else:
         base = size / spread.total_weight
     draw = partial(_draw_from_block, method, min(base, _CERTAIN), slope, seed)
-    rows, weights = zip(*matrix.map("fit", draw, matrix.width / 2, "sample"), strict=True)
+    rows, weights = zip(*matrix.gather("fit", draw, matrix.width / 2, "sample"), strict=True)
     return WeightedSample(np.concatenate(rows), np.concatenate(weights))
 
 

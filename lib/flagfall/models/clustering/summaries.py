@@ -102,25 +102,39 @@ def grid_cells(matrix: Matrix, radius: float) -> RowSummary:
 
 
 def _all_rows(matrix: Matrix) -> RowSummary:
-    rows = np.concatenate(list(matrix.map("fit", Block.dense, matrix.width, "read")))
+    rows = np.concatenate(matrix.gather("fit", Block.dense, matrix.width, "read"))
     return RowSummary(rows.astype(float), np.ones(len(rows)))
 
 
 def _summarise_on_grid(matrix: Matrix, side: float) -> RowSummary | None:
     """Returns None as soon as too many cells are occupied."""
-    keys = np.empty(0, np.int64)
-    totals = np.empty((matrix.width + 1, 0))  # for each cell: the columns' sums, then the count
-    by_block = matrix.map("fit", partial(_block_cells, side), GRID_NANOSECONDS_PER_ROW, "grid")
-    for block_keys, block_totals in by_block:
-        keys, totals = _sum_by_key(np.concatenate([keys, block_keys]), np.hstack([totals, block_totals]))
-        if len(keys) > MAX_GRID_CELLS:
-            return None
+    try:
+        _, totals = matrix.reduce(
+            "fit",
+            partial(_block_cells, side),
+            _merge_cells,
+            GRID_NANOSECONDS_PER_ROW,
+            "grid",
+            result_bytes=8 * MAX_GRID_CELLS * (matrix.width + 2),
+        )
+    except _TooManyCells:
+        return None
     counts = totals[-1]
     means = (totals[:-1] / counts).T
     return RowSummary(means, counts, f"grid cells {side:.3g} wide")
 
 
+class _TooManyCells(Exception):
+    """Ends the pass early."""
+
+
+def _merge_cells(left: tuple[Array, Doubles], right: tuple[Array, Doubles]) -> tuple[Array, Doubles]:
+    keys, totals = zip(left, right, strict=True)
+    return _sum_by_key(np.concatenate(keys), np.hstack(totals))
+
+
 def _block_cells(side: float, block: Block) -> tuple[Array, Doubles]:
+    """The key of each occupied cell, and a column for each cell: the rows' sums, and then their count."""
     columns = block.columns()
     # A cell's key is a 64-bit hash of its coordinates, so that one sort finds the cells in any dimension.
     odd_multipliers = np.random.default_rng(0).integers(1 << 62, size=(len(columns), 1)) * 2 + 1
@@ -130,5 +144,7 @@ def _block_cells(side: float, block: Block) -> tuple[Array, Doubles]:
 
 def _sum_by_key(keys: Array, columns: Array) -> tuple[Array, Doubles]:
     distinct_keys, indices = np.unique(keys, return_inverse=True)
+    if len(distinct_keys) > MAX_GRID_CELLS:
+        raise _TooManyCells
     sums = [np.bincount(indices, column, len(distinct_keys)) for column in columns]
     return distinct_keys, np.array(sums)

@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple, Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from flagfall.dataset.matrix import Block, Matrix
 from flagfall.engine.passes import one_blas_thread
-from flagfall.kernels.arrays import Array, Doubles
+from flagfall.kernels.arrays import Doubles
 from flagfall.models.linear.design import Design, require_narrow
+from flagfall.models.linear.sparse_sum import SparseSum
 from flagfall.models.linear.tiles import Tile
 
 MAX_ROWS_SHUFFLED = 20_000
@@ -62,7 +63,7 @@ class Factoriser:
         if self.design.has_indicators(matrix.encoding) and is_slow_to_fill:
             return gram_factor(self.gram(matrix)), REDUNDANT["float32"]
         with one_blas_thread():
-            factor = reduce(_stacked, self._map(matrix, self._block_factor))
+            factor = self._reduce(matrix, self._block_factor, _stacked)
         return factor, REDUNDANT[dtype]
 
     def gram(self, matrix: Matrix) -> Doubles:
@@ -72,17 +73,14 @@ class Factoriser:
     def fold_grams(self, matrix: Matrix, folds: int, seed: int) -> Doubles:
         """Split `matrix`'s rows into so many `folds` by `seed`, and stack their Gram matrices, in one pass."""
         require_narrow(self.design)
-        grams = np.zeros((folds, self.width, self.width))
+        is_sparse = self.design.has_indicators(matrix.encoding) and matrix.encoding.is_sparse
         with one_blas_thread():
-            if self.design.has_indicators(matrix.encoding) and matrix.encoding.is_sparse:
-                for triangles in self._map(matrix, partial(self._sparse_grams, folds, seed), folds):
-                    for gram, triangle in zip(grams, triangles, strict=True):
-                        triangle.add_to(gram)
-                for gram in grams:
-                    gram += np.triu(gram, 1).T
-            else:
-                for block_grams in self._map(matrix, partial(self._dense_grams, folds, seed), folds):
-                    grams += block_grams
+            if not is_sparse:
+                return self._reduce(matrix, partial(self._dense_grams, folds, seed), np.add, folds)
+            triangles = self._reduce(matrix, partial(self._sparse_grams, folds, seed), _merge_by_fold, folds)
+        grams = np.array([triangle.dense() for triangle in triangles])
+        for gram in grams:
+            gram += np.triu(gram, 1).T
         return grams
 
     def outputs(self, block: Block, part: slice = slice(None)) -> Doubles:
@@ -103,16 +101,24 @@ class Factoriser:
                 tile.indices[tile.indices == 1 + column] = 0
             yield tile
 
-    def _map(self, matrix: Matrix, function: Callable[[Block], Result], folds: int = 1) -> Iterator[Result]:
+    def _reduce(
+        self,
+        matrix: Matrix,
+        function: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result],
+        folds: int = 1,
+    ) -> Result:
         width = len(self.design.names)
         result_cost = 5 * folds * width**2 * len(matrix.blocks) / matrix.size
-        return matrix.map("fit", function, nanoseconds_per_row=20 + 2 * width + width**2 / 50 + result_cost)
+        nanoseconds_per_row = 20 + 2 * width + width**2 / 50 + result_cost
+        return matrix.reduce("fit", function, merge, nanoseconds_per_row, result_bytes=8 * folds * width**2)
 
     def _dense_grams(self, folds: int, seed: int, block: Block) -> Doubles:
         return np.array([self._block_gram(fold) for fold in _block_folds(block, folds, seed)])
 
-    def _sparse_grams(self, folds: int, seed: int, block: Block) -> "list[_SparseTriangle]":
-        return [_SparseTriangle.of(self._block_gram(fold)) for fold in _block_folds(block, folds, seed)]
+    def _sparse_grams(self, folds: int, seed: int, block: Block) -> list[SparseSum]:
+        """The upper triangles. Most pairs of levels never meet in one block."""
+        return [SparseSum.of(np.triu(self._block_gram(fold))) for fold in _block_folds(block, folds, seed)]
 
     def _block_gram(self, block: Block) -> Doubles:
         half = np.zeros((self.width, self.width))
@@ -136,19 +142,8 @@ class Factoriser:
         return reduce(_stacked, rows_by_tile, np.zeros_like(gram))
 
 
-class _SparseTriangle(NamedTuple):
-    """The nonzero entries of a Gram matrix's upper triangle. Most pairs of levels never meet in one block."""
-
-    flat_indices: Array
-    values: Doubles
-
-    @classmethod
-    def of(cls, gram: Doubles) -> Self:
-        flat_indices = np.flatnonzero(np.triu(gram != 0))
-        return cls(flat_indices.astype(np.uint32), gram.take(flat_indices))
-
-    def add_to(self, gram: Doubles) -> None:
-        gram.reshape(-1)[self.flat_indices] += self.values
+def _merge_by_fold(left: list[SparseSum], right: list[SparseSum]) -> list[SparseSum]:
+    return list(map(SparseSum.merge, left, right))
 
 
 def _block_folds(block: Block, folds: int, seed: int) -> Iterator[Block]:

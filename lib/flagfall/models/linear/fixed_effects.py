@@ -18,6 +18,7 @@ from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.linear.indicators import add_gram_product, add_level_sums
 from flagfall.models.linear.design import MAX_COLUMNS, Design
 from flagfall.models.linear.factors import REDUNDANT, Factoriser, gram_factor
+from flagfall.models.linear.sparse_sum import SparseSum
 from flagfall.schema.features import MAX_INDICATORS
 
 FEW_COLUMNS = 1000  # up to here, factoring every column takes about a second
@@ -128,21 +129,18 @@ _AddSums = Callable[[Block, Array, Doubles], None]
 
 def _sum_by_level(matrix: Matrix, add: _AddSums, absorbed: list[int], columns: int, detail: str) -> Doubles:
     """One pass, in which `add(block, indices, sums)` adds to an (encoded column, column) array."""
-    total = np.zeros((matrix.width, columns))
     nanoseconds_per_row = 20 + 2 * len(absorbed) * (2 + columns)
     of_block = partial(_block_sums, add, absorbed, columns)
-    for levels, sums in matrix.map("fit", of_block, nanoseconds_per_row, detail):
-        total[levels] += sums
-    return total
+    result_bytes = 8 * matrix.width * columns
+    return matrix.reduce("fit", of_block, SparseSum.merge, nanoseconds_per_row, detail, result_bytes).dense()
 
 
-def _block_sums(add: _AddSums, absorbed: list[int], columns: int, block: Block) -> tuple[Array, Doubles]:
+def _block_sums(add: _AddSums, absorbed: list[int], columns: int, block: Block) -> SparseSum:
     """Only of the levels that the block has, so that the result grows no larger than the block."""
     indices = block.encoding.indicators(block.values, slice(0, block.size))[absorbed]
     sums = np.zeros((block.encoding.width, columns))
     add(block, indices, sums)
-    levels = np.flatnonzero(np.bincount(indices[indices >= 0]))
-    return levels, sums[levels]
+    return SparseSum.of(sums)
 
 
 def _level_sums(factoriser: Factoriser, block: Block, indices: Array, sums: Doubles) -> None:

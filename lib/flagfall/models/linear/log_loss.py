@@ -29,6 +29,12 @@ class LossDerivatives(NamedTuple):
         side = weights.size if with_hessian else 0
         return cls(0.0, np.zeros_like(weights), np.zeros((side, side)))
 
+    def merge(self, other: "LossDerivatives") -> "LossDerivatives":
+        """Those of these rows and those of `other` together."""
+        return LossDerivatives(
+            self.loss + other.loss, self.gradient + other.gradient, self.hessian + other.hessian
+        )
+
 
 @dataclass(frozen=True)
 class PenalisedLogLoss:
@@ -59,12 +65,8 @@ class PenalisedLogLoss:
     def rough_curvature(self, outputs: int) -> Doubles:
         """The Hessian's diagonal for a model of so many `outputs` that gives every row the classes' shares."""
         rows = self.matrix.size
-        counts = np.zeros(max(outputs, 2))
-        squares = np.zeros(1 + len(self.design.names))
-        of_block = partial(_block_squares, self.design, len(counts))
-        for block_counts, block_squares in self.matrix.map("fit", of_block, 40, "scaling"):
-            counts += block_counts
-            squares += block_squares
+        of_block = partial(_block_squares, self.design, max(outputs, 2))
+        counts, squares = self.matrix.reduce("fit", of_block, _add_pairs, 40, "scaling")
         shares = counts[-outputs:] / rows
         return (np.outer(shares * (1 - shares), squares) + self.strength) / rows
 
@@ -73,12 +75,15 @@ class PenalisedLogLoss:
         if with_hessian:
             nanoseconds_per_row += weights.size**2 / 40
         of_block = partial(_block_derivatives, self.design, weights, with_hessian)
-        loss, gradient, hessian = LossDerivatives.zero(weights, with_hessian)
-        for part in self.matrix.map("fit", of_block, nanoseconds_per_row, f"pass {len(self.losses) + 1}"):
-            loss += part.loss
-            gradient += part.gradient
-            hessian += part.hessian
-        return LossDerivatives(loss, gradient, hessian)
+        detail = f"pass {len(self.losses) + 1}"
+        result_bytes = weights.nbytes * (weights.size if with_hessian else 1)
+        return self.matrix.reduce(
+            "fit", of_block, LossDerivatives.merge, nanoseconds_per_row, detail, result_bytes
+        )
+
+
+def _add_pairs(left: tuple[Array, Doubles], right: tuple[Array, Doubles]) -> tuple[Array, Doubles]:
+    return left[0] + right[0], left[1] + right[1]
 
 
 def _block_squares(design: Design, classes: int, block: Block) -> tuple[Array, Doubles]:

@@ -12,7 +12,8 @@ from flagfall.engine.passes import Engine
 from flagfall.events import Listener
 from flagfall.ingest.packing import batch_blocks
 from flagfall.ingest.stage import require_rows
-from flagfall.inputs.partitions import Partition, read_partitions
+from flagfall.inputs.partitions import Partition
+from flagfall.inputs.passes import reduce_partitions
 from flagfall.inputs.row_filter import RowFilter
 from flagfall.kernels.arrays import Array
 from flagfall.pipeline.applying.predictor import Predictor
@@ -32,11 +33,10 @@ class _Evaluated:
     sums: ScoreSums | None = None  # over the kept rows, once there are any
     unfamiliar: Unfamiliar = field(default_factory=Unfamiliar)
 
-    def add(self, other: "_Evaluated") -> None:
-        """Take in the rows of `other`."""
-        self.dropped += other.dropped
-        self.sums = merge_sums([self.sums, other.sums])
-        self.unfamiliar.merge(other.unfamiliar)
+    def merge(self, other: "_Evaluated") -> "_Evaluated":
+        """Of these rows and those of `other`."""
+        sums = merge_sums([self.sums, other.sums])
+        return _Evaluated(self.dropped + other.dropped, sums, self.unfamiliar.plus(other.unfamiliar))
 
 
 def evaluate_model(predictor: Predictor, inputs: list[str], engine: Engine, listener: Listener) -> Evaluation:
@@ -64,10 +64,9 @@ def evaluate_model(predictor: Predictor, inputs: list[str], engine: Engine, list
         partitions = source.partitions(names)
         chosen_engine = predictor.choose_engine(placement, partitions, engine, listener)
         evaluate = partial(_evaluate_partition, task, row_filter, card.dtype)
-        total = _Evaluated(np.zeros(len(row_filter.reasons), int))
-        for part in read_partitions("evaluate", evaluate, partitions, chosen_engine, listener):
-            total.add(part)
-        return total
+        if not partitions:
+            return _Evaluated(np.zeros(len(row_filter.reasons), int))
+        return reduce_partitions("evaluate", evaluate, _Evaluated.merge, partitions, chosen_engine, listener)
 
     with predictor.running(engine) as placement:
         total = source.with_settled_types(attempt, engine, listener)
@@ -96,5 +95,5 @@ def _evaluate_partition(
         kept, dropped = row_filter.apply(batch)
         blocks = batch_blocks(schema, encoding, batch, kept, dtype)
         sums = merge_sums(task.sum_block(block) for block in blocks)
-        total.add(_Evaluated(dropped, sums, Unfamiliar.of(schema.stored, batch, kept)))
+        total = total.merge(_Evaluated(dropped, sums, Unfamiliar.of(schema.stored, batch, kept)))
     return total

@@ -1,7 +1,8 @@
 """Run a job's stages in order, using again each one whose inputs have not changed."""
 
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ import msgspec
 from flagfall import __version__
 from flagfall.dataset.problem import Problem
 from flagfall.dataset.splits import split_rows
-from flagfall.dataset.stored import Dataset
+from flagfall.dataset.stored import BlockArrays, Dataset
 from flagfall.engine.options import Device
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
@@ -23,11 +24,14 @@ from flagfall.pipeline.config.job import Job
 from flagfall.pipeline.reporting import run_report
 from flagfall.pipeline.saved_model import ModelCard, SavedModel
 from flagfall.pipeline.training.results import build_result, publish
+from flagfall.store.caches import SharedCache, WorkerCache
 from flagfall.store.files import is_local, link_tree, remove, write_whole
 from flagfall.store.fingerprints import fingerprint, to_builtins
-from flagfall.store.run_folder import DATA, MODEL, REPORT, RunFolder
+from flagfall.store.run_folder import DATA, MARKS, MODEL, REPORT, RunFolder
 from flagfall.tasks.result import SearchResult
 from flagfall.taxi.centroids import zone_columns
+
+REMOVAL_SECONDS = 0.001  # for a file of a few megabytes
 
 
 @dataclass
@@ -51,19 +55,18 @@ class Stages:
             search: The leaderboard of the search that chose this job, if one did.
         """
         settings = self.job.model
-        with Placement(
-            self.engine, self.device, settings.gpu, f"The model kind {settings.kind}"
-        ) as placement:
+        subject = f"The model kind {settings.kind}"
+        with self.caching(), Placement(self.engine, self.device, settings.gpu, subject) as placement:
             self._run(placement, report, search)
 
     def _run(self, placement: Placement, report: bool, search: SearchResult | None) -> None:
         job = self.job
         with self.timed("ingest"):
-            dataset = self.ingest(self.folder.staged / DATA)
+            dataset = self.ingest(self.folder.data)
 
         with self.timed("split" if job.data.target else "ingest"):
             train, test = split_rows(dataset, job.data, job.seed, self.engine)
-            scratch = self.folder.scratch if is_local(self.folder.scratch) else None
+            scratch = self._worker_cache or SharedCache(self.folder.scratch)
             problem = Problem.of(train, job.data, job.model, job.seed, self.engine, self.listener, scratch)
 
         with self.timed("fit"):
@@ -76,6 +79,7 @@ class Stages:
         task = saved.task()
         with self.timed(task.stage):
             outcome = task.finish(problem, test, for_report=report)
+            self._remove_shared_scratch()
 
         result = build_result(
             job, self.source, dataset, saved.card, task.name, outcome, self.folder.fingerprint
@@ -90,6 +94,28 @@ class Stages:
 
         self.source.check_unchanged()
         publish(self.folder, job, result)
+
+    @property
+    def _worker_cache(self) -> WorkerCache | None:
+        """For a run in an object store, what the workers keep on their own disks."""
+        return None if is_local(self.folder.path) else WorkerCache(self.folder.scratch.name)
+
+    @contextmanager
+    def caching(self) -> Iterator[None]:
+        """A context after which the workers remove what they have kept of this run."""
+        try:
+            yield
+        finally:
+            if cache := self._worker_cache:
+                with suppress(Exception):  # on a worker that cannot be reached, it goes with the worker
+                    self.engine.on_each_worker(cache.clear)
+
+    def _remove_shared_scratch(self) -> None:
+        """There is a large file for each block, so the workers do it."""
+        scratch = self.folder.scratch
+        if is_local(scratch):
+            names = [entry.name for entry in os.scandir(scratch) if entry.is_file()]
+            self.engine.gather("tidy", SharedCache(scratch).discard, names, len(names) * REMOVAL_SECONDS)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
@@ -111,13 +137,14 @@ class Stages:
     def ingest(self, path: Path) -> Dataset:
         """Store the input's rows at `path`, or link to those of an earlier run. Returns the dataset."""
         key = self.ingest_key
-        for earlier in [path, *self.folder.earlier(DATA)]:
+        for earlier in dict.fromkeys([path, *self.folder.earlier(DATA)]):
             with suppress(UserError):
                 dataset = Dataset(earlier)
                 if dataset.manifest.fingerprint == key and dataset.is_whole():
-                    self._reuse("ingest", earlier, path)
-                    return Dataset(path)
-        return ingest(
+                    return self._reuse_rows(earlier, path)
+        if path == self.folder.data:
+            self.folder.set_shares_chunks(False)
+        ingest(
             self.source,
             self.job.data,
             self._carried_columns(),
@@ -127,6 +154,18 @@ class Stages:
             engine=self.engine,
             listener=self.listener,
         )
+        return Dataset(path, self._worker_cache)
+
+    def _reuse_rows(self, earlier: Path, path: Path) -> Dataset:
+        """An object store has no links, so the features in the run folder are left there, and not copied."""
+        is_shared = not is_local(path) and earlier != path and earlier == self.folder.path / DATA
+        if path == self.folder.data:
+            self.folder.set_shares_chunks(is_shared)
+        left_out = [f"{array}/*" for array in MARKS]
+        if is_shared:
+            left_out += [f"{array}/c.*" for array in BlockArrays._fields]
+        self._reuse("ingest", earlier, path, left_out)
+        return Dataset(path, self._worker_cache, earlier if is_shared else None)
 
     def _carried_columns(self) -> list[str]:
         """The columns that are stored for the split or the report's map, whether or not they are features."""
@@ -179,10 +218,10 @@ class Stages:
         saved.write(self.folder.staged / MODEL)
         return saved
 
-    def _reuse(self, stage: str, earlier: Path, path: Path) -> None:
+    def _reuse(self, stage: str, earlier: Path, path: Path, without: Sequence[str] = ()) -> None:
         if earlier != path:
             remove(path)
-            link_tree(earlier, path, without=("labels", "split"))
+            link_tree(earlier, path, without)
         is_first_time = stage not in self.seconds  # a search ingests before the best trial does
         if is_first_time:
             self.reused.append(stage)

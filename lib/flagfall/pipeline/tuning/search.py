@@ -18,7 +18,6 @@ from flagfall.pipeline.opening.job_input import open_input
 from flagfall.pipeline.training.stages import Stages
 from flagfall.pipeline.tuning.fold_fits import FoldFit, FoldResult, estimate_fits, fit_fold
 from flagfall.pipeline.tuning.grid import grid_points
-from flagfall.store.run_folder import DATA
 from flagfall.tasks.result import SearchResult, TrialResult
 
 HIGHER_IS_BETTER = {"accuracy", "r2"}
@@ -76,7 +75,7 @@ class _SharedFolds:
         key = stages.ingest_key
         if key not in self.datasets:
             folder = self.base.folder
-            path = folder.staged / DATA if key == self.base.ingest_key else folder.scratch / key
+            path = folder.data if key == self.base.ingest_key else folder.scratch / key
             with stages.timed("ingest"):
                 self.datasets[key] = stages.ingest(path)
         return self.datasets[key]
@@ -99,6 +98,11 @@ def tune(stages: Stages, report: bool) -> None:
         stages: Those of the job that has the grid.
         report: Whether the best trial's run gets a report.
     """
+    with stages.caching():
+        _tune(stages, report)
+
+
+def _tune(stages: Stages, report: bool) -> None:
     trials = _prepare_trials(stages)
     with stages.timed("tune"):
         fit_count = sum(len(trial.fits) for trial in trials)
