@@ -15,6 +15,7 @@ from flagfall.dataset.stored import Dataset
 from flagfall.engine.options import ClusterOptions, Device
 from flagfall.engine.selection import light_engine
 from flagfall.events import Listener, ignore
+from flagfall.models.kinds import settings_type
 from flagfall.pipeline.applying.evaluation import evaluate_model
 from flagfall.pipeline.applying.export import export_rows
 from flagfall.pipeline.applying.prediction import predict_table
@@ -75,10 +76,11 @@ class Run:
 
         Args:
             *inputs: Paths, globs, URLs, catalogue names, or pandas or Dask frames.
-            out: A .csv, .parquet or .zarr file to write. The result can then be larger than memory.
+            out: A .csv, .parquet or .zarr file to write, or a path with no suffix for a folder of Parquet parts.
+                The result can then be larger than memory.
             columns: Columns of the input to copy beside the predictions.
             set: How to read the input, where it differs from training's: `{"data.decimal": ","}`.
-            overwrite: Whether `out` may replace a file.
+            overwrite: Whether `out` may replace a file, or a folder of parts.
             listener: Called with each progress event.
             **cluster: `device`, `workers` and the other cluster options of `flagfall.run`.
 
@@ -151,9 +153,9 @@ class Run:
         A run on a frame has no source files, so use `to_dask` for that.
 
         Args:
-            out: A .csv, .parquet or .zarr file.
+            out: A .csv, .parquet or .zarr file, or a path with no suffix for a folder of Parquet parts.
             columns: Columns of the source files to add.
-            overwrite: Whether `out` may replace a file.
+            overwrite: Whether `out` may replace a file, or a folder of parts.
             listener: Called with each progress event.
             **cluster: `device`, `workers` and the other cluster options of `flagfall.run`.
 
@@ -189,7 +191,8 @@ class Run:
         card = ModelCard.read(self.path / MODEL)
         if reading is not None:
             card = msgspec.structs.replace(card, data=with_reading(card.data, reading))
-        return Predictor(card, card.load_model(self.path / MODEL, self._module), device)
+        model = card.load_model(self.path / MODEL, self._module)
+        return Predictor(card, model, device, settings_type(card.settings["kind"]).by_codes)
 
     def __repr__(self) -> str:
         result = Result.parse(self.result, self.path)

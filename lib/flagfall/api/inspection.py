@@ -69,10 +69,10 @@ def prepare(
 
     Args:
         *inputs: Paths, globs, URLs, catalogue names, or pandas or Dask frames.
-        out: A .csv, .parquet or .zarr file.
+        out: A .csv, .parquet or .zarr file, or a path with no suffix for a folder of Parquet parts.
         features: The columns to write. By default, all that suit.
         set: Fields of a job's `[data]` table, such as its keep rules.
-        overwrite: Whether `out` may replace a file.
+        overwrite: Whether `out` may replace a file, or a folder of parts.
         listener: Called with each progress event.
         **cluster: `workers` and the other cluster options of `flagfall.run`.
 

@@ -15,7 +15,8 @@ from flagfall.inputs.config import DataSettings
 from flagfall.inputs.partitions import Partition
 from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
-from flagfall.pipeline.applying.table_output import OutputRows, Written, write_rows
+from flagfall.pipeline.applying.table_output import OutputRows, Written
+from flagfall.pipeline.applying.writing import write_rows
 from flagfall.pipeline.preflight import run_preflight
 from flagfall.schema.column_kinds import INDEX_NAME, is_row_index
 from flagfall.schema.profile import profile_columns
@@ -29,7 +30,7 @@ def prepare_table(
     Args:
         source: The input.
         data: The settings that choose its columns and rows.
-        out: The file to write.
+        out: The file or folder to write.
         engine: Where the passes run.
         listener: Called with each progress event.
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from flagfall.errors import UserError
-from flagfall.store.files import as_path, identity, is_local, remove
+from flagfall.store.files import as_path, identity, is_local, move, remove
 from flagfall.store.locks import LOCK
 from flagfall.store.run_folder import ENTRIES, RESULT, WORK
 
@@ -44,6 +44,19 @@ def check_run_output(out: Path, inputs: Iterable[str]) -> None:
     A run replaces only its own files there, so the `inputs` may lie beside them.
     """
     _check_output(out, [out / name for name in RUN_FILES], inputs)
+
+
+def replace_output(whole: Path, out: Path, work: Path) -> None:
+    """Put the file or folder `whole` at `out`. An earlier folder is moved into `work`, which the caller removes."""
+    replaced = work / "replaced"
+    try:
+        if out.is_dir() or (is_local(out) and out.is_symlink() and whole.is_dir()):
+            move(out, replaced)
+        move(whole, out)
+    except BaseException:
+        if is_local(out) and os.path.lexists(replaced) and not os.path.lexists(out):
+            move(replaced, out)
+        raise
 
 
 def discard(folder: Path) -> None:

@@ -1,38 +1,59 @@
-"""Stream batches into a CSV file, with the formatting spread over threads."""
+"""Stream batches into a CSV file, and join such files."""
 
+import shutil
 from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from flagfall.engine.passes import Threads
+from flagfall.engine.passes import Threads, usable_cores
 from flagfall.io.writers.column_types import require_flat_columns
-from flagfall.io.writers.row_groups import create_file, schema_and_row_groups
+from flagfall.io.writers.row_groups import open_file, schema_and_row_groups
 from flagfall.io.writers.spreadsheet import with_guard
 
 # The most that a thread formats at once.
 SLICE_ROWS = 1 << 14
 SLICE_BYTES = 4 << 20
 SECONDS_PER_SLICE = 1  # a high guess, so that each slice is a task of its own
+COPY_BYTES = 1 << 20
 
 
-def write_csv(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
-    """Write one or more `batches` to a CSV file at `path`, and return the number of rows."""
+def write_csv(path: Path, batches: Iterable[pa.RecordBatch], threads: int = 1) -> int:
+    """Write one or more `batches` to a CSV file at `path`, formatted by up to so many `threads`. Returns the rows."""
     schema, groups = schema_and_row_groups(batches)
     require_flat_columns(schema, "CSV")
     rows = 0
-    with create_file(path) as file, Threads() as threads:
+    with open_file(path, "wb") as file, Threads(min(threads, usable_cores())) as pool:
         file.write(_header_line(schema))
         for group in groups:
             slices = _slices(group)
-            for lines in threads.map("write", _format_lines, slices, len(slices) * SECONDS_PER_SLICE):
+            for lines in pool.map("write", _format_lines, slices, len(slices) * SECONDS_PER_SLICE):
                 file.write(lines)
             rows += len(group)
     return rows
+
+
+def join_csv(path: Path, pieces: Iterable[Path]) -> None:
+    """Join at `path` some `pieces` that `write_csv` wrote with the same columns. Each is deleted once it is copied."""
+    with path.open("wb") as file:
+        for index, piece in enumerate(pieces):
+            with piece.open("rb") as text:
+                if index:
+                    _skip_header(text)
+                shutil.copyfileobj(text, file, COPY_BYTES)
+            piece.unlink()
+
+
+def _skip_header(text: IO[bytes]) -> None:
+    """A name can hold a line break, but only between quotes."""
+    quotes = text.readline().count(b'"')
+    while quotes % 2 and (line := text.readline()):
+        quotes += line.count(b'"')
 
 
 def _header_line(schema: pa.Schema) -> pa.Buffer:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flagfall.io.writers.column_types import without_dictionaries
-from flagfall.io.writers.row_groups import create_file, schema_and_row_groups
+from flagfall.io.writers.row_groups import open_file, schema_and_row_groups
 
 VALUES_ENCODED_AT_ONCE = 1 << 14
 
@@ -23,7 +23,7 @@ def write_parquet(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
 
     rows = 0
     with (
-        create_file(path) as file,
+        open_file(path, "wb") as file,
         pq.ParquetWriter(file, schema, store_schema=stores_schema, **_encoding_options(schema)) as writer,
     ):
         for group in groups:

@@ -1,9 +1,9 @@
-"""Gather batches into row groups that are large enough to write well, and create the file that takes them."""
+"""Gather batches into row groups that are large enough to write well, and open the file that takes them."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -38,8 +38,8 @@ def schema_and_row_groups(batches: Iterable[pa.RecordBatch]) -> tuple[pa.Schema,
     return first.schema, chain([first], groups)
 
 
-def create_file(path: Path) -> Any:
-    """Open `path` for writing bytes. A local file is Arrow's own, as each write to Python's waits for the GIL."""
+def open_file(path: Path, mode: Literal["rb", "wb"]) -> Any:
+    """Open `path` in a binary `mode`. A local file is Arrow's own, as each call to Python's waits for the GIL."""
     if is_local(path):
-        return pa.OSFile(str(path), "wb")
-    return path.open("wb")
+        return pa.OSFile(str(path), mode)
+    return path.open(mode)

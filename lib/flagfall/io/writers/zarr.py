@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 import zarr
 
 from flagfall.io.writers.column_types import require_flat_columns, without_dictionaries
-from flagfall.io.writers.row_groups import create_file, row_groups, schema_and_row_groups
+from flagfall.io.writers.row_groups import open_file, row_groups, schema_and_row_groups
+from flagfall.io.writers.spool import read_spool
 from flagfall.kernels.arrays import EXACT_IN_A_FLOAT, Array
 
 CHUNK_ROWS = 1 << 18
@@ -35,10 +36,9 @@ def write_zarr(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
         root.create_array(name, shape=(0,), chunks=(CHUNK_ROWS,), dtype=dtype, dimension_names=["row"])
         for name, dtype in zip(_array_names(schema.names), dtypes, strict=True)
     ]
-    with spool.open("rb") as file:
-        for group in row_groups(pa.ipc.open_stream(file)):
-            for array, column in zip(arrays, group.columns, strict=True):
-                array.append(_to_numpy(column, array.dtype))
+    for group in row_groups(read_spool(spool)):
+        for array, column in zip(arrays, group.columns, strict=True):
+            array.append(_to_numpy(column, array.dtype))
     return int(arrays[0].shape[0])
 
 
@@ -46,7 +46,7 @@ def _spool_and_choose_dtypes(spool: Path, schema: pa.Schema, groups: Iterable[pa
     """Write the rows to `spool`, and return for each column a NumPy type that holds all its values."""
     with_nulls: set[str] = set()
     with_long_integers: set[str] = set()
-    with create_file(spool) as file, pa.ipc.new_stream(file, schema) as stream:
+    with open_file(spool, "wb") as file, pa.ipc.new_stream(file, schema) as stream:
         for group in groups:
             stream.write_table(group.cast(schema))
             with_nulls.update(name for name in schema.names if group[name].null_count)

@@ -15,7 +15,8 @@ from flagfall.events import Listener
 from flagfall.inputs.partitions import Partition
 from flagfall.kernels.arrays import Array
 from flagfall.pipeline.applying.predictor import Predictor
-from flagfall.pipeline.applying.table_output import OutputRows, Written, copied_columns, write_rows
+from flagfall.pipeline.applying.table_output import OutputRows, Written, copied_columns
+from flagfall.pipeline.applying.writing import write_rows
 from flagfall.pipeline.opening.new_input import open_again
 from flagfall.store.outputs import check_file_output
 
@@ -34,7 +35,7 @@ def export_rows(
         predictor: The run's model.
         dataset: The run's stored rows.
         columns: The input's columns to copy beside the outputs. They are read from the input again.
-        out: The file to write.
+        out: The file or folder to write.
         engine: Where the pass runs.
         listener: Called with each progress event.
 

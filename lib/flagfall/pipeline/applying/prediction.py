@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from flagfall.dataset.encoding import Encoding
 from flagfall.engine.passes import Engine
 from flagfall.events import Listener
 from flagfall.ingest.stage import require_rows
@@ -17,7 +16,8 @@ from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
 from flagfall.io import arrays
 from flagfall.pipeline.applying.predictor import Predictor
-from flagfall.pipeline.applying.table_output import OutputRows, Written, copied_columns, write_rows
+from flagfall.pipeline.applying.table_output import OutputRows, Written, copied_columns
+from flagfall.pipeline.applying.writing import write_rows
 from flagfall.pipeline.opening.new_input import open_for
 from flagfall.schema.unfamiliar import Unfamiliar
 from flagfall.store.outputs import check_file_output
@@ -39,7 +39,7 @@ def predict_table(
         predictor: The saved model.
         inputs: Paths and catalogue names.
         columns: The input's columns to copy beside the outputs.
-        out: The file to write.
+        out: The file or folder to write.
         engine: Where the pass runs.
         listener: Called with each progress event.
 
@@ -89,7 +89,7 @@ class _PartitionPredictor:
 
     def __call__(self, partition: Partition) -> Iterator[OutputRows]:
         schema = self.predictor.input_schema
-        encoding = Encoding.of(schema)
+        encoding = self.predictor.encoding(schema)
         reasons = self.row_filter.reasons
         for batch in partition.batches():
             failures = self.row_filter.first_failures(batch)

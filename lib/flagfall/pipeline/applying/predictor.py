@@ -34,6 +34,7 @@ class Predictor:
     card: ModelCard
     model: Model
     device: Device = "cpu"
+    by_codes: bool = False  # see `Settings.by_codes`
 
     @cached_property
     def task(self) -> Task[Any]:
@@ -45,6 +46,10 @@ class Predictor:
         """The schema of only the columns that the model reads."""
         return msgspec.structs.replace(self.card.schema, targets=[], carried=[])
 
+    def encoding(self, schema: Schema) -> Encoding:
+        """How the model reads the columns of `schema`, which is its own or one with fewer columns carried."""
+        return replace(Encoding.of(schema), by_codes=self.by_codes)
+
     def predict_batch(self, batch: Batch, kept: Array, encoding: Encoding) -> Array:
         """The model's outputs for the `kept` rows of `batch`. `encoding` is that of `input_schema`."""
         blocks = batch_blocks(self.input_schema, encoding, batch, kept, self.card.dtype)
@@ -53,7 +58,7 @@ class Predictor:
 
     def predict_stored(self, dataset: Dataset, chunks: Sequence[int]) -> Iterator[Array]:
         """Yield the outputs for some `chunks` of the run's own `dataset`, which is faster than its source."""
-        encoding = Encoding.of(self.card.schema)
+        encoding = self.encoding(self.card.schema)
         for blocks in Subset.whole(dataset, chunks).windows(encoding):
             for block in blocks:
                 for rows in block.load().split(self.task.rows_at_once):

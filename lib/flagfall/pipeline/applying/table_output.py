@@ -1,31 +1,21 @@
-"""Write rows of the input, with columns added, to one file in input order."""
+"""What a table output holds, which is rows of the input with columns added, and where it may go."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
-from uuid import uuid4
 
-import numpy as np
 import pyarrow as pa
 
-from flagfall.engine.passes import Engine
-from flagfall.errors import UserError, writing_to
-from flagfall.events import Listener
-from flagfall.inputs.partitions import Partition, read_partitions
+from flagfall.errors import UserError
+from flagfall.inputs.partitions import Partition
 from flagfall.inputs.source import Input
-from flagfall.io import arrays
 from flagfall.io.batch import Batch
 from flagfall.io.writers.tables import writer_for
 from flagfall.kernels.arrays import Array
-from flagfall.pipeline.preflight import run_preflight
 from flagfall.schema.features import IDENTIFIER, Schema
 from flagfall.schema.unfamiliar import Unfamiliar
-from flagfall.store.files import make_folder, map_file, move
-from flagfall.store.outputs import check_file_output, discard
+from flagfall.store.outputs import check_file_output
+from flagfall.store.part_folder import check_folder_output, is_part_folder
 
 SOURCE_FILE = "source_file"
 SOURCE_ROW = "source_row"
@@ -51,21 +41,14 @@ class Written(NamedTuple):
     notes: list[str]
 
 
-class _SpilledBatch(NamedTuple):
-    """The `OutputRows` of a batch, once a task has put their columns in a temporary file."""
-
-    file_name: str
-    origin: str  # the input file
-    rows_read: int
-    counts: dict[str, int]
-    unfamiliar: Unfamiliar | None
-
-
 PartitionOutput = Callable[[Partition], Iterator[OutputRows]]
 
 
 def check_output(out: Path, overwrite: bool, inputs: Iterable[str]) -> None:
     """Refuse an `out` of unknown format, one among the `inputs`, or an existing one without `overwrite`."""
+    if is_part_folder(out):
+        check_folder_output(out, overwrite, inputs)
+        return
     writer_for(out)
     check_file_output(out, inputs)
     if out.is_dir() and not (out / "zarr.json").exists():
@@ -99,94 +82,3 @@ def copied_columns(
         if feature.reason == IDENTIFIER and feature.name not in taken and source.find(feature.name)
     ]
     return source.output_types([*identifiers, *requested], "copy")
-
-
-def write_rows(
-    stage: str,
-    source: Input,
-    partitions: list[Partition],
-    output_of: PartitionOutput,
-    out: Path,
-    engine: Engine,
-    listener: Listener,
-    check_counts: Callable[[int, Counter[str]], None],
-    with_sources: bool = True,
-) -> Written:
-    """Make one pass, and replace the output file only once all of it is written.
-
-    Args:
-        stage: The pass's name in progress lines.
-        source: The input.
-        partitions: Its partitions.
-        output_of: Runs on the workers, and gives what to write for each batch of a partition.
-        out: The file to write. Its suffix gives the format.
-        engine: Where the pass runs.
-        listener: Called with each progress event.
-        check_counts: Gets the rows read and the counts by reason at the end, and may refuse the output.
-        with_sources: Whether each row begins with its source file and row number.
-
-    Returns:
-        What was written.
-    """
-    work = out.with_name(f".{out.name}.{uuid4().hex[:8]}.partial")
-    rows_read: Counter[str] = Counter()  # by input file
-    counts: Counter[str] = Counter()
-    unfamiliar = Unfamiliar()
-
-    def in_input_order(results: Iterator[list[_SpilledBatch]]) -> Iterator[pa.RecordBatch]:
-        for spilled in chain.from_iterable(results):
-            yield _take_batch(work, spilled, rows_read[spilled.origin], with_sources)
-            rows_read[spilled.origin] += spilled.rows_read
-            counts.update(spilled.counts)
-            if spilled.unfamiliar is not None:
-                unfamiliar.merge(spilled.unfamiliar)
-        check_counts(rows_read.total(), counts)
-
-    with writing_to(out):
-        try:
-            make_folder(work)
-            run_preflight(engine.host, source, work)
-            results = read_partitions(stage, _Spiller(output_of, work), partitions, engine, listener)
-            with closing(results):
-                rows_written = writer_for(out)(work / "whole", in_input_order(results))
-            source.check_unchanged()
-            if out.is_dir():
-                move(out, work / "replaced")
-            move(work / "whole", out)
-        finally:
-            discard(work)
-    return Written(out, rows_read.total(), rows_written, dict(counts), unfamiliar.notes([]))
-
-
-@dataclass(frozen=True)
-class _Spiller:
-    """A task's output goes through the disk, because that of one partition can be larger than memory."""
-
-    output_of: PartitionOutput
-    folder: Path
-
-    def __call__(self, partition: Partition) -> list[_SpilledBatch]:
-        return [self._spill(output) for output in self.output_of(partition)]
-
-    def _spill(self, output: OutputRows) -> _SpilledBatch:
-        """The first column holds the rows' indices in their batch."""
-        file_name = uuid4().hex
-        columns = [arrays.from_numpy(output.rows), *output.columns.values()]
-        table = pa.RecordBatch.from_arrays(columns, ["", *output.columns])
-        with (self.folder / file_name).open("wb") as file, pa.ipc.new_stream(file, table.schema) as stream:
-            stream.write_batch(table)
-        batch = output.batch
-        return _SpilledBatch(file_name, batch.origin, batch.size, output.counts, output.unfamiliar)
-
-
-def _take_batch(folder: Path, spilled: _SpilledBatch, rows_before: int, with_sources: bool) -> pa.RecordBatch:
-    """Read a spilled batch and delete its file. `rows_before` of its input file were in earlier batches."""
-    path = folder / spilled.file_name
-    table = pa.ipc.open_stream(pa.py_buffer(map_file(path))).read_next_batch()
-    path.unlink()
-    if not with_sources:
-        return table.remove_column(0)
-    source_rows = arrays.from_numpy(arrays.to_values(table.column(0)) + rows_before)
-    source_files = arrays.from_levels(np.zeros(len(table), np.int32), [spilled.origin])
-    table = table.set_column(0, pa.field(SOURCE_ROW, pa.int64(), nullable=False), source_rows)
-    return table.add_column(0, SOURCE_FILE, source_files)
