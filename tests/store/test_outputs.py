@@ -84,11 +84,12 @@ def test_a_copied_column_is_never_lost_under_an_added_one(run):
         flagfall.prepare(make_table(3).assign(tags=[[1]] * 3), out="out.csv")
 
 
-def test_ctrl_c_during_predict_leaves_nothing(run):
+@pytest.mark.parametrize("out", ["out/rows.csv", "out/rows"])
+def test_ctrl_c_during_predict_leaves_nothing(run, out):
     make_table(300_000).to_parquet("large.parquet")
     for number in range(20):
         Path(f"large{number}.parquet").write_bytes(Path("large.parquet").read_bytes())
-    command = [sys.executable, "-m", "flagfall", "predict", "run", "large*.parquet", "--out", "out/rows.csv"]
+    command = [sys.executable, "-m", "flagfall", "predict", "run", "large*.parquet", "--out", out]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
         while not list(Path("out").glob(".*/*")) and process.poll() is None:
             time.sleep(0.01)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from flagfall.engine.passes import Engine
+from flagfall.errors import UserError
 from flagfall.events import Listener
 from flagfall.ingest.stage import require_rows
 from flagfall.inputs.config import DataSettings
@@ -57,6 +58,10 @@ def prepare_table(
             if name not in data.features and is_row_index(name, profile)
         ]
         types = source.output_types([name for name in names if name not in row_indices], "clean")
+        if not types:
+            raise UserError(
+                f"Every column of {source.label} is ignored or a row index. Name one to write with --features."
+            )
         row_filter = keep_rules
         if data.missing == "drop":
             row_filter = keep_rules.requiring([name for name in types if profiles[name].present])
