@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from flagfall.engine.passes import Engine
+from flagfall.errors import UserError
 from flagfall.events import Listener
 from flagfall.ingest.stage import require_rows
 from flagfall.inputs.config import DataSettings
 from flagfall.inputs.partitions import Partition
 from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
-from flagfall.pipeline.applying.table_output import OutputRows, Written, write_rows
+from flagfall.pipeline.applying.table_output import OutputRows, Written
+from flagfall.pipeline.applying.writing import write_rows
 from flagfall.pipeline.preflight import run_preflight
 from flagfall.schema.column_kinds import INDEX_NAME, is_row_index
 from flagfall.schema.profile import profile_columns
@@ -29,7 +31,7 @@ def prepare_table(
     Args:
         source: The input.
         data: The settings that choose its columns and rows.
-        out: The file to write.
+        out: The file or folder to write.
         engine: Where the passes run.
         listener: Called with each progress event.
 
@@ -56,6 +58,10 @@ def prepare_table(
             if name not in data.features and is_row_index(name, profile)
         ]
         types = source.output_types([name for name in names if name not in row_indices], "clean")
+        if not types:
+            raise UserError(
+                f"Every column of {source.label} is ignored or a row index. Name one to write with --features."
+            )
         row_filter = keep_rules
         if data.missing == "drop":
             row_filter = keep_rules.requiring([name for name in types if profiles[name].present])
