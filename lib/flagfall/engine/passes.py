@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import cache, partial
 from itertools import islice, pairwise
 from math import ceil
@@ -142,12 +142,8 @@ class Engine(ABC):
         Returns:
             The merged result.
         """
-        results = self.map(name, function, items, seconds)
-        try:
-            return MergeTree(len(items), merge).total(_reporting(results, advanced))
-        finally:
-            if isinstance(results, Generator):
-                results.close()  # waits for its tasks, so that none still writes when the caller cleans up
+        with closing(reporting(self.map(name, function, items, seconds), advanced)) as results:
+            return MergeTree(len(items), merge).total(results)
 
     def gather(
         self,
@@ -286,10 +282,15 @@ def _as_list(function: Callable[[Item], Result], item: Item) -> list[Result]:
     return [function(item)]
 
 
-def _reporting(results: Iterable[Result], advanced: Callable[[range], None]) -> Iterator[Result]:
-    for index, result in enumerate(results):
-        advanced(range(index, index + 1))
-        yield result
+def reporting(results: Iterator[Result], advanced: Callable[[range], None]) -> Generator[Result, None, None]:
+    """Yield the `results` of `Engine.map`, and tell `advanced` of each. Closing this ends the pass."""
+    try:
+        for index, result in enumerate(results):
+            advanced(range(index, index + 1))
+            yield result
+    finally:
+        if isinstance(results, Generator):
+            results.close()  # waits for its tasks, so that none still writes when the caller cleans up
 
 
 def usable_cores() -> int:

@@ -1,9 +1,9 @@
 """Passes over the input files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import TypeVar
 
-from flagfall.engine.passes import Engine
+from flagfall.engine.passes import Engine, reporting
 from flagfall.events import Advanced, Listener, PassStarted
 from flagfall.inputs.partitions import Partition
 
@@ -19,6 +19,7 @@ def reduce_partitions(
     partitions: list[Partition],
     engine: Engine,
     listener: Listener,
+    nanoseconds_per_row: float = 0,
 ) -> Result:
     """Make one pass over the input files, and merge its results. See `Engine.reduce`.
 
@@ -29,6 +30,7 @@ def reduce_partitions(
         partitions: What to read. There must be at least one.
         engine: Runs the tasks.
         listener: Hears of the progress.
+        nanoseconds_per_row: A rough cost of the work beyond reading, such as a model's.
 
     Returns:
         The merged result.
@@ -36,16 +38,56 @@ def reduce_partitions(
     Raises:
         NeedsSurvey: If a row contradicts a guessed type.
     """
+    advanced = _begin_pass(stage, partitions, listener)
+    seconds = _seconds(partitions, nanoseconds_per_row)
+    return engine.reduce(stage, function, merge, partitions, seconds, advanced=advanced)
+
+
+def gather_partitions(
+    stage: str,
+    function: Callable[[Partition], Result],
+    partitions: list[Partition],
+    engine: Engine,
+    listener: Listener,
+    nanoseconds_per_row: float = 0,
+) -> list[Result]:
+    """List each partition's small result. `reduce_partitions` explains the arguments.
+
+    They are `stage`, `function`, `partitions`, `engine`, `listener` and `nanoseconds_per_row`.
+    """
+    advanced = _begin_pass(stage, partitions, listener)
+    seconds = _seconds(partitions, nanoseconds_per_row)
+    return engine.gather(stage, function, partitions, seconds, advanced=advanced)
+
+
+def stream_partitions(
+    stage: str,
+    function: Callable[[Partition], Result],
+    partitions: list[Partition],
+    engine: Engine,
+    listener: Listener,
+    nanoseconds_per_row: float = 0,
+) -> Generator[Result, None, None]:
+    """Yield each partition's result in turn, with only a few tasks ahead. See `reduce_partitions` for the arguments.
+
+    They are `stage`, `function`, `partitions`, `engine`, `listener` and `nanoseconds_per_row`.
+    """
+    advanced = _begin_pass(stage, partitions, listener)
+    results = engine.map(stage, function, partitions, _seconds(partitions, nanoseconds_per_row))
+    yield from reporting(results, advanced)
+
+
+def _begin_pass(stage: str, partitions: list[Partition], listener: Listener) -> Callable[[range], None]:
+    """Returns the function that reports some partitions as done."""
     rows = [partition.rows for partition in partitions]
     listener(PassStarted(stage, sum(rows)))
-
-    def advanced(indices: range) -> None:
-        listener(Advanced(sum(rows[indices.start : indices.stop])))
-
-    return engine.reduce(stage, function, merge, partitions, _seconds(partitions), advanced=advanced)
+    return lambda indices: listener(Advanced(sum(rows[indices.start : indices.stop])))
 
 
-def _seconds(partitions: list[Partition]) -> float:
-    fragments = (fragment for partition in partitions for fragment in partition.fragments)
-    full_partitions = sum(fragment.span.rows / fragment.table.partition_rows for fragment in fragments)
-    return full_partitions * PARTITION_SECONDS
+def _seconds(partitions: list[Partition], nanoseconds_per_row: float) -> float:
+    seconds = 0.0
+    for partition in partitions:
+        for fragment in partition.fragments:
+            seconds_per_row = PARTITION_SECONDS / fragment.table.partition_rows + nanoseconds_per_row / 1e9
+            seconds += fragment.span.rows * seconds_per_row
+    return seconds

@@ -183,15 +183,15 @@ def link_all(pairs: Iterable[tuple[Path, Path]]) -> None:
 
     A disk that has hard links copies nothing. An object store copies each file within itself.
     """
+    remote_pairs = []
+    for source, target in pairs:
+        if is_local(source):
+            _link_or_copy(source, target)
+        else:
+            remote_pairs.append((source, target))
     with ThreadPoolExecutor(REMOTE_REQUESTS) as pool:
-        remote_copies = []
-        for source, target in pairs:
-            if is_local(source):
-                _link_or_copy(source, target)
-            else:
-                remote_copies.append(pool.submit(_copy_remote, source, target))
-        for copy in remote_copies:
-            copy.result()
+        # On an error or Ctrl-C, `map` cancels the copies that have not begun.
+        list(pool.map(lambda pair: _copy_remote(*pair), remote_pairs))
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

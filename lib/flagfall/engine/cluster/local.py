@@ -140,6 +140,9 @@ def _dask_settings() -> dict[str, object]:
         settings[name] = _configured_modules_with(name, module)
     # Dask's log of recent tasks would keep them, and their models, in memory.
     settings["distributed.admin.low-level-log-length"] = 0
+    # At Dask's defaults, these two timers take more of the driver's time than a job's tasks do.
+    settings["distributed.admin.tick.interval"] = "500ms"
+    settings["distributed.admin.system-monitor.interval"] = "2s"
     if not _temporary_folder_has_flock():
         settings["distributed.worker.use-file-locking"] = False  # or each worker logs tracebacks
     return settings

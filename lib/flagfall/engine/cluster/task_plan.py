@@ -12,6 +12,7 @@ from flagfall.engine.merge_tree import cut
 OVERHEAD_SECONDS = 0.003
 TASK_SECONDS = 0.75  # the length to aim for on a small cluster: the overhead is then under half a per cent
 SCHEDULER_LOAD = 0.3  # on a large one, tasks grow until the scheduler is busy for this share of the time
+GUESS_MARGIN = 10  # a pass may take this many times its guess, and too few tasks cost more than too many
 MAX_TASKS = 2048  # of a pass, unless that is fewer than `MAX_TASKS_PER_THREAD`
 MAX_TASKS_PER_THREAD = 16
 MAX_FAN_IN = 16  # how many tasks' results one task merges
@@ -90,7 +91,7 @@ def plan_reduction(
 def _batch_count(seconds: float, threads: int) -> int:
     """The same number for each thread, unless the pass is so short that starting tasks would take longer."""
     # With n tasks a pass takes seconds / n + n * overhead, which is least at this n.
-    quickest = (seconds / OVERHEAD_SECONDS) ** 0.5
+    quickest = (GUESS_MARGIN * seconds / OVERHEAD_SECONDS) ** 0.5
     if quickest < threads:
         return max(round(quickest), 1)
     task_seconds = max(TASK_SECONDS, threads * OVERHEAD_SECONDS / SCHEDULER_LOAD)

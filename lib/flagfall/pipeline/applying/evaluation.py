@@ -63,10 +63,13 @@ def evaluate_model(predictor: Predictor, inputs: list[str], engine: Engine, list
     def attempt() -> _Evaluated:
         partitions = source.partitions(names)
         chosen_engine = predictor.choose_engine(placement, partitions, engine, listener)
-        evaluate = partial(_evaluate_partition, task, row_filter, card.dtype)
+        evaluate = partial(_evaluate_partition, task, predictor.encoding(schema), row_filter, card.dtype)
         if not partitions:
             return _Evaluated(np.zeros(len(row_filter.reasons), int))
-        return reduce_partitions("evaluate", evaluate, _Evaluated.merge, partitions, chosen_engine, listener)
+        cost = predictor.model.nanoseconds_per_row()
+        return reduce_partitions(
+            "evaluate", evaluate, _Evaluated.merge, partitions, chosen_engine, listener, cost
+        )
 
     with predictor.running(engine) as placement:
         total = source.with_settled_types(attempt, engine, listener)
@@ -86,10 +89,9 @@ def evaluate_model(predictor: Predictor, inputs: list[str], engine: Engine, list
 
 
 def _evaluate_partition(
-    task: Task[Any], row_filter: RowFilter, dtype: str, partition: Partition
+    task: Task[Any], encoding: Encoding, row_filter: RowFilter, dtype: str, partition: Partition
 ) -> _Evaluated:
     schema = task.schema
-    encoding = Encoding.of(schema)
     total = _Evaluated(np.zeros(len(row_filter.reasons), int))
     for batch in partition.batches():
         kept, dropped = row_filter.apply(batch)

@@ -61,7 +61,18 @@ def export_rows(
             chosen_engine = predictor.choose_engine(placement, partitions, engine, listener)
         export = _PartitionExporter(predictor, dataset, copied)
         partitions = predictor.in_small_batches(partitions)
-        return write_rows("export", source, partitions, export, out, chosen_engine, listener, check_counts)
+        cost = predictor.model.nanoseconds_per_row()
+        return write_rows(
+            "export",
+            source,
+            partitions,
+            export,
+            out,
+            chosen_engine,
+            listener,
+            check_counts,
+            nanoseconds_per_row=cost,
+        )
 
     with predictor.running(engine) as placement:
         return source.with_settled_types(attempt, engine, listener)

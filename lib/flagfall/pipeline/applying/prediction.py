@@ -61,7 +61,18 @@ def predict_table(
         chosen_engine = predictor.choose_engine(placement, partitions, engine, listener)
         predict = _PartitionPredictor(predictor, row_filter, copied)
         partitions = predictor.in_small_batches(partitions)
-        return write_rows("predict", source, partitions, predict, out, chosen_engine, listener, check_counts)
+        cost = predictor.model.nanoseconds_per_row()
+        return write_rows(
+            "predict",
+            source,
+            partitions,
+            predict,
+            out,
+            chosen_engine,
+            listener,
+            check_counts,
+            nanoseconds_per_row=cost,
+        )
 
     with predictor.running(engine) as placement:
         written = source.with_settled_types(attempt, engine, listener)

@@ -17,7 +17,8 @@ import pyarrow as pa
 from flagfall.engine.passes import Engine
 from flagfall.errors import writing_to
 from flagfall.events import Advanced, Listener, PassStarted
-from flagfall.inputs.partitions import Partition, read_partitions
+from flagfall.inputs.partitions import Partition
+from flagfall.inputs.passes import gather_partitions, stream_partitions
 from flagfall.inputs.source import Input
 from flagfall.io.writers.spool import write_spool
 from flagfall.io.writers.tables import Writer, writer_for
@@ -41,6 +42,7 @@ def write_rows(
     listener: Listener,
     check_counts: Callable[[int, Counter[str]], None],
     with_sources: bool = True,
+    nanoseconds_per_row: float = 0,
 ) -> Written:
     """Read the input once, and replace the output only once all of it is written.
 
@@ -55,6 +57,7 @@ def write_rows(
         check_counts: Gets the rows read and the counts by reason at the end. It may refuse the output, and must
             refuse one with no rows.
         with_sources: Whether each row begins with its source file and row number.
+        nanoseconds_per_row: A rough cost of `output_of`.
 
     Returns:
         What was written.
@@ -69,7 +72,13 @@ def write_rows(
     def finished_pieces(work: Path) -> Generator[Piece, None, None]:
         write_piece = PieceWriter(output_of, write_spool if are_spooled else write, work, with_sources)
         task = cast(Callable[[Partition], tuple[str | None, Tally]], write_piece)
-        with closing(read_partitions(stage, task, list(numbered), engine, listener)) as results:
+        arguments = (stage, task, list[Partition](numbered), engine, listener, nanoseconds_per_row)
+        # A folder keeps every piece. For one file, few may wait on the disk for the driver.
+        if is_part_folder(out):
+            passed = (result for result in gather_partitions(*arguments))
+        else:
+            passed = stream_partitions(*arguments)
+        with closing(passed) as results:
             for (name, tally), partition in zip(results, numbered, strict=True):
                 shift = total.read[partition.first_file] - partition.first_row if with_sources else 0
                 assert are_spooled or not shift, "a file had other rows than its spans said"
