@@ -4,7 +4,19 @@ from importlib import import_module
 
 from benchmarks.measure import Scoreboard
 
-SUITES = ["taxi", "kmeans", "formats", "memory", "training", "linear", "pca", "cluster", "scaling", "sweep"]
+SUITES = [
+    "taxi",
+    "kmeans",
+    "formats",
+    "memory",
+    "training",
+    "linear",
+    "pca",
+    "cluster",
+    "scaling",
+    "simulation",
+    "sweep",
+]
 
 parser = ArgumentParser("python -m benchmarks", description="Time Flagfall beside its peers.")
 parser.add_argument(

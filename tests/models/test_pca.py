@@ -63,19 +63,16 @@ def test_numbers_with_huge_means_and_a_constant(scale, components, small_blocks,
         encoded = (encoded - encoded.mean()) / encoded.std().clip(1e-3)
     check_against_scikit_learn(problem, encoded.to_numpy(), components, tmp_path)
 
-    with Threads(3) as threads:
-        slow = problem.matrix.on(SlowPasses(threads))
+    with SlowPasses(3) as threads:
+        slow = problem.matrix.on(threads)
         np.testing.assert_equal(principal_components(slow, 3), principal_components(problem.matrix, 3))
 
 
-class SlowPasses:
+class SlowPasses(Threads):
     """An engine that takes every pass for a long one, and so shares it out."""
 
-    def __init__(self, engine):
-        self.engine = engine
-
     def map(self, name, function, items, seconds):
-        return self.engine.map(name, function, items, 10)
+        return super().map(name, function, items, 10)
 
 
 @pytest.mark.parametrize("scale", ["standard", "none"])

@@ -68,7 +68,7 @@ class Cluster(Engine):
     @property
     def threads(self) -> int:  # type: ignore[override]
         """The threads of the workers that can take tasks now."""
-        return max(sum(self.membership.usable.values()), 1)
+        return self.membership.threads
 
     def on_each_worker(self, function: Callable[[], Result]) -> dict[str, Result]:
         """See `Engine.on_each_worker`. A worker on which the function fails, or that is frozen, is left out."""

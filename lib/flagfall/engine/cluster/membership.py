@@ -50,6 +50,11 @@ class Membership:
         """The addresses of the workers that are not silent, in order."""
         return sorted(self.workers.keys() - self.silent)
 
+    @property
+    def threads(self) -> int:
+        """The threads of the `usable` workers, and at least 1."""
+        return max(sum(self.usable.values()), 1)
+
     def keep_current(self, needed_worker: str = "") -> None:
         """Like `await_workers`, for any worker or the `needed_worker`, but only if the list is not recent."""
         if time.monotonic() > self._refreshed_at + REFRESH_SECONDS:

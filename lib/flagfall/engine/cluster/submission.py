@@ -23,7 +23,8 @@ from flagfall.engine.cluster.membership import Membership
 from flagfall.engine.cluster.task_plan import TaskNode
 from flagfall.engine.cluster.worker_tasks import stop_pass
 
-LARGE_FUNCTION_BYTES = 1 << 17  # a larger one, such as a model's, is sent once and not with every task
+# A function, such as a model's, is sent once and not with every task if a copy for each thread is more than this.
+MAX_COPIED_BYTES = 1 << 19
 STOP_SECONDS = 5  # how long a failed pass waits for its running tasks
 
 # What a worker is to call for a task. A batch's is given the pass's function, and a merge's the children's results.
@@ -49,7 +50,7 @@ class Submission:
         self.longest_gap: float | None = None
         self._pickled_function = cloudpickle.dumps(function)
         self._task_numbers = count()
-        if len(self._pickled_function) > LARGE_FUNCTION_BYTES:
+        if len(self._pickled_function) * membership.threads > MAX_COPIED_BYTES:
             self.send_function()
 
     @property
