@@ -21,6 +21,7 @@ from flagfall.models.boosting.plan import BIN_ROWS, BoostingOutcome, BoostingPla
 from flagfall.models.boosting.ranks import with_useful_threads
 from flagfall.models.boosting.stopping import best_round
 from flagfall.models.boosting.storage import choose_storage
+from flagfall.models.readers import assign_readers, blocks_read_by
 
 TIMEOUT_SECONDS = 300
 
@@ -37,15 +38,17 @@ def _train(rank: Rank, plan: BoostingPlan, cupy: Any, cache: str) -> BoostingOut
     saved_trees, history = checkpoint.resume(plan.checkpoint_path)
     types = feature_types(plan.schema)
     storage = choose_storage(rank, plan, has_cupy=cupy is not None)
-    shard = slice(rank.index, None, rank.count)
+    readers = assign_readers(plan.blocks, plan.validation, rank.count)
+    own_blocks = blocks_read_by(rank.index, plan.blocks, readers.train)
 
     bins = None
     if rank.gpu is None and plan.rows > 2 * BIN_ROWS:
-        bins = bins_from_sample(plan.blocks[shard], BIN_ROWS / plan.rows, plan.seed, types, rank.threads)
-    train_blocks = BlockIterator(plan.blocks[shard], types, cupy, storage, f"{cache}/train")
+        bins = bins_from_sample(own_blocks, BIN_ROWS / plan.rows, plan.seed, types, rank.threads)
+    train_blocks = BlockIterator(own_blocks, types, cupy, storage, f"{cache}/train")
     matrices = {"train": train_blocks.binned(rank.threads, bins)}
     if plan.validation:
-        validation_blocks = BlockIterator(plan.validation[shard], types, cupy, storage, f"{cache}/validation")
+        own_validation = blocks_read_by(rank.index, plan.validation, readers.validation)
+        validation_blocks = BlockIterator(own_validation, types, cupy, storage, f"{cache}/validation")
         matrices["validation"] = validation_blocks.binned(rank.threads, matrices["train"])
 
     booster = xgboost.Booster(booster_parameters(rank, plan), list(matrices.values()), saved_trees)

@@ -1,8 +1,8 @@
 """Shuffled batches in bounded memory.
 
-An epoch groups the blocks at random into pools, and shuffles the rows within each pool. Every rank loads the
-same pools and takes its own slice of each batch. A batch therefore depends only on the seed, the epoch and
-the step, and not on the number of ranks.
+An epoch groups the blocks at random into pools, and shuffles the rows within each pool. Every rank draws the
+same order and takes its own slice of each batch, whichever ranks read those rows. A batch therefore depends
+only on the seed, the epoch and the step, and not on the number of ranks.
 """
 
 from collections.abc import Iterator
@@ -16,12 +16,11 @@ from torch import Tensor
 from flagfall.dataset.matrix import BlockHandle
 from flagfall.engine.gang.rank import Rank
 from flagfall.models.network.augmentation import Augmentation
-from flagfall.models.network.layers import as_tensor
 from flagfall.models.network.plan import TrainingPlan
+from flagfall.models.network.pools import OVERHEAD_VALUES_PER_ROW, DistributedPool, LocalPool
 from flagfall.models.network.torch_state import device_of
 
 POOL_VALUES = 48 << 20  # the size of a pool, in float32 values
-OVERHEAD_VALUES_PER_ROW = 4  # a row's target and its index in the shuffled order take about this much
 
 
 class TrainingBatch(NamedTuple):
@@ -35,16 +34,18 @@ class TrainingBatch(NamedTuple):
 class BatchLoader:
     """Cuts `blocks` into batches for `rank`, on its device. It holds one pool at a time.
 
+    `readers` has the index of the rank that reads each block. The ranks exchange rows as they go, so all of
+    them must take the same batches.
+
     Attributes:
         size: The number of rows in an epoch.
         pool_capacity: The greatest number of rows in a pool.
     """
 
-    def __init__(self, blocks: list[BlockHandle], plan: TrainingPlan, rank: Rank) -> None:
+    def __init__(self, blocks: list[BlockHandle], readers: list[int], plan: TrainingPlan, rank: Rank) -> None:
         self._blocks = blocks
-        self._schema = plan.architecture.schema
+        self._readers = readers
         self._seed = plan.seed
-        self._rank = rank
         self._device = device_of(rank.gpu)
         self.size = sum(block.size for block in blocks)
 
@@ -52,11 +53,8 @@ class BatchLoader:
         affordable_rows = POOL_VALUES // (width + OVERHEAD_VALUES_PER_ROW)
         largest_block = max(block.size for block in blocks)
         self.pool_capacity = min(self.size, max(affordable_rows, largest_block))
-        self._rows = torch.empty(self.pool_capacity, width, device=self._device)
-        if self._schema.classes:
-            self._targets = torch.empty(self.pool_capacity, dtype=torch.int64, device=self._device)
-        else:
-            self._targets = torch.empty(self.pool_capacity, len(self._schema.targets), device=self._device)
+        pool_type = LocalPool if rank.count == 1 else DistributedPool
+        self._pool = pool_type(plan.architecture, self.pool_capacity, rank)
         self._loaded_pool: list[int] = []
 
     def batches(
@@ -97,32 +95,14 @@ class BatchLoader:
         augmentation: Augmentation | None,
     ) -> Iterator[TrainingBatch]:
         # All that is random is drawn for the whole pool, so it is the same wherever a rank's slice begins.
-        order = None
-        if batch_size < self.size:
-            order = torch.from_numpy(rng.permutation(pool_size)).to(self._device)
+        order = rng.permutation(pool_size) if batch_size < self.size else None
         if augmentation:
             draws = torch.from_numpy(augmentation.draw(rng, pool_size)).to(self._device)
-        for start in range(skip, pool_size, batch_size):
-            global_size = min(batch_size, pool_size - start)
-            local = self._local_slice(start, global_size)
-            if order is None:
-                rows = self._rows[local]
-                # A `LossAccumulator` may still hold the targets when the next pool overwrites them.
-                targets = self._targets[local].clone()
-            else:
-                indices = order[local]
-                rows = self._rows.index_select(0, indices)
-                targets = self._targets.index_select(0, indices)
+        starts = range(skip, pool_size, batch_size)
+        for start, (rows, targets, positions) in zip(starts, self._pool.slices(order, starts), strict=True):
             if augmentation:
-                rows = augmentation.apply(rows, draws[local])
-            yield TrainingBatch(rows, targets, global_size)
-
-    def _local_slice(self, start: int, global_size: int) -> slice:
-        """This rank's part of the batch that begins at `start`."""
-        rank = self._rank
-        first = global_size * rank.index // rank.count
-        stop = global_size * (rank.index + 1) // rank.count
-        return slice(start + first, start + stop)
+                rows = augmentation.apply(rows, draws[positions])
+            yield TrainingBatch(rows, targets, min(batch_size, pool_size - start))
 
     def _pools(self, epoch: int) -> Iterator[list[int]]:
         """Each pool's block indices. Pools are about equal, so that the last is as well mixed as the others."""
@@ -147,13 +127,7 @@ class BatchLoader:
     def _load(self, pool: list[int]) -> None:
         if pool == self._loaded_pool:
             return
-        mean, std = self._schema.target_scaling(self._schema.scale == "standard")
-        start = 0
-        for index in pool:
-            block = self._blocks[index].load()
-            part = slice(start, start + block.size)
-            self._rows[part] = as_tensor(block.dense())
-            targets = torch.from_numpy((block.targets() - mean) / std)
-            self._targets[part] = targets.view(self._targets[part].shape)
-            start = part.stop
+        blocks = [self._blocks[index] for index in pool]
+        readers = [self._readers[index] for index in pool]
+        self._pool.load(blocks, readers)
         self._loaded_pool = pool

@@ -31,7 +31,8 @@ class LearningCurves:
     """Records the history and the best epoch in `state`.
 
     It adds up the ranks' figures, so all ranks must make the same calls. A method that measures raises
-    `Diverged` if the loss is not finite. `recent` holds a checkpoint's sums since the history's last point.
+    `Diverged` if the loss is not finite. `validation` loads the held-out rows, if there are any. `recent`
+    holds a checkpoint's sums since the history's last point.
 
     Attributes:
         accumulator: Where the trainer adds this rank's batches. It is replaced at each point.
@@ -43,6 +44,7 @@ class LearningCurves:
         plan: TrainingPlan,
         module: nn.Module,
         criterion: Criterion,
+        validation: BatchLoader | None,
         state: TrainingState,
         recent: LossSums,
     ) -> None:
@@ -55,9 +57,7 @@ class LearningCurves:
         self._epoch_rows = plan.rows
         max_points_per_epoch = self._epoch_rows // (MIN_STEPS_PER_POINT * plan.batch_size)
         self._points_per_epoch = max(1, min(CURVE_POINTS // plan.epochs, max_points_per_epoch))
-        self._validation = None
-        if plan.validation:
-            self._validation = BatchLoader(plan.validation, plan, rank)
+        self._validation = validation
         # `recent` is already summed over the ranks, so only one of them may start from it.
         self.accumulator = LossAccumulator(self._has_classes, recent if rank.index == 0 else None)
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import psutil
 import torch
-from torch import distributed
+from torch import Tensor, distributed
 
 from flagfall.engine.gang.rank import Rank
 from flagfall.models.network.torch_state import device_of
@@ -39,6 +39,13 @@ def from_rank_0(rank: Rank, value: float) -> float:
     contribution = value if rank.index == 0 else 0
     [total] = sum_over_ranks(rank, [contribution])
     return total
+
+
+def all_to_all(rows: Tensor, send_counts: list[int], receive_counts: list[int]) -> Tensor:
+    """Send each rank its count of `rows`, in rank order, and return those received. Every rank must call this."""
+    received = rows.new_empty(sum(receive_counts), *rows.shape[1:])
+    distributed.all_to_all_single(received, rows, receive_counts, send_counts)
+    return received
 
 
 def _use_interface_of(host: str) -> None:

@@ -24,6 +24,7 @@ from flagfall.models.network.losses import Criterion, LossSums
 from flagfall.models.network.optimisation import ScheduledOptimizer
 from flagfall.models.network.plan import TrainingOutcome, TrainingPlan
 from flagfall.models.network.rendezvous import from_rank_0, join_group
+from flagfall.models.readers import assign_readers
 
 SEED_LIMIT = 2**63  # torch's generators take a 64-bit seed
 
@@ -55,7 +56,11 @@ class _Trainer:
         self.device = torch_state.device_of(rank.gpu)
         self.notes: list[str] = []
 
-        self.loader = BatchLoader(plan.blocks, plan, rank)
+        readers = assign_readers(plan.blocks, plan.validation, rank.count)
+        self.loader = BatchLoader(plan.blocks, readers.train, plan, rank)
+        validation = None
+        if plan.validation:
+            validation = BatchLoader(plan.validation, readers.validation, plan, rank)
         self.total_rows = plan.epochs * self.loader.size
 
         torch_state.seed_generators(plan.seed, self.device)
@@ -68,7 +73,7 @@ class _Trainer:
         if plan.checkpoint_folder:
             self.checkpoint_path = plan.checkpoint_folder / checkpoint.CHECKPOINT_FILE
         self.state, recent = checkpoint.resume(self.checkpoint_path, self.module, self.optimizer)
-        self.curves = LearningCurves(rank, plan, self.module, self.criterion, self.state, recent)
+        self.curves = LearningCurves(rank, plan, self.module, self.criterion, validation, self.state, recent)
         self.parallel_module = self.module if rank.count == 1 else self._wrap_in_ddp()
         self.heartbeat = Heartbeat(rank, self.state.steps, self.config.checkpoint_seconds)
         self.reported_rows = 0
