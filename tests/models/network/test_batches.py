@@ -69,12 +69,19 @@ def batches_of_ranks(monkeypatch):
             assert [len(part) for part in received] == receive_counts
             return torch.cat(received)
 
+        def broadcast(values, source):
+            sent[THREAD.rank] = values
+            barrier.wait()
+            values.copy_(sent[source])
+            barrier.wait()
+
         def run_rank(index):
             THREAD.rank = index
             readers = assign_readers(blocks, [], ranks).train
             return list(BatchLoader(blocks, readers, PLAN, Rank(index, ranks)).batches(**options))
 
         monkeypatch.setattr(pools, "all_to_all", all_to_all)
+        monkeypatch.setattr(torch.distributed, "broadcast", broadcast)
         with ThreadPoolExecutor(ranks) as threads:
             return list(zip(*threads.map(run_rank, range(ranks)), strict=True))
 
@@ -95,8 +102,15 @@ def joined(steps):
 @pytest.mark.parametrize("ranks", [2, 3, 5, 7, 20])
 @pytest.mark.parametrize(
     ("sizes", "batch_size"),
-    [(UNEQUAL_BLOCKS, 32), (UNEQUAL_BLOCKS, 101), (UNEQUAL_BLOCKS, 1000), ([50], 16), ([9, 4], 3), ([2], 2)],
-    ids=["pools", "large batches", "full batch", "one block", "tiny batches", "two rows"],
+    [
+        pytest.param(UNEQUAL_BLOCKS, 32, id="pools"),
+        pytest.param(UNEQUAL_BLOCKS, 101, id="large batches"),
+        pytest.param(UNEQUAL_BLOCKS, 1000, id="full batch"),
+        pytest.param([199, 4], 3, id="tiny batches from a block each"),
+        pytest.param([9, 30, 4], 5, id="one pool"),
+        pytest.param([50], 16, id="one block"),
+        pytest.param([2], 2, id="two rows"),
+    ],
 )
 def test_ranks_read_each_block_once_and_cut_the_batches_of_one_rank_evenly(
     batches_of_ranks, sizes, batch_size, ranks

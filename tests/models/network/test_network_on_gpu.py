@@ -142,16 +142,17 @@ def test_threads_predict_with_two_models_that_are_each_built_once(monkeypatch):
 NCCL_RANK = """
 import torch
 from flagfall.engine.gang.rank import Rank
-from flagfall.models.network.rendezvous import join_group
+from flagfall.models.network.rendezvous import all_to_all, join_group
 join_group(Rank(gpu=0))
+rows = all_to_all(torch.ones(3, 2, device="cuda"), [3], [3])
 module = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).cuda())
-module(torch.ones(3, 2, device="cuda")).sum().backward()
+module(rows).sum().backward()
 print(torch.distributed.get_backend(), module.module.weight.grad.tolist())
 torch.distributed.destroy_process_group()
 """
 
 
-def test_a_rank_joins_an_nccl_group_and_exchanges_gradients():
+def test_a_rank_joins_an_nccl_group_and_exchanges_rows_and_gradients():
     """A group of one, because NCCL refuses two ranks on one card."""
     process = subprocess.run([sys.executable, "-c", NCCL_RANK], capture_output=True, text=True)
     assert process.stdout.splitlines()[-1:] == ["nccl [[3.0, 3.0]]"], process.stderr

@@ -17,7 +17,7 @@ from flagfall.dataset.matrix import BlockHandle
 from flagfall.engine.gang.rank import Rank
 from flagfall.models.network.augmentation import Augmentation
 from flagfall.models.network.plan import TrainingPlan
-from flagfall.models.network.pools import OVERHEAD_VALUES_PER_ROW, DistributedPool, LocalPool
+from flagfall.models.network.pools import OVERHEAD_VALUES_PER_ROW, ReplicatedPool, ShardedPool
 from flagfall.models.network.torch_state import device_of
 
 POOL_VALUES = 48 << 20  # the size of a pool, in float32 values
@@ -53,7 +53,8 @@ class BatchLoader:
         affordable_rows = POOL_VALUES // (width + OVERHEAD_VALUES_PER_ROW)
         largest_block = max(block.size for block in blocks)
         self.pool_capacity = min(self.size, max(affordable_rows, largest_block))
-        pool_type = LocalPool if rank.count == 1 else DistributedPool
+        is_one_pool = self.pool_capacity == self.size
+        pool_type = ReplicatedPool if is_one_pool or rank.count == 1 else ShardedPool
         self._pool = pool_type(plan.architecture, self.pool_capacity, rank)
         self._loaded_pool: list[int] = []
 
