@@ -15,6 +15,7 @@ SUITES = [
     "cluster",
     "scaling",
     "simulation",
+    "ranks",
     "sweep",
 ]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from flagfall.dataset.matrix import BlockHandle
-from flagfall.dataset.subsets import StoredBlock
+from flagfall.dataset.stored_blocks import StoredBlock
 
 
 class Readers(NamedTuple):

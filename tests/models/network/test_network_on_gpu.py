@@ -142,7 +142,8 @@ def test_threads_predict_with_two_models_that_are_each_built_once(monkeypatch):
 NCCL_RANK = """
 import torch
 from flagfall.engine.gang.rank import Rank
-from flagfall.models.network.rendezvous import all_to_all, join_group
+from flagfall.models.network.rendezvous import join_group
+from flagfall.models.network.row_exchange import all_to_all
 join_group(Rank(gpu=0))
 rows = all_to_all(torch.ones(3, 2, device="cuda"), [3], [3])
 module = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).cuda())

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, distributed
+from torch import Tensor
 
 from flagfall.dataset.matrix import BlockHandle
 from flagfall.engine.gang.rank import Rank
 from flagfall.kernels.arrays import Array
 from flagfall.models.network.architecture import Architecture
 from flagfall.models.network.layers import as_tensor
-from flagfall.models.network.rendezvous import all_to_all
+from flagfall.models.network.row_exchange import all_to_all, broadcast
 from flagfall.models.network.torch_state import device_of
 from flagfall.models.readers import blocks_read_by
 
@@ -90,8 +90,8 @@ class ReplicatedPool(Pool):
             return
         # In a loop of its own, so that the ranks read at the same time.
         for part, reader in zip(parts, readers, strict=True):
-            distributed.broadcast(self._rows[part], reader)
-            distributed.broadcast(self._targets[part], reader)
+            broadcast(self._rows[part], reader)
+            broadcast(self._targets[part], reader)
 
     def slices(self, order: Array | None, starts: range) -> Iterator[Slice]:
         """See `Pool.slices`."""

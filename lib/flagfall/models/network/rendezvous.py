@@ -7,9 +7,10 @@ from datetime import timedelta
 
 import psutil
 import torch
-from torch import Tensor, distributed
+from torch import distributed
 
 from flagfall.engine.gang.rank import Rank
+from flagfall.models.network.row_exchange import agree_on_key
 from flagfall.models.network.torch_state import device_of
 
 TIMEOUT = timedelta(minutes=5)  # the driver sees a lost rank at once; this ends one that hangs
@@ -23,6 +24,10 @@ def join_group(rank: Rank) -> None:
     distributed.init_process_group(
         backend, store=store, rank=rank.index, world_size=rank.count, timeout=TIMEOUT
     )
+    first_host = rank.share(rank.host)
+    [ranks_elsewhere] = sum_over_ranks(rank, [rank.host != first_host])
+    if ranks_elsewhere:
+        agree_on_key(rank)
 
 
 def sum_over_ranks(rank: Rank, values: Sequence[float]) -> list[float]:
@@ -39,13 +44,6 @@ def from_rank_0(rank: Rank, value: float) -> float:
     contribution = value if rank.index == 0 else 0
     [total] = sum_over_ranks(rank, [contribution])
     return total
-
-
-def all_to_all(rows: Tensor, send_counts: list[int], receive_counts: list[int]) -> Tensor:
-    """Send each rank its count of `rows`, in rank order, and return those received. Every rank must call this."""
-    received = rows.new_empty(sum(receive_counts), *rows.shape[1:])
-    distributed.all_to_all_single(received, rows, receive_counts, send_counts)
-    return received
 
 
 def _use_interface_of(host: str) -> None:
