@@ -105,7 +105,7 @@ def test_a_url_counts_as_changed_only_when_it_is(server, features):
     assert (InputFile.at(url), before.size) == (before, 4)
     Path("a.csv").write_text("x\n2\n")
     assert InputFile.at(url) != before
-    with open_bytes(url, "file") as stream:
+    with open_bytes(InputFile.at(url), "file") as stream:
         stream.seek(2)
         assert stream.read() == b"2\n"
 
@@ -121,8 +121,7 @@ def test_a_job_downloads_once_from_a_server_without_ranges(server):
 
 def test_with_ranges_only_what_is_read_is_fetched(server):
     Path("a.bin").write_bytes(bytes(range(256)) * 4000)
-    InputFile.at(f"{server.url}/a.bin")
-    with open_bytes(f"{server.url}/a.bin", "file") as stream:
+    with open_bytes(InputFile.at(f"{server.url}/a.bin"), "file") as stream:
         server.faults = [503, 502]
         stream.seek(256 * 3000 + 7)
         assert stream.read(2) == b"\x07\x08"

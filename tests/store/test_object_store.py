@@ -9,6 +9,7 @@ import xarray
 
 import flagfall
 from flagfall.store.files import as_path
+from flagfall.store.remote import read_range
 from flagfall.store.run_folder import ENTRIES, claim
 from tests.support.processes import FLAGFALL, S3_KEYS
 from tests.support.trips import make_trips
@@ -49,18 +50,17 @@ def test_input_and_run_folder_in_s3_give_the_local_result(bucket, cli, trips, sm
 
 
 def test_only_the_needed_columns_are_fetched(bucket, monkeypatch):
-    import s3fs
-
     make_trips(50_000).assign(
         **{f"x{each}": np.random.default_rng(each).random(50_000) for each in range(30)}
     ).to_parquet("wide.parquet")
     bucket.put("wide.parquet", "bucket/wide.parquet")
-    fetched, real_fetch = [], s3fs.S3File._fetch_range
-    monkeypatch.setattr(
-        s3fs.S3File,
-        "_fetch_range",
-        lambda file, start, end: fetched.append(end - start) or real_fetch(file, start, end),
-    )
+    fetched = []
+
+    def counting(url, start, stop, expected):
+        fetched.append(stop - start)
+        return read_range(url, start, stop, expected)
+
+    monkeypatch.setattr("flagfall.store.remote.read_range", counting)
     flagfall.run("taxi", "s3://bucket/wide.parquet", report=False)
     assert 0 < sum(fetched) < bucket.size("bucket/wide.parquet") / 6
 

@@ -44,16 +44,17 @@ class NamedTable:
 
     def read(self, span: Span, names: Sequence[str]) -> Iterator[tuple[int, Columns]]:
         """Yield the size and the raw columns `names` of each batch in `span`."""
-        for raw in self.table.read(span, self._stored(names)):
+        for raw in self.table.read(span, self.own_names_of(names)):
             yield len(raw), self._named(raw, names)
 
     def head(self, names: Sequence[str]) -> Columns:
         """The first rows of the raw columns `names`. A table with no rows gives no columns."""
-        stored = self._stored(names)
+        stored = self.own_names_of(names)
         raw = self.table.head(stored) if stored else record_batch(1, {})
         return {} if raw is None else self._named(raw, names)
 
-    def _stored(self, names: Sequence[str]) -> list[str]:
+    def own_names_of(self, names: Sequence[str]) -> list[str]:
+        """What the file calls those of the columns `names` that it stores."""
         return [self.own_names[name] for name in names if name in self.own_names]
 
     def _named(self, raw: pa.RecordBatch, names: Sequence[str]) -> Columns:

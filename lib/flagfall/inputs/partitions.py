@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,7 +18,7 @@ from flagfall.inputs.layout import ColumnDefinition
 from flagfall.inputs.named_table import Columns, NamedTable
 from flagfall.io import arrays
 from flagfall.io.batch import Batch
-from flagfall.io.table import Span, Table
+from flagfall.io.table import Span, Table, prefetching
 
 if TYPE_CHECKING:
     from flagfall.inputs.conversion.converter import Converter  # it loads pyarrow.compute
@@ -76,14 +76,19 @@ class Fragment:
         """The file that is read."""
         return self.source.table
 
+    @property
+    def stored_names(self) -> list[str]:
+        """The stored columns that must be read, under the input's names."""
+        return list(dict.fromkeys(self.columns.needs + self.copies.needs))
+
     def batches(self) -> Iterator[Batch]:
         """Yield the span's rows, a batch at a time. Raises `NeedsSurvey` if one contradicts a guessed type."""
-        stored_names = list(dict.fromkeys(self.columns.needs + self.copies.needs))
         first_row = 0
         with self._watching_for_change():
-            for size, raw in self.source.read(self.span, stored_names):
-                yield self._batch(size, raw, first_row)
-                first_row += size
+            for fragment in _prefetching([self]):
+                for size, raw in fragment.source.read(self.span, self.stored_names):
+                    yield self._batch(size, raw, first_row)
+                    first_row += size
 
     @contextmanager
     def _watching_for_change(self) -> Iterator[None]:
@@ -93,7 +98,8 @@ class Fragment:
         except UserError:
             self.table.check_unchanged()
             raise
-        self.table.check_unchanged()
+        if not self.table.reads_notice_changes:
+            self.table.check_unchanged()
 
     def _batch(self, size: int, raw: Columns, first_row: int) -> Batch:
         batch = Batch(self.table.file.path, size, {})
@@ -152,15 +158,28 @@ class Partition:
         if sum(fragment.table.file.size for fragment in uncounted) > _MAX_BYTES_COUNTED:
             return None
         rows = sum(fragment.span.rows for fragment in self.fragments if fragment.table.has_exact_rows)
-        for fragment in uncounted:
+        for fragment in _prefetching(uncounted):
             rows += sum(len(batch) for batch in fragment.table.read(fragment.span, []))
         return rows
 
+    def prefetched_fragments(self) -> Iterator[Fragment]:
+        """Yield its fragments, each to be read before the next is taken. Remote bytes are fetched ahead."""
+        return _prefetching(self.fragments)
+
     def batches(self) -> Iterator[Batch]:
         """Yield its rows in order, a batch at a time."""
-        for fragment in self.fragments:
+        for fragment in self.prefetched_fragments():
             for batch in fragment.batches():
                 yield from batch.split(self.batch_rows or batch.size)
+
+
+def _prefetching(fragments: list[Fragment]) -> Iterator[Fragment]:
+    reads = ((each.table, each.span, each.source.own_names_of(each.stored_names)) for each in fragments)
+    for table, fragment in zip(prefetching(reads), fragments, strict=True):
+        if table is fragment.table:
+            yield fragment
+        else:
+            yield replace(fragment, source=replace(fragment.source, table=table))
 
 
 def read_partitions(

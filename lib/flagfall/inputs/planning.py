@@ -2,10 +2,40 @@
 
 from collections.abc import Sequence
 
-from flagfall.io.table import Table
+from flagfall.engine.passes import TASK_SECONDS, Engine
+from flagfall.events import Advanced, Listener, PassStarted
+from flagfall.io.table import Span, Table
+from flagfall.store.remote import is_remote
+
+_LOCAL_SECONDS_PER_BYTE = 1e-11  # a rough cost of cutting, which reads a small window for each span
 
 # For each partition, its fragments: the index of a table, and the start, stop and rows of a span in it.
 Plan = list[list[tuple[int, int, int, int]]]
+
+
+def cut_tables(tables: Sequence[Table], engine: Engine, listener: Listener) -> None:
+    """Have the workers of `engine` find the spans of those `tables` that need cutting, a file to a task.
+
+    The cuts in one file are found in order, each from the last. `listener` hears of the progress.
+    """
+    uncut = [table for table in tables if table.needs_cutting]
+    if not uncut:
+        return
+    if not engine.is_ours:
+        engine.check("", [], [])  # this may come before the command's own check of the workers
+    listener(PassStarted("cut", len(uncut), unit="files"))
+    seconds = sum(map(_cutting_seconds, uncut))
+    for table, spans in zip(uncut, engine.map("cut", _find_spans, uncut, seconds), strict=True):
+        table.use_spans(spans)
+        listener(Advanced(1))
+
+
+def _cutting_seconds(table: Table) -> float:
+    return TASK_SECONDS if is_remote(table.file.path) else table.file.size * _LOCAL_SECONDS_PER_BYTE
+
+
+def _find_spans(table: Table) -> list[Span]:
+    return table.spans()
 
 
 def plan_partitions(tables: Sequence[Table], first_test: int) -> Plan:

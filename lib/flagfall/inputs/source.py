@@ -19,7 +19,9 @@ from flagfall.inputs.derived import Derivation, DerivedColumns
 from flagfall.inputs.layout import Layout, plain_definitions
 from flagfall.inputs.leakage import leaking_columns
 from flagfall.inputs.partitions import Fragment, Partition, Selection
-from flagfall.inputs.planning import Plan, count_training_partitions, plan_partitions
+from flagfall.inputs.planning import Plan, count_training_partitions, cut_tables, plan_partitions
+from flagfall.io.file_tree import ListObjects, listed_now
+from flagfall.io.many_files import for_each_file
 from flagfall.io.table import Span, Table, is_frame
 
 _MAX_TABLE_NOTES = 6
@@ -47,13 +49,19 @@ class Input:
         layout: Layout,
         first_test: int | None = None,
         skipped: Sequence[str] = (),
+        listings: Sequence[ListObjects] = (),
     ) -> None:
-        """Join `tables` as `reading` says. `skipped` holds notes on files that were found and are not read."""
+        """Join `tables` as `reading` says.
+
+        `skipped` holds notes on files that were found and are not read, and `listings` are those that found
+        the files in object stores.
+        """
         self.tables = tables
         self.first_test = len(tables) if first_test is None else first_test
         self.layout = layout
         self.is_new_data = reading.options.is_fitted
         self._skipped = skipped
+        self._listings = listings
         self._files = FileColumns(tables, layout, reading.exact_names)
         self._derived = DerivedColumns(reading, self._files, self.label)
         self._expected = self._expectations(reading)
@@ -114,8 +122,9 @@ class Input:
 
     def check_unchanged(self) -> None:
         """Raise `UserError` if a file has changed since the input was opened."""
-        for table in self.tables:
-            table.check_unchanged()
+        listed = listed_now(self._listings)
+        in_doubt = {table.file.path: table for table in self.tables if table.file not in listed}
+        for_each_file("check", lambda path: in_doubt[path].check_unchanged(), list(in_doubt))
 
     # Its columns
 
@@ -205,8 +214,11 @@ class Input:
         """Return the result of `work`, which reads the input.
 
         If a guessed type proves wrong, `engine` surveys all rows, `listener` hears of it, and `work` is
-        called again.
+        called again. Before the work, `engine` also cuts long CSV files into spans.
         """
+        has_plan = "plan" in vars(self)
+        if not has_plan:
+            cut_tables(self.tables, engine, listener)
         while True:
             try:
                 return work()

@@ -35,7 +35,7 @@ def survey(
 def _survey_partition(options: ReadOptions, partition: Partition) -> list[_ColumnEvidence]:
     return [
         (fragment.table_index, name, evidence)
-        for fragment in partition.fragments
+        for fragment in partition.prefetched_fragments()
         for name, evidence in _survey_fragment(options, fragment).items()
     ]
 

@@ -7,11 +7,14 @@ from pathlib import Path, PurePosixPath
 
 from flagfall.errors import some_of
 from flagfall.io import lakehouse
+from flagfall.io.file_tree import FileTree, child, name_of, parent_of
 from flagfall.io.formats.detection import PART_NAME, format_by_content, format_by_name, is_zarr
 from flagfall.io.formats.idx import LABELS_NAME, is_idx
+from flagfall.io.many_files import for_each_file
 from flagfall.io.streams import split_name
 from flagfall.store.files import as_path, identity
 from flagfall.store.outputs import is_run
+from flagfall.store.run_folder import RESULT, WORK
 
 # What Spark, Dask and operating systems leave beside data. It never holds rows, so it is not worth naming.
 BOOKKEEPING = re.compile(
@@ -23,9 +26,10 @@ MAX_SKIPPED_LISTED = 10
 
 
 class Listing:
-    """Walks the folders of one input, and remembers what it has found and what it has skipped."""
+    """Walks the folders of one input in `tree`, and remembers what it has found and what it has skipped."""
 
-    def __init__(self) -> None:
+    def __init__(self, tree: FileTree) -> None:
+        self.tree = tree
         self._seen_paths: set[str] = set()
         self._seen_identities: set[Hashable] = set()
         self._skipped: dict[str, list[str]] = defaultdict(list)  # by reason
@@ -38,9 +42,9 @@ class Listing:
             for reason, paths in self._skipped.items()
         ]
 
-    def _skip(self, paths: Iterable[str | Path], reason: str) -> None:
+    def _skip(self, paths: Iterable[str], reason: str) -> None:
         for path in paths:
-            folder_and_name = PurePosixPath(str(path)).parts[-2:]
+            folder_and_name = PurePosixPath(path).parts[-2:]
             self._skipped[reason].append("/".join(folder_and_name))
 
     def deduplicate(self, paths: Iterable[str]) -> list[str]:
@@ -62,7 +66,7 @@ class Listing:
         self._skip([path for path in new_paths if path not in kept], "are links to a file that is read once")
         return [path for path in new_paths if path in kept]
 
-    def files_under(self, path: Path, above: tuple[Hashable, ...] = ()) -> Iterator[str]:
+    def files_under(self, path: str, above: tuple[Hashable, ...] = ()) -> Iterator[str]:
         """Walk a folder in sorted order.
 
         Args:
@@ -72,30 +76,33 @@ class Listing:
         Yields:
             The path of each file that `admits` allows. Of a Delta table, only the current files.
         """
-        if not path.is_dir() or is_zarr(path):
-            yield str(path)
+        if not self.tree.is_folder(path) or is_zarr(path, self.tree):
+            yield path
             return
-        key = identity(str(path))
+        key = identity(path)
         if key in above:
             self._skip([path], "are links to a folder that is read once")
             return
-        entries = sorted(path.iterdir())
-        current_files = lakehouse.current_files(path, {entry.name for entry in entries})
+        names = self.tree.names_in(path)
+        current_files = lakehouse.current_files(as_path(path), set(names))
         if current_files is not None:
             yield from current_files
             return
-        for entry in entries:
+        self.tree.prefetch([child(path, name) for name in names if not _is_hidden(name)])
+        for name in names:
+            entry = child(path, name)
             if self.admits(entry):
                 yield from self.files_under(entry, (*above, key))
 
-    def admits(self, entry: Path) -> bool:
+    def admits(self, entry: str) -> bool:
         """Whether the file or folder `entry` may hold input. If not, it is noted as skipped."""
-        if BOOKKEEPING.fullmatch(entry.name):
+        name = name_of(entry)
+        if BOOKKEEPING.fullmatch(name):
             return False
-        if _is_hidden(entry.name):
+        if _is_hidden(name):
             self._skip([entry], "have a name that begins with . or _")
             return False
-        if is_run(entry):
+        if self.tree.is_folder(entry) and self.tree.holds(entry, (RESULT, WORK)) and is_run(as_path(entry)):
             self._skip([entry], "are run folders")
             return False
         return True
@@ -105,7 +112,8 @@ class Listing:
 
         A file that ends with `asked_suffix`, the lower-case suffix of the user's glob, always counts as one.
         """
-        tables = [file for file in files if _is_table(file) or _has_suffix(file, asked_suffix)]
+        known_tables = self._known_tables(files)
+        tables = [file for file in files if file in known_tables or _has_suffix(file, asked_suffix)]
         if not tables:
             tables = [file for file in files if _is_plain_text(file)]
 
@@ -116,8 +124,30 @@ class Listing:
         self._skip(unread, "are not in a format that Flagfall reads as a table")
         return self._without_empty(tables)
 
+    def _known_tables(self, files: list[str]) -> set[str]:
+        """Those of `files` that their names or their content show to be tables."""
+        by_name = {file: _is_table_by_name(file) for file in files}
+        unknown = [file for file, is_table in by_name.items() if is_table is None]
+        by_content = dict(
+            zip(unknown, for_each_file("list", self._is_table_by_content, unknown), strict=True)
+        )
+        return {file for file in files if by_name[file] or by_content.get(file)}
+
+    def _is_table_by_content(self, file: str) -> bool:
+        if is_zarr(file, self.tree):
+            return True
+        if "." in split_name(file).name or not self.tree.is_file(file):
+            return False
+        return format_by_content(self.tree.file(file)) in ("parquet", "arrow")
+
+    def _is_empty_text(self, file: str) -> bool:
+        """An empty file of a binary format is broken, so it is refused and not skipped."""
+        if format_by_name(file) not in ("csv", "json", None):
+            return False
+        return self.tree.is_file(file) and self.tree.file(file).size == 0
+
     def _without_empty(self, tables: list[str]) -> list[str]:
-        empty = {file for file in tables if _is_empty_text(file)}
+        empty = {file for file in tables if self._is_empty_text(file)}
         if len(empty) == len(tables):
             return tables  # for the reader to refuse by name
         self._skip(sorted(empty), "are empty")
@@ -127,7 +157,7 @@ class Listing:
         """The images among `files` if they outnumber the tables, and otherwise none."""
         images = [file for file in files if format_by_name(file) == "image"]
         others = [file for file in files if format_by_name(file) != "image"]
-        if len(images) <= sum(map(_is_table, others)):
+        if not images or len(images) <= len(self._known_tables(others)):
             return []
         self._skip(others, "are not images")
         return self.deduplicate(images)
@@ -136,10 +166,11 @@ class Listing:
 def duplicate_format_notes(paths: Iterable[str]) -> list[str]:
     """A note on those of `paths` that may be one table in two formats, or no notes if there are none."""
     names_by_stem = defaultdict(list)
-    for path in map(PurePosixPath, paths):
-        if format_by_name(path.name):
-            stem = PurePosixPath(split_name(path.name).name).stem
-            names_by_stem[path.parent, stem].append(path.name)
+    for path in paths:
+        name = name_of(path)
+        if format_by_name(name):
+            stem = PurePosixPath(split_name(name).name).stem
+            names_by_stem[parent_of(path), stem].append(name)
     twins = [" and ".join(names) for names in names_by_stem.values() if len(names) > 1]
     if not twins:
         return []
@@ -167,26 +198,14 @@ def _has_suffix(file: str, suffix: str) -> bool:
     return bool(suffix) and file.lower().endswith(suffix)
 
 
-def _is_empty_text(file: str) -> bool:
-    """An empty file of a binary format is broken, so it is refused and not skipped."""
-    if format_by_name(file) not in ("csv", "json", None):
-        return False
-    path = as_path(file)
-    return path.is_file() and path.stat().st_size == 0
-
-
-def _is_table(file: str) -> bool:
+def _is_table_by_name(file: str) -> bool | None:
+    """None if the name does not say."""
     name = split_name(file).name
     if is_idx(file):
         return "images" in name
     if format_ := format_by_name(file):
         return format_ not in ("image", "unsupported")
-    if PART_NAME.fullmatch(name):
-        return True
-    path = as_path(file)
-    if is_zarr(path):
-        return True
-    return "." not in name and path.is_file() and format_by_content(file) in ("parquet", "arrow")
+    return True if PART_NAME.fullmatch(name) else None
 
 
 def _is_plain_text(file: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flagfall.errors import UserError, first_line
+from flagfall.io.file_tree import FileTree, child
 from flagfall.io.hive import hive_values
 from flagfall.store.files import as_path, is_local
 
@@ -36,10 +37,10 @@ def current_files(folder: Path, entries: set[str]) -> list[str] | None:
     return None
 
 
-def current_files_in(folder: Path) -> set[str] | None:
-    """Like `current_files`, for a `folder` that has not been listed."""
-    logs = {name for name in (DELTA_LOG, HUDI_LOG, ICEBERG_LOG) if (folder / name).is_dir()}
-    files = current_files(folder, logs)
+def current_files_in(folder: str, tree: FileTree) -> set[str] | None:
+    """Like `current_files`, for a `folder` in `tree` that may not have been listed."""
+    logs = {name for name in (DELTA_LOG, HUDI_LOG, ICEBERG_LOG) if tree.is_folder(child(folder, name))}
+    files = current_files(as_path(folder), logs)
     return None if files is None else set(files)
 
 

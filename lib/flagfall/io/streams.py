@@ -5,17 +5,19 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from flagfall.errors import UserError, first_line
-from flagfall.store.files import as_path, is_web
+from flagfall.io.input_file import InputFile
+from flagfall.io.read_ahead import ByteRange, RemoteFile
+from flagfall.store.files import as_path
+from flagfall.store.remote import is_remote
 
 ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 COMPRESSION_SUFFIXES = (*ARROW_CODECS, ".xz", ".zip")
-READ_AHEAD_BYTES = 1 << 22
+BLOCK_BYTES = 1 << 22  # fetched at once from a compressed file
 READ_ERRORS = (pa.ArrowException, OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
@@ -28,10 +30,11 @@ class SplitName(NamedTuple):
 
 def split_name(path: str) -> SplitName:
     """The last part of `path`, split into the name proper and the suffix of its compression."""
-    lower = PurePosixPath(path.lower())
-    if lower.suffix in COMPRESSION_SUFFIXES:
-        return SplitName(lower.stem, lower.suffix)
-    return SplitName(lower.name, "")
+    _, _, name = path.lower().rstrip("/").rpartition("/")  # pathlib is too slow for thousands of files
+    stem, dot, suffix = name.rpartition(".")
+    if stem and dot + suffix in COMPRESSION_SUFFIXES:
+        return SplitName(stem, dot + suffix)
+    return SplitName(name, "")
 
 
 def is_compressed(path: str) -> bool:
@@ -39,12 +42,17 @@ def is_compressed(path: str) -> bool:
     return bool(split_name(path).compression)
 
 
+def stored_range(file: InputFile, start: int, stop: int) -> ByteRange:
+    """The bytes of `file` that are read for its content from `start` to `stop`."""
+    return ByteRange(0, file.size) if is_compressed(file.path) else ByteRange(start, stop)
+
+
 @contextmanager
-def open_bytes(path: str, what: str) -> Iterator[Any]:
+def open_bytes(file: InputFile | RemoteFile, what: str) -> Iterator[Any]:
     """Open a file for reading, and decompress it if its suffix says so.
 
     Args:
-        path: A local path or a URL.
+        file: The file. If it is remote, reading may notice that it has changed.
         what: What an error calls the file, like "CSV file".
 
     Yields:
@@ -53,10 +61,11 @@ def open_bytes(path: str, what: str) -> Iterator[Any]:
     Raises:
         UserError: Opening fails, or reading does within the `with` block.
     """
+    path = file.path
     compression = split_name(path).compression
     try:
         with ExitStack() as stack:
-            stream = stack.enter_context(_open_raw(path, read_ahead=bool(compression)))
+            stream = stack.enter_context(_open_raw(file, in_blocks=bool(compression)))
             if compression in ARROW_CODECS:
                 stream = pa.CompressedInputStream(stream, ARROW_CODECS[compression])
             elif compression == ".xz":
@@ -75,16 +84,17 @@ def open_bytes(path: str, what: str) -> Iterator[Any]:
         ) from error
 
 
-def _open_raw(path: str, read_ahead: bool) -> Any:
-    """Reading ahead suits a file that is read in order. In Parquet it would fetch columns that are not needed."""
-    if "://" not in path:
-        return pa.OSFile(path)
-    buffering: Any = {"block_size": READ_AHEAD_BYTES} if read_ahead else {"cache_type": "none"}
-    if is_web(path):
-        from flagfall.store.web import open_url  # it loads aiohttp
+def _open_raw(file: InputFile | RemoteFile, in_blocks: bool) -> Any:
+    """Blocks suit a file that is read in order. In Parquet they would take in columns that are not needed."""
+    if "://" not in file.path:
+        return pa.OSFile(file.path)
+    buffering: Any = {"block_size": BLOCK_BYTES} if in_blocks else {"cache_type": "none"}
+    if not is_remote(file.path):
+        return as_path(file.path).open("rb", **buffering)
 
-        return open_url(path, **buffering)
-    return as_path(path).open("rb", **buffering)
+    from flagfall.io.remote_stream import RemoteStream  # it loads fsspec
+
+    return RemoteStream(file if isinstance(file, RemoteFile) else RemoteFile(file), **buffering)
 
 
 def _open_only_member(path: str, archive: zipfile.ZipFile) -> Any:

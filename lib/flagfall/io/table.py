@@ -1,17 +1,19 @@
 """What every input format provides."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from pathlib import PurePosixPath
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from flagfall.errors import UserError, some_of
-from flagfall.store.files import as_path
+from flagfall.io.input_file import InputFile
+from flagfall.io.read_ahead import READ_AHEAD_BYTES, ByteRange, ReadAhead, RemoteFile
+from flagfall.store.remote import is_remote, replies_have_versions
 
 # A batch is what a reader yields at once.
 BATCH_ROWS = 65_536  # a few columns of this many rows stay in the processor's cache
@@ -28,43 +30,6 @@ NA_WORDS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\
 # The words for true and false in text, in any letter case.
 TRUE_WORDS = ("true", "t", "yes", "y", "1")
 FALSE_WORDS = ("false", "f", "no", "n", "0")
-
-
-@dataclass(frozen=True)
-class InputFile:
-    """A file as it was found. It counts as unchanged while all three fields are."""
-
-    path: str  # or a URL
-    size: int  # in bytes
-    modified: int  # in nanoseconds since 1970, or another number that changes with the content
-
-    @classmethod
-    def at(cls, path: str) -> Self:
-        """Look up the file at `path`. A folder, such as a Zarr store, is summed up as one file."""
-        location = as_path(path)
-        try:
-            entries = location.rglob("*") if location.is_dir() else [location]
-            statuses = [entry.stat() for entry in entries if not entry.is_dir()]
-        except OSError as error:
-            raise UserError(
-                f"Cannot open {path}: {error.strerror or 'it is not there'}. Put it back, or correct the input."
-            ) from error
-        size = sum(status.st_size for status in statuses)
-        modified = max(_modified_nanoseconds(status) for status in statuses)
-        return cls(path, size, modified)
-
-    def check_unchanged(self) -> None:
-        """Raise a `UserError` if the file is no longer as it was found."""
-        if self.at(self.path) != self:
-            raise UserError(
-                f"{self.path} changed while it was being read. Wait until nothing writes to it, and run "
-                "the same command again."
-            )
-
-
-def _modified_nanoseconds(status: Any) -> int:
-    """Object stores give only seconds."""
-    return getattr(status, "st_mtime_ns", None) or int(status.st_mtime * 1e9)
 
 
 class ReadOptions(NamedTuple):
@@ -119,6 +84,8 @@ class Table(ABC):
         has_exact_rows: The rows of its spans are exact.
         not_features: The columns that are left out of a model by default, each with the reason.
         notes: Sentences on how it is read, where the user may not expect it.
+        reads_from_source: All that it reads comes from `source`.
+        prefetched: The bytes that are on their way, in a copy that `prefetching` has made.
     """
 
     file: InputFile
@@ -129,6 +96,18 @@ class Table(ABC):
     has_exact_rows = True
     not_features: Mapping[str, str] = MappingProxyType({})
     notes: Sequence[str] = ()
+    reads_from_source = False
+    prefetched: RemoteFile | None = None
+
+    @property
+    def source(self) -> InputFile | RemoteFile:
+        """What a format gives to `open_bytes`."""
+        return self.prefetched or self.file
+
+    @property
+    def reads_notice_changes(self) -> bool:
+        """Whether reading a file that has changed is an error, with no call of `check_unchanged`."""
+        return self.reads_from_source and replies_have_versions(self.file.path)
 
     @property
     def partition_rows(self) -> int:
@@ -143,11 +122,25 @@ class Table(ABC):
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Yield the rows of `span` in order, in batches that have at least the named `columns`, as stored."""
 
+    def byte_ranges(self, span: Span, columns: Sequence[str]) -> list[list[ByteRange]]:
+        """The bytes that `read` will need, if that is known. The ranges of one list are read side by side."""
+        return []
+
+    @property
+    def needs_cutting(self) -> bool:
+        """Whether `spans` would have to search the file, which is work for a worker: see `use_spans`."""
+        return False
+
+    def use_spans(self, spans: list[Span]) -> None:
+        """Keep the `spans` that a worker has found in its copy of a table that `needs_cutting`."""
+        raise NotImplementedError
+
     def head(self, columns: Sequence[str]) -> pa.RecordBatch | None:
         """The named `columns` of the first rows, or None if there are no rows."""
         for span in self.spans():
-            for batch in self.read(span, columns):
-                return batch
+            for table in prefetching([(self, span, columns)], max_bytes=0):
+                for batch in table.read(span, columns):
+                    return batch
         return None
 
     def describe_row(self, span: Span, row: int) -> str:
@@ -163,6 +156,43 @@ class Table(ABC):
     def for_span(self, span: Span) -> "Table":
         """The table without what reading `span` does not need, so that a task is small to send."""
         return self
+
+
+def prefetching(
+    reads: Iterable[tuple[Table, Span, Sequence[str]]], max_bytes: int = READ_AHEAD_BYTES
+) -> Iterator[Table]:
+    """Fetch the bytes of remote tables before they are read, in few requests and many at once.
+
+    Args:
+        reads: What will be read, in order: a table, a span and its columns.
+        max_bytes: How far to run ahead. With 0, nearby ranges are still fetched together, once one is needed.
+
+    Yields:
+        For each read, the table to make it on before the next is taken. A local table is yielded itself.
+    """
+    upcoming = iter(reads)
+    planned: deque[tuple[Table, RemoteFile | None]] = deque()
+    with ReadAhead(max_bytes) as read_ahead:
+        while True:
+            while (not planned or read_ahead.has_room) and (read := next(upcoming, None)):
+                planned.append(_plan(read_ahead, *read))
+            if not planned:
+                return
+            table, prefetched = planned.popleft()
+            yield table
+            if prefetched:
+                prefetched.release()
+
+
+def _plan(
+    read_ahead: ReadAhead, table: Table, span: Span, columns: Sequence[str]
+) -> tuple[Table, RemoteFile | None]:
+    if table.prefetched or not is_remote(table.file.path):
+        return table, None
+    prefetched = read_ahead.add(table.file, table.byte_ranges(span, columns))
+    table = copy(table)
+    table.prefetched = prefetched
+    return table, prefetched
 
 
 def is_frame(path: str) -> bool:

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 from flagfall import __version__
-from flagfall.errors import first_line
+from flagfall.errors import UserError, first_line
 
 Result = TypeVar("Result")
 
@@ -21,6 +21,10 @@ TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 CHUNK_BYTES = 1 << 18
 # Sizes and ranges must count the file's own bytes, so the server is asked not to compress them.
 HEADERS = {"User-Agent": f"flagfall/{__version__}", "Accept-Encoding": "identity"}
+
+
+class Forbidden(UserError):
+    """The server answered 401 or 403."""
 
 
 def get(url: str, headers: dict[str, str] | None = None) -> HTTPResponse:
@@ -71,7 +75,7 @@ def describe_fault(error: BaseException) -> str:
     status = status_of(error)
     if not status:
         return first_line(_cause(error))
-    reason = getattr(error, "reason", "")
+    reason = getattr(error, "reason", "") or getattr(error, "message", "")
     if not reason:
         return f"the server answered {status}"
     return f"the server answered {status} {first_line(reason)}"

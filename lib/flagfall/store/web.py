@@ -9,7 +9,6 @@ import os
 import re
 import stat
 import tempfile
-import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable
@@ -21,23 +20,21 @@ from http.client import HTTPException
 from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple, TypeVar
-from urllib.error import HTTPError
 
 import aiohttp
+from fsspec.asyn import get_loop, sync
 from fsspec.implementations.http import HTTPFileSystem
-from fsspec.spec import AbstractBufferedFile
 from upath.extensions import ProxyUPath
 
 from flagfall.errors import UserError, first_line, writing_to
 from flagfall.store import downloads
+from flagfall.store.downloads import Forbidden
 
 Result = TypeVar("Result")
 
 MAX_COPIES = 128
 MAX_REMEMBERED_URLS = 4096  # of which it is known whether they are folders
-# A copy whose source cannot say whether it has changed is trusted for this many times as long as it took to
-# download. A small file is then always fresh, and a large one is not fetched again for each of its blocks.
-TRUST_FACTOR = 10
+NANOSECONDS = 10**9  # in a second
 GZIP_FORMAT = 16 + zlib.MAX_WBITS  # how zlib is told to expect a gzip header
 
 
@@ -52,8 +49,8 @@ class WebPath(ProxyUPath):
     def exists(self, **_: Any) -> bool:
         """Whether the server gives anything at this URL."""
         try:
-            _probe(str(self))
-        except (FileNotFoundError, _Forbidden):  # many servers answer 403 for what they do not have
+            probe(str(self))
+        except (FileNotFoundError, Forbidden):  # many servers answer 403 for what they do not have
             return False
         return True
 
@@ -61,13 +58,13 @@ class WebPath(ProxyUPath):
         """Whether the URL leads to an index page: HTML at an address that ends with a slash."""
         try:
             return _is_folder(str(self))
-        except (FileNotFoundError, _Forbidden):
+        except (FileNotFoundError, Forbidden):
             return False
 
     def is_file(self, **_: Any) -> bool:
         """Whether the URL leads to anything but an index page."""
         try:
-            return not _probe(str(self)).is_folder
+            return not probe(str(self)).is_folder
         except FileNotFoundError:
             return False
 
@@ -77,9 +74,9 @@ class WebPath(ProxyUPath):
         Where the server gives no usable time, a checksum stands in for it: it changes when the file does.
         """
         url = str(self)
-        info = _probe(url)
+        info = probe(url)
         if info.size is None:
-            copy = _copy_of(url, info.version, must_be_current=True)
+            copy = _copy_of(url, info.version)
             size = copy.size
             modified = copy.checksum
         else:
@@ -88,33 +85,28 @@ class WebPath(ProxyUPath):
         mode = stat.S_IFDIR if info.is_folder else stat.S_IFREG
         # The fields are the mode, inode, device, links, user, group, size, and the three times.
         fields = (mode, 0, 0, 1, 0, 0, size, modified, modified, modified)
-        times = {"st_mtime": float(modified), "st_mtime_ns": modified * 10**9}
+        times = {"st_mtime": float(modified), "st_mtime_ns": modified * NANOSECONDS}
         return os.stat_result(fields, times)
 
 
-def open_url(url: str, **buffering: Any) -> Any:
-    """Open `url` as a binary file, to read and to seek in. `buffering` holds fsspec's `cache_type` or `block_size`."""
-    info = _probe(url)
-    if info.size is None:
-        copy = _copy_of(url, info.version, must_be_current=False)
-        return _WebFile(url, copy.size, copy.read, **buffering)
-    return _WebFile(url, info.size, partial(_read_range, url), **buffering)
+def read_range(url: str, start: int, stop: int, expected: tuple[int, int]) -> tuple[bytes, int, int]:
+    """Read the bytes of `url` from `start` to `stop`.
 
-
-class _WebFile(AbstractBufferedFile):  # type: ignore[misc]
-    """fsspec's buffering, over a function that reads the bytes from a start to an end."""
-
-    def __init__(self, url: str, size: int, read: Callable[[int, int], bytes], **buffering: Any) -> None:
-        self._read = read
-        super().__init__(None, url, size=size, **buffering)
-
-    def _fetch_range(self, start: int, end: int) -> bytes:
-        end = min(end, self.size)
-        return self._read(start, end) if start < end else b""
-
-
-class _Forbidden(UserError):
-    """The server answered 401 or 403."""
+    `expected` is the file's size and `st_mtime_ns` when it was found. Returns the bytes, and those two of the
+    file that they are from.
+    """
+    copy = _COPIES.get(url)
+    if not (copy and copy.is_of(expected)):
+        info, content = _get_range(url, start, stop)
+        if info.size is not None:
+            if info.size == expected[0] and len(content) != stop - start:
+                raise UserError(
+                    f"Cannot read {url}: the server sent {len(content):,} bytes when asked for "
+                    f"{stop - start:,}. The file may be changing. Try again, or download it first."
+                )
+            return content, info.size, info.modified * NANOSECONDS
+        copy = _copy_of(url, info.version, expected)
+    return copy.read(start, stop), copy.size, copy.checksum * NANOSECONDS
 
 
 def _request(url: str, action: Callable[[], Result]) -> Result:
@@ -127,14 +119,14 @@ def _request(url: str, action: Callable[[], Result]) -> Result:
             raise FileNotFoundError(errno.ENOENT, "the server has no such file", url) from error
         fault = f"Cannot read {url}: {downloads.describe_fault(error)}."
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            raise _Forbidden(
+            raise Forbidden(
                 f"{fault} Check the URL. If it needs a login, download the file first."
             ) from error
         raise UserError(f"{fault} Check the URL and the network, and try again.") from error
 
 
-class _UrlInfo(NamedTuple):
-    """What a request for a URL's first byte shows."""
+class UrlInfo(NamedTuple):
+    """What the reply to a range request shows."""
 
     size: int | None  # None if the file cannot be read by ranges
     modified: int  # seconds since the epoch, or else a checksum of the ETag
@@ -142,32 +134,56 @@ class _UrlInfo(NamedTuple):
     is_folder: bool
 
 
-def _probe(url: str) -> _UrlInfo:
-    return _request(url, partial(_ask_for_first_byte, url))
+def probe(url: str) -> UrlInfo:
+    """Ask for the first byte of `url`. Raises `FileNotFoundError` or `UserError` if the server gives nothing."""
+    info, _ = _get_range(url, 0, 1)
+    return info
 
 
 @lru_cache(maxsize=MAX_REMEMBERED_URLS)
 def _is_folder(url: str) -> bool:
-    return _probe(url).is_folder
+    return probe(url).is_folder
 
 
-def _ask_for_first_byte(url: str) -> _UrlInfo:
+def _get_range(url: str, start: int, stop: int) -> tuple[UrlInfo, bytes]:
+    """The bytes are left unread if the server does not honour the range."""
+    return _request(url, partial(sync, get_loop(), _send_range_request, url, start, stop))
+
+
+async def _send_range_request(url: str, start: int, stop: int) -> tuple[UrlInfo, bytes]:
+    """It uses fsspec's session, which keeps its connections open between requests."""
+    use_proxy_settings = {"trust_env": True}
+    session = await HTTPFileSystem(client_kwargs=use_proxy_settings).set_session()
+    headers = downloads.HEADERS | {"Range": f"bytes={start}-{stop - 1}"}
+    timeout = aiohttp.ClientTimeout(
+        sock_connect=downloads.TIMEOUT_SECONDS, sock_read=downloads.TIMEOUT_SECONDS
+    )
     try:
-        response = downloads.get(url, {"Range": "bytes=0-0"})
-    except HTTPError as error:
-        if error.status != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            raise
-        # The file is empty, or the server refuses ranges.
-        return _UrlInfo(size=None, modified=0, version="", is_folder=False)
-    with response:
-        headers = response.headers
-        is_folder = response.url.endswith("/") and headers.get_content_type() == "text/html"
-    return _UrlInfo(_size_by_range(url, headers), _modified(headers), _version(headers), is_folder)
+        async with session.get(url, headers=headers, timeout=timeout, auto_decompress=False) as response:
+            if response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                # The file is empty, or the server refuses ranges.
+                return UrlInfo(size=None, modified=0, version="", is_folder=False), b""
+            response.raise_for_status()
+            size = _size_by_range(url, start, response.headers)
+            is_folder = response.url.path.endswith("/") and response.content_type == "text/html"
+            info = UrlInfo(size, _modified(response.headers), _version(response.headers), is_folder)
+            return info, b"" if size is None else await response.read()
+    except aiohttp.ClientConnectorError as error:
+        raise _connection_fault(error.os_error) from error
+    except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
+        raise ConnectionResetError(first_line(error)) from error
 
 
-def _size_by_range(url: str, headers: Any) -> int | None:
+def _connection_fault(error: OSError) -> OSError:
+    """asyncio's own words for a refused connection do not say so."""
+    if isinstance(error, ConnectionError) and error.errno:
+        return OSError(error.errno, os.strerror(error.errno))
+    return error
+
+
+def _size_by_range(url: str, start: int, headers: Any) -> int | None:
     """The file's size, if the server has honoured the range and counts the file's own bytes."""
-    content_range = re.fullmatch(r"bytes 0-0/(\d+)", headers.get("Content-Range", ""))
+    content_range = re.fullmatch(rf"bytes {start}-\d+/(\d+)", headers.get("Content-Range", ""))
     if not content_range or _is_gzipped_in_transit(url, headers):
         return None
     return int(content_range[1])
@@ -194,26 +210,6 @@ def _is_gzipped_in_transit(url: str, headers: Any) -> bool:
     return headers.get("Content-Encoding") == "gzip" and not url.lower().endswith(".gz")
 
 
-def _read_range(url: str, start: int, end: int) -> bytes:
-    """Read through fsspec, which keeps its connections open between requests."""
-    use_proxy_settings = {"trust_env": True}
-    file_system = HTTPFileSystem(client_kwargs=use_proxy_settings, headers=downloads.HEADERS)
-
-    def fetch() -> bytes:
-        try:
-            return file_system.cat_file(url, start, end)
-        except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
-            raise ConnectionResetError(first_line(error)) from error
-
-    content = _request(url, fetch)
-    if len(content) != end - start:
-        raise UserError(
-            f"Cannot read {url}: the server sent {len(content):,} bytes when asked for {end - start:,}. "
-            "The file may be changing. Try again, or download it first."
-        )
-    return content
-
-
 class _LocalCopy:
     """A download in a file that has no name, so that it goes with this process however that ends."""
 
@@ -221,7 +217,6 @@ class _LocalCopy:
         self.version = version
         self.size = 0
         self.checksum = 0
-        started = time.monotonic()
         with (
             downloads.get(url) as response,
             writing_to(Path(tempfile.gettempdir()), "set TMPDIR to another folder"),
@@ -234,14 +229,10 @@ class _LocalCopy:
                 self.size += self._file.write(chunk)
                 self.checksum = zlib.crc32(chunk, self.checksum)
             self._file.flush()
-        ended = time.monotonic()
-        self._trusted_until = ended + TRUST_FACTOR * (ended - started)
 
-    def can_serve(self, version: str, must_be_current: bool) -> bool:
-        """Whether it may stand for the file, whose `version` is empty if the server gives none."""
-        if version:
-            return version == self.version
-        return not must_be_current and time.monotonic() < self._trusted_until
+    def is_of(self, expected: tuple[int, int] | None) -> bool:
+        """Whether it has the `expected` size and `st_mtime_ns`."""
+        return expected == (self.size, self.checksum * NANOSECONDS)
 
     def read(self, start: int, end: int) -> bytes:
         return os.pread(self._file.fileno(), end - start, start)
@@ -251,10 +242,11 @@ _COPIES: dict[str, _LocalCopy] = {}  # the oldest first
 _DOWNLOADING: defaultdict[str, Lock] = defaultdict(Lock)
 
 
-def _copy_of(url: str, version: str, must_be_current: bool) -> _LocalCopy:
+def _copy_of(url: str, version: str, expected: tuple[int, int] | None = None) -> _LocalCopy:
+    """A copy of the `expected` file, or else of the present one. `version` is empty if the server gives none."""
     with _DOWNLOADING[url]:  # threads that want the same file wait for one download
         copy = _COPIES.get(url)
-        if copy and copy.can_serve(version, must_be_current):
+        if copy and (copy.is_of(expected) or (version and version == copy.version)):
             return copy
         copy = _request(url, partial(_LocalCopy, url, version))
         _COPIES[url] = copy

@@ -35,6 +35,7 @@ class ArrayTable(Table):
 
     def __init__(self, file: InputFile, labels: InputFile | None) -> None:
         self.file = file
+        self._arrays = file
         self._labels = labels
         self._files_to_check = [file]
         if labels:
@@ -89,9 +90,9 @@ class ArrayTable(Table):
             file.check_unchanged()
 
     def _open(self) -> StoredArrays:
-        stored = _open_arrays(self.file.path)
+        stored = _open_arrays(self._arrays)
         if self._labels:
-            stored[LABEL] = next(iter(_open_arrays(self._labels.path).values()))
+            stored[LABEL] = next(iter(_open_arrays(self._labels).values()))
         return stored
 
 
@@ -103,11 +104,12 @@ def _is_one_file(path: str) -> bool:
     return _is_npy(path) or is_idx(path)
 
 
-def _open_arrays(path: str) -> StoredArrays:
+def _open_arrays(file: InputFile) -> StoredArrays:
+    path = file.path
     if is_idx(path):
-        return {UNNAMED: IdxArray(path)}
+        return {UNNAMED: IdxArray(file)}
     try:
-        opened = _open_npy(path) if _is_npy(path) else _open_zarr(path)
+        opened = _open_npy(file) if _is_npy(path) else _open_zarr(path)
         is_one_array = hasattr(opened, "shape")
         stored = {UNNAMED: opened} if is_one_array else dict(sorted(opened.arrays()))
         if not stored or not all(array.shape for array in stored.values()):
@@ -119,10 +121,10 @@ def _open_arrays(path: str) -> StoredArrays:
     return stored
 
 
-def _open_npy(path: str) -> Any:
-    if "://" not in path:
-        return np.load(path, mmap_mode="r", allow_pickle=False)
-    with open_bytes(path, "NumPy file") as stream:
+def _open_npy(file: InputFile) -> Any:
+    if "://" not in file.path:
+        return np.load(file.path, mmap_mode="r", allow_pickle=False)
+    with open_bytes(file, "NumPy file") as stream:
         return np.load(stream, allow_pickle=False)
 
 

@@ -23,10 +23,11 @@ class ArrowTable(Table):
     """
 
     has_exact_rows = False
+    reads_from_source = True
 
     def __init__(self, file: InputFile) -> None:
         self.file = file
-        with open_bytes(file.path, "Arrow file") as stream:
+        with open_bytes(file, "Arrow file") as stream:
             self._is_file = stream.read(len(FILE_MAGIC)) == FILE_MAGIC
         self._can_seek = self._is_file and not is_compressed(file.path)
         with self._open() as reader:
@@ -67,7 +68,7 @@ class ArrowTable(Table):
     @contextmanager
     def _open(self, fields: list[int] | None = None) -> Iterator[Any]:
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
-        with open_bytes(self.file.path, "Arrow file") as stream:
+        with open_bytes(self.source, "Arrow file") as stream:
             if self._can_seek:
                 yield pa.ipc.open_file(stream, options=options)
             else:

@@ -1,10 +1,12 @@
 """Tell a file's format from its name, or else from its first bytes, and open it as a table."""
 
 import re
-from pathlib import Path
+from contextlib import nullcontext
+from threading import Lock
 from typing import Literal
 
 from flagfall.errors import UserError
+from flagfall.io.file_tree import FileTree
 from flagfall.io.formats.array import ArrayTable
 from flagfall.io.formats.arrow import FILE_MAGIC, STREAM_MAGIC, ArrowTable
 from flagfall.io.formats.idx import conventional_labels_path, is_idx
@@ -39,6 +41,9 @@ MAX_MAGIC_BYTES = 8
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 PART_NAME = re.compile(r"\d+_\d+(_.*)?|part-.*|\d{8}_\d{6}_.*")  # as Hive, Spark and Trino name their files
 FORMAT_NAMES = "Parquet, CSV, TSV, JSON Lines, Arrow, .npy, Zarr, IDX or image files"
+LARGE_FILE_BYTES = 1 << 20
+# Many files are opened at once. Of Parquet and CSV that reads little, but of the others it can read all.
+_ONE_LARGE_FILE = Lock()
 
 
 def format_by_name(path: str) -> Format | None:
@@ -52,9 +57,9 @@ def format_by_name(path: str) -> Format | None:
     return None
 
 
-def format_by_content(path: str) -> Format | None:
-    """The format that the first bytes of the file at `path` show, or None if they show none, as in CSV."""
-    with open_bytes(path, "file") as stream:
+def format_by_content(file: InputFile) -> Format | None:
+    """The format that the first bytes of `file` show, or None if they show none, as in CSV."""
+    with open_bytes(file, "file") as stream:
         first_bytes = stream.read(MAX_MAGIC_BYTES)
     for magic, format_ in MAGIC_NUMBERS.items():
         if first_bytes.startswith(magic):
@@ -62,32 +67,42 @@ def format_by_content(path: str) -> Format | None:
     return None
 
 
-def is_zarr(path: Path) -> bool:
-    """Whether `path` is the folder of a Zarr array or group, whatever it is named."""
-    return path.is_dir() and any((path / name).exists() for name in ZARR_METADATA)
+def is_zarr(path: str, tree: FileTree) -> bool:
+    """Whether `path` in `tree` is the folder of a Zarr array or group, whatever it is named."""
+    return tree.is_folder(path) and tree.holds(path, ZARR_METADATA)
 
 
-def open_file(path: str, options: ReadOptions) -> Table:
-    """Open the file or Zarr store at `path` with the reader for its format, which follows `options`.
+def open_file(file: InputFile, options: ReadOptions) -> Table:
+    """Open `file` with the reader for its format, which follows `options`.
 
     Raises:
         UserError: It cannot be read, or has over `MAX_COLUMNS` columns.
     """
-    file = InputFile.at(path)
-    table = _open_as(_detect_format(path), file, options)
+    format_ = _detect_format(file)
+    may_fill_memory = format_ not in ("parquet", "csv") and file.size > LARGE_FILE_BYTES
+    with _ONE_LARGE_FILE if may_fill_memory else nullcontext():
+        return _within_limit(_open_as(format_, file, options))
+
+
+def open_zarr(store: InputFile, options: ReadOptions) -> Table:
+    """Like `open_file`, for the folder of a Zarr `store`."""
+    return _within_limit(_open_as("array", store, options))
+
+
+def _within_limit(table: Table) -> Table:
     if len(table.columns) > MAX_COLUMNS:
         raise UserError(
-            f"{path} has {len(table.columns):,} columns; the limit is {MAX_COLUMNS:,}. Save fewer."
+            f"{table.file.path} has {len(table.columns):,} columns; the limit is {MAX_COLUMNS:,}. Save fewer."
         )
     return table
 
 
-def _detect_format(path: str) -> Format:
-    if is_zarr(as_path(path)):
-        return "array"
-    if split_name(path).name.endswith(".json"):  # not among the suffixes: in a folder, it is seldom a table
+def _detect_format(file: InputFile) -> Format:
+    if split_name(file.path).name.endswith(
+        ".json"
+    ):  # not among the suffixes: in a folder, it is seldom a table
         return "json"
-    return format_by_name(path) or format_by_content(path) or "csv"
+    return format_by_name(file.path) or format_by_content(file) or "csv"
 
 
 def _open_as(format_: Format, file: InputFile, options: ReadOptions) -> Table:

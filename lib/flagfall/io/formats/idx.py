@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from flagfall.io.input_file import InputFile
 from flagfall.io.streams import open_bytes, split_name
 from flagfall.kernels.arrays import Array
 
@@ -28,7 +29,7 @@ def conventional_labels_path(path: str) -> str | None:
 
 
 class IdxArray:
-    """The array in the IDX file at `path`. Slices must come in order, since the file is usually compressed.
+    """The array in the IDX `file`. Slices must come in order, since the file is usually compressed.
 
     Attributes:
         dtype: The type of the values, which are big-endian.
@@ -38,8 +39,8 @@ class IdxArray:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
-    def __init__(self, path: str) -> None:
-        self._reader = self._serve_slices(path)
+    def __init__(self, file: InputFile) -> None:
+        self._reader = self._serve_slices(file)
         next(self._reader)  # reads the header
 
     def __getitem__(self, rows: slice) -> Array:
@@ -47,9 +48,9 @@ class IdxArray:
             return np.empty((0, *self.shape[1:]), self.dtype)
         return self._reader.send(rows)
 
-    def _serve_slices(self, path: str) -> Generator[Any, slice, None]:
+    def _serve_slices(self, file: InputFile) -> Generator[Any, slice, None]:
         """A generator, so that every read is inside `open_bytes`, which words faults and closes the file."""
-        with open_bytes(path, "IDX file") as stream:
+        with open_bytes(file, "IDX file") as stream:
             self.dtype, self.shape = _read_header(stream)
             row_bytes = prod(self.shape[1:]) * self.dtype.itemsize
             next_row = 0

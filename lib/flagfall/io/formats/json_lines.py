@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
@@ -11,7 +13,8 @@ import pyarrow.json
 from flagfall.errors import UserError, first_line
 from flagfall.io import arrays
 from flagfall.io.formats.chunks import Chunk, line_too_long, read_chunks
-from flagfall.io.streams import is_compressed, open_bytes
+from flagfall.io.read_ahead import ByteRange, RemoteFile
+from flagfall.io.streams import is_compressed, open_bytes, stored_range
 from flagfall.io.table import MAX_COLUMNS, InputFile, Span, Table, record_batch
 from flagfall.kernels.arrays import EXACT_IN_A_FLOAT
 
@@ -48,6 +51,8 @@ class _ChunkScan(NamedTuple):
 class JsonLinesTable(Table):
     """A JSON Lines `file`, with a column for each key. Spans count bytes, and a compressed file is one span."""
 
+    reads_from_source = True
+
     def __init__(self, file: InputFile) -> None:
         self.file = file
         scan = _scan_file(file)
@@ -55,6 +60,8 @@ class JsonLinesTable(Table):
         if is_compressed(file.path) and scan.spans:
             rows = sum(span.rows for span in scan.spans)
             self._spans = [Span(0, scan.spans[-1].stop, rows)]
+        rows_before = accumulate((span.rows for span in self._spans), initial=0)
+        self._rows_before = {span.start: rows for span, rows in zip(self._spans, rows_before, strict=False)}
         self._irregular = {name for name, kinds in scan.kinds.items() if kinds not in ARROW_TYPES}
         self.columns = {name: ARROW_TYPES.get(kinds, pa.string()) for name, kinds in scan.kinds.items()}
         nested = [name for name, kinds in scan.kinds.items() if "nested" in kinds]
@@ -64,11 +71,23 @@ class JsonLinesTable(Table):
         """See `Table.spans`."""
         return self._spans
 
+    def byte_ranges(self, span: Span, columns: Sequence[str]) -> list[list[ByteRange]]:
+        """See `Table.byte_ranges`."""
+        return [[stored_range(self.file, span.start, span.stop)]]
+
+    def for_span(self, span: Span) -> Table:
+        """See `Table.for_span`. The spans before it become one, which `describe_row` needs."""
+        rows_before = self._rows_before[span.start]
+        part = copy(self)
+        part._spans = [Span(0, span.start, rows_before), span] if span.start else [span]
+        part._rows_before = {span.start: rows_before}
+        return part
+
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """See `Table.read`. Arrow parses what it can, and Python's slower parser the rest."""
         schema = pa.schema([(name, self.columns[name]) for name in columns])
         suits_arrow = bool(columns) and self._irregular.isdisjoint(columns)
-        for chunk in _chunks(self.file.path, span.start, span.stop):
+        for chunk in _chunks(self.source, span.start, span.stop):
             table = _parse_with_arrow(chunk.content, schema) if suits_arrow else None
             if table is not None:
                 batch = record_batch(len(table), {name: table[name].combine_chunks() for name in columns})
@@ -91,9 +110,9 @@ def _as_text(value: object) -> str | None:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _chunks(path: str, start: int, stop: int | None) -> Iterator[Chunk]:
-    too_long = line_too_long(path, REMEDY)
-    with open_bytes(path, "JSON Lines file") as stream:
+def _chunks(file: InputFile | RemoteFile, start: int, stop: int | None) -> Iterator[Chunk]:
+    too_long = line_too_long(file.path, REMEDY)
+    with open_bytes(file, "JSON Lines file") as stream:
         if start:  # a compressed stream cannot seek, even to where it is
             stream.seek(start)
         yield from read_chunks(stream, start, stop, chunk_bytes=CHUNK_BYTES, too_long=too_long)
@@ -104,7 +123,7 @@ def _scan_file(file: InputFile) -> _FileScan:
     kinds_by_key: dict[str, frozenset[ValueKind]] = {}
     spans = []
     lines_before = 0
-    for offset, content in _chunks(file.path, 0, None):
+    for offset, content in _chunks(file, 0, None):
         scan = _scan_with_arrow(content)
         if scan is None:
             scan = _scan_objects(_parse_with_python(file.path, content, lines_before))

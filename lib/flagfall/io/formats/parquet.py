@@ -2,31 +2,41 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from threading import Lock
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flagfall.errors import UserError, first_line
-from flagfall.io.streams import open_bytes
+from flagfall.io.formats.parquet_footer import MAGIC, Footer, fetch_footer, parse_footer
+from flagfall.io.read_ahead import ByteRange
+from flagfall.io.streams import is_compressed, open_bytes
 from flagfall.io.table import BATCH_BYTES, PARTITION_VALUES, InputFile, Span, Table, batch_rows, columns_of
+from flagfall.store.remote import is_remote
 
 LOCAL_BUFFER = 1 << 16  # bytes for each column
 REMOTE_BUFFER = 1 << 20  # a request costs more than a read
-MAGIC = b"PAR1"
 ENCRYPTED_MAGIC = b"PARE"
 PROBE_ROWS = 64  # decoded to learn how large a row of text is
 MANY_COLUMNS = 64
 LARGE_DICTIONARY_BYTES = 1 << 17
+LARGE_FOOTER_BYTES = 1 << 18
+_ONE_LARGE_FOOTER = Lock()  # many files are opened at once, and a parsed footer takes ten times its size
 
 
 class ParquetTable(Table):
     """One Parquet file. The `start` and `stop` of its spans count row groups."""
 
+    reads_from_source = True
+
     def __init__(self, file: InputFile) -> None:
         self.file = file
-        with self._open() as parquet:
+        content = fetch_footer(file) if is_remote(file.path) and not is_compressed(file.path) else b""
+        self._footer = Footer.of(file, content) if content else None
+        one_at_a_time = _ONE_LARGE_FOOTER if len(content) > LARGE_FOOTER_BYTES else nullcontext()
+        with one_at_a_time, self._open(content) as parquet:
             self.columns = columns_of(parquet.schema_arrow, file.path)
             metadata = parquet.metadata
             self._group_rows = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
@@ -35,9 +45,18 @@ class ParquetTable(Table):
         """One span for each row group."""
         return [Span(group, group + 1, rows) for group, rows in enumerate(self._group_rows)]
 
+    def byte_ranges(self, span: Span, columns: Sequence[str]) -> list[list[ByteRange]]:
+        """See `Table.byte_ranges`. Each row group has a list, of its column chunks."""
+        metadata = parse_footer(self._footer_content())
+        if metadata is None:
+            return []
+        groups = [metadata.row_group(group) for group in range(span.start, span.stop)]
+        leaves = _leaves(groups[0], columns)
+        return [[_chunk_range(group.column(leaf)) for leaf in leaves] for group in groups]
+
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """See `Table.read`."""
-        with self._open() as parquet:
+        with self._open(self._footer_content()) as parquet:
             groups = range(span.start, span.stop)
             rows_that_fit = self._rows_that_fit(parquet, groups, columns)
             batch_size = min(batch_rows(len(columns)), rows_that_fit)
@@ -75,12 +94,17 @@ class ParquetTable(Table):
         decoded_row_bytes = sum(column.nbytes for column in plain) / len(probe)
         return max(1, int(BATCH_BYTES / max(stored_row_bytes, decoded_row_bytes, 1)))
 
+    def _footer_content(self) -> bytes:
+        return self._footer.content() if self._footer else b""
+
     @contextmanager
-    def _open(self) -> Iterator[pq.ParquetFile]:
-        with open_bytes(self.file.path, "Parquet file") as stream:
+    def _open(self, footer: bytes) -> Iterator[pq.ParquetFile]:
+        """Without the `footer`, Arrow reads it from the file."""
+        with open_bytes(self.source, "Parquet file") as stream:
             try:
                 yield pq.ParquetFile(
                     stream,
+                    metadata=parse_footer(footer) if footer else None,
                     pre_buffer=False,
                     buffer_size=REMOTE_BUFFER if "://" in self.file.path else LOCAL_BUFFER,
                     page_checksum_verification=True,
@@ -125,6 +149,14 @@ def _leaves(group: pq.RowGroupMetaData, columns: Sequence[str]) -> list[int]:
     # Not from `ParquetFile.schema`: it makes a reference cycle, in which each footer waits for the collector.
     paths = [group.column(leaf).path_in_schema for leaf in range(group.num_columns)]
     return [leaf for leaf, path in enumerate(paths) if path in names or path.partition(".")[0] in names]
+
+
+def _chunk_range(chunk: pq.ColumnChunkMetaData) -> ByteRange:
+    """As Arrow finds it. Some writers give a dictionary that is not there the offset 0."""
+    start = chunk.data_page_offset
+    if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
+        start = chunk.dictionary_page_offset
+    return ByteRange(start, start + chunk.total_compressed_size)
 
 
 def _row_bytes(group: pq.RowGroupMetaData, leaves: list[int]) -> float:

@@ -19,24 +19,27 @@ def open_input(data: DataSettings, listener: Listener = ignore, reading: Reading
 
     Args:
         data: Names the input, and the test input if there is one.
-        listener: Hears of any download.
+        listener: Hears of any download, and of the progress with many files.
         reading: How to read the files, in place of what `data` says.
 
     Returns:
         The input's tables followed by the test input's, as one `Input`.
     """
     reading = reading or data.reading()
-    tables, skipped = find_tables(listed(data.input), reading.options, listener)
+    tables, skipped, listings = find_tables(listed(data.input), reading.options, listener)
     if data.image_size and not reading.options.is_fitted and not all(table.resizes for table in tables):
         raise UserError("data.image_size resizes image files, and this input has other files. Leave it out.")
     first_test = len(tables)
     if data.test_input:
         test_options = _test_options(reading.options, tables[0])
-        test_tables, test_skipped = find_tables(listed(data.test_input), test_options, listener)
+        test_tables, test_skipped, test_listings = find_tables(
+            listed(data.test_input), test_options, listener
+        )
         _check_disjoint(tables, test_tables)
         tables += test_tables
         skipped += test_skipped
-    return Input(tables, reading, choose_layout(reading.layout, tables), first_test, skipped)
+        listings += test_listings
+    return Input(tables, reading, choose_layout(reading.layout, tables), first_test, skipped, listings)
 
 
 def with_absolute_paths(data: DataSettings, origin: str) -> DataSettings:

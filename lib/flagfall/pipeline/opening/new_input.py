@@ -12,7 +12,7 @@ from flagfall.io.names import ColumnNames
 from flagfall.io.table import NA_WORDS
 from flagfall.pipeline.opening.job_input import open_input, with_absolute_paths
 from flagfall.pipeline.opening.layouts import choose_layout
-from flagfall.pipeline.opening.locate import open_table
+from flagfall.pipeline.opening.locate import open_tables
 from flagfall.schema.features import Feature, Schema
 
 _CATEGORY_ROLES: dict[str, Role] = {"text": "text", "numbers": "number codes", "booleans": "booleans"}
@@ -37,24 +37,23 @@ def open_for(schema: Schema, data: DataSettings, inputs: list[str], listener: Li
     return source
 
 
-def open_again(manifest: Manifest, data: DataSettings) -> Input:
+def open_again(manifest: Manifest, data: DataSettings, listener: Listener = ignore) -> Input:
     """The input that the run with this `manifest` and `data` read, in the same partitions.
+
+    `listener` hears of the progress with many files.
 
     Raises:
         UserError: If one of its files has changed since.
     """
     reading = _reading(manifest.schema, data)
     options = reading.options._replace(was_checked=True, known_words=())
-    tables = []
-    for file in manifest.files:
-        table = open_table(file.path, options)
+    tables = open_tables([file.path for file in manifest.files], options, listener)
+    for table, file in zip(tables, manifest.files, strict=True):
         if table.file != file:
             raise UserError(
                 f"{file.path} has changed since the run read it, so its rows may no longer match. "
                 "Run the job again with --overwrite."
             )
-        tables.append(table)
-        options = options._replace(labels=None)  # they belong to the first table
     source = Input(tables, reading, choose_layout(reading.layout, tables))
     source.plan = manifest.plan
     return source

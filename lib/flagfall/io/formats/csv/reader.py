@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from itertools import accumulate, islice, pairwise
 from pathlib import PurePosixPath
 from typing import Any
@@ -15,8 +16,10 @@ from flagfall.io.formats.csv.encoding import codec_unless_utf8, wrong_encoding
 from flagfall.io.formats.csv.parser import ChunkParser
 from flagfall.io.formats.csv.syntax import MalformedLine, last_line_end, unquoted
 from flagfall.io.formats.csv.totals import is_row_of_totals
-from flagfall.io.streams import is_compressed, open_bytes
+from flagfall.io.read_ahead import READ_AHEAD_BYTES, ByteRange, ReadAhead, RemoteFile
+from flagfall.io.streams import is_compressed, open_bytes, stored_range
 from flagfall.io.table import InputFile, ReadOptions, Span, Table
+from flagfall.store.remote import is_remote
 
 CHUNK_BYTES = 4 << 20
 HEAD_BYTES = 1 << 17
@@ -24,6 +27,10 @@ MIN_HEAD_LINES = 9
 FOOTER_LINES = 8  # searched for a row of totals, which notes and empty rows may follow
 # Searched for a row's start. A longer field that has line breaks is cut wrongly, unless it holds a quote.
 WINDOW_BYTES = 1 << 18
+WINDOWS_AHEAD = 32  # fetched together from a remote file
+DRIFT_BYTES = (
+    1 << 16
+)  # fetched beyond each of those, since every cut moves the later ones on by part of a row
 # The share of a partition's rows that a span aims at, so that a slightly longer one needs no further block.
 SPAN_FILL = 0.97
 TYPICAL_COMPRESSION_RATIO = 5
@@ -38,6 +45,7 @@ class CsvTable(Table):
     """
 
     has_exact_rows = False
+    reads_from_source = True
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         self.file = file
@@ -50,29 +58,57 @@ class CsvTable(Table):
 
         with self._open() as stream:
             head = _read_head(file.path, stream)
-            dialect = detect_dialect(file.path, head, has_header)
-            self._parser = ChunkParser(file.path, dialect, options)
-            self.columns = dict.fromkeys(self._parser.names, pa.string())
-            self._body_start = dialect.body_start
-            body = head[dialect.body_start :]
-            self._row_bytes = max(len(body), 1) / max(self._parser.syntax.estimate_rows(body), 1)
-            self._span_starts = self._find_span_starts(stream)
+        dialect = detect_dialect(file.path, head, has_header)
+        self._parser = ChunkParser(file.path, dialect, options)
+        self.columns = dict.fromkeys(self._parser.names, pa.string())
+        self._body_start = dialect.body_start
+        body = head[dialect.body_start :]
+        self._row_bytes = max(len(body), 1) / max(self._parser.syntax.estimate_rows(body), 1)
+        self._span_bytes = int(SPAN_FILL * self.partition_rows * self._row_bytes) + 1
+        self._span_starts: list[int] | None = None  # until the file has been cut
 
         self.separator = dialect.separator
         self.not_features = {ROW_NAMES: "row index"} if dialect.has_row_names else {}
         self.notes = _dialect_notes(file.path, dialect)
 
+    @property
+    def needs_cutting(self) -> bool:
+        """See `Table.needs_cutting`."""
+        is_long = self._body_start + self._span_bytes < self.file.size
+        return self._can_seek and is_long and self._span_starts is None
+
+    def use_spans(self, spans: list[Span]) -> None:
+        """See `Table.use_spans`."""
+        self._span_starts = [span.start for span in spans]
+
     def spans(self) -> list[Span]:
         """See `Table.spans`. Their rows are estimated from the length of the first ones."""
+        if self.needs_cutting:
+            self._span_starts = self._find_span_starts()
+        starts = self._span_starts or [self._body_start]
         text_bytes = self.file.size
         if is_compressed(self.file.path):
             text_bytes *= TYPICAL_COMPRESSION_RATIO
         spans = []
-        for start, stop in pairwise([*self._span_starts, END_OF_FILE]):
+        for start, stop in pairwise([*starts, END_OF_FILE]):
             end = text_bytes if stop == END_OF_FILE else stop
             rows = round(max(end - start, 0) / self._row_bytes) + 1
             spans.append(Span(start, stop, rows))
         return spans
+
+    def for_span(self, span: Span) -> Table:
+        """See `Table.for_span`. The result does not list the other spans."""
+        if self._span_starts is None:
+            return self
+        part = copy(self)
+        part._span_starts = None
+        return part
+
+    def byte_ranges(self, span: Span, columns: Sequence[str]) -> list[list[ByteRange]]:
+        """See `Table.byte_ranges`."""
+        start = span.start if self._can_seek else 0
+        stop = self.file.size if span.stop == END_OF_FILE else span.stop
+        return [[stored_range(self.file, start, stop)]]
 
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """See `Table.read`. A row of totals at the top or the bottom of the file is refused."""
@@ -103,10 +139,10 @@ class CsvTable(Table):
         return self.file.path
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self, prefetched: RemoteFile | None = None) -> Iterator[Any]:
         """The file as a stream of UTF-8."""
         try:
-            with open_bytes(self.file.path, "CSV file") as stream:
+            with open_bytes(prefetched or self.source, "CSV file") as stream:
                 if self._encoding:
                     yield pa.transcoding_input_stream(_as_arrow_file(stream), self._encoding, "utf-8")
                 else:
@@ -114,21 +150,34 @@ class CsvTable(Table):
         except UnicodeError as error:
             raise wrong_encoding(self.file.path, self._encoding or "UTF-8", error) from None
 
-    def _find_span_starts(self, stream: Any) -> list[int]:
+    def _find_span_starts(self) -> list[int]:
         """Jump about a partition's rows at a time, and find the start of a row there."""
         starts = [self._body_start]
-        if not self._can_seek:
-            return starts
-        span_bytes = int(SPAN_FILL * self.partition_rows * self._row_bytes) + 1
-        offset = self._body_start + span_bytes
+        offset = self._body_start + self._span_bytes
         while offset < self.file.size:
-            stream.seek(offset)
-            to_next_row = self._parser.syntax.next_row(stream.read(WINDOW_BYTES))
-            offset += to_next_row
-            if to_next_row and offset < self.file.size:
-                starts.append(offset)
-            offset += span_bytes
+            with self._open_for_windows(offset) as stream:
+                for _ in range(WINDOWS_AHEAD):
+                    stream.seek(offset)
+                    to_next_row = self._parser.syntax.next_row(stream.read(WINDOW_BYTES))
+                    offset += to_next_row
+                    if to_next_row and offset < self.file.size:
+                        starts.append(offset)
+                    offset += self._span_bytes
+                    if offset >= self.file.size:
+                        break
         return starts
+
+    @contextmanager
+    def _open_for_windows(self, offset: int) -> Iterator[Any]:
+        """A stream from which the next windows, of which the first is at `offset`, can be read with little wait."""
+        with ReadAhead(READ_AHEAD_BYTES) as read_ahead:
+            prefetched = None
+            if is_remote(self.file.path):
+                guesses = range(offset, self.file.size, self._span_bytes)[:WINDOWS_AHEAD]
+                windows = [[ByteRange(guess, guess + WINDOW_BYTES + DRIFT_BYTES)] for guess in guesses]
+                prefetched = read_ahead.add(self.file, windows)
+            with self._open(prefetched) as stream:
+                yield stream
 
     def _chunks(self, span: Span, chunk_bytes: int) -> Iterator[Chunk]:
         with self._open() as stream:
