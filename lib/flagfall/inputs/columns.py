@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from flagfall.inputs.layout import ColumnDefinition, Layout
 from flagfall.inputs.named_table import NamedTable
@@ -10,24 +11,54 @@ from flagfall.io.names import ColumnNames
 from flagfall.io.table import Table
 
 
+class _Header(NamedTuple):
+    """The names of a table's stored columns."""
+
+    in_file: tuple[str, ...]
+    in_folders: tuple[str, ...]  # like year, for year=2024
+
+
+class _Naming(NamedTuple):
+    """For each of the input's names, what the tables with one header call the column."""
+
+    in_file: dict[str, str]
+    in_folders: dict[str, str]
+
+    def apply(self, table: Table, from_folders: Mapping[str, str | None]) -> NamedTable:
+        hive_columns = {name: from_folders[own_name] for name, own_name in self.in_folders.items()}
+        return NamedTable(table, self.in_file, hive_columns)
+
+
 class FileColumns:
     """The columns that the files store, and those that their layout computes.
 
     Attributes:
         named_tables: Each table, with its stored columns under the input's names.
+        header_indices: For each table, the index of its header, which is the list of its stored columns' names.
+            Thousands of files have few headers, so all that follows from one is worked out once.
     """
 
     def __init__(self, tables: Sequence[Table], layout: Layout, exact_names: Sequence[str]) -> None:
         """Match the columns of `tables`, as `layout` names them. `exact_names` match only letter for letter."""
         self._layout = layout
-        spellings = [_standard_names(table, layout) for table in tables]
-        stored_names = ColumnNames([list(of_table) for of_table in spellings], exact_names)
+        from_folders = [hive_values(table.file.path) for table in tables]
+        indices: dict[_Header, int] = {}
+        self.header_indices = [
+            indices.setdefault(_Header(tuple(table.columns), tuple(values)), len(indices))
+            for table, values in zip(tables, from_folders, strict=True)
+        ]
+        spellings = [_standard_names(header, layout) for header in indices]
+        stored_names = ColumnNames([list(of_header) for of_header in spellings], exact_names)
+        self._namings = [
+            _name_columns(header, of_header, stored_names)
+            for header, of_header in zip(indices, spellings, strict=True)
+        ]
         self.named_tables = [
-            _name_columns(table, of_table, stored_names)
-            for table, of_table in zip(tables, spellings, strict=True)
+            self._namings[index].apply(table, values)
+            for table, values, index in zip(tables, from_folders, self.header_indices, strict=True)
         ]
         self._definitions = [
-            layout.define_columns([*table.own_names, *table.hive_columns]) for table in self.named_tables
+            layout.define_columns([*naming.in_file, *naming.in_folders]) for naming in self._namings
         ]
         self._names = ColumnNames([list(definitions) for definitions in self._definitions], exact_names)
 
@@ -55,7 +86,7 @@ class FileColumns:
         return name
 
     def select(self, spellings: Iterable[str]) -> list[dict[str, ColumnDefinition]]:
-        """For each table, the definitions of those of `spellings` that it has."""
+        """For each header, the definitions of those of `spellings` that it has."""
         names = {spelling: self.find(spelling) for spelling in spellings}
         return [
             {spelling: definitions[name] for spelling, name in names.items() if name in definitions}
@@ -77,8 +108,8 @@ class FileColumns:
         """A note on the different spellings that are read as one column, unless the layout expects them."""
         merges = dict.fromkeys(
             f"{own_name!r} as {name!r}"
-            for table in self.named_tables
-            for name, own_name in table.own_names.items()
+            for naming in self._namings
+            for name, own_name in naming.in_file.items()
             if own_name != name and name not in self._layout.roles
         )
         if not merges:
@@ -86,9 +117,9 @@ class FileColumns:
         return [f"Some files spell a column's name another way. These are read as one: {', '.join(merges)}."]
 
 
-def _standard_names(table: Table, layout: Layout) -> dict[str, str]:
-    """The table's own names, each under its standard one. Of two that have the same, one keeps its own."""
-    own_names = dict.fromkeys([*table.columns, *hive_values(table.file.path)])
+def _standard_names(header: _Header, layout: Layout) -> dict[str, str]:
+    """The header's own names, each under its standard one. Of two that have the same, one keeps its own."""
+    own_names = dict.fromkeys([*header.in_file, *header.in_folders])
     names: dict[str, str] = {}
     for own_name in own_names:
         name = layout.standard_name(own_name)
@@ -97,15 +128,10 @@ def _standard_names(table: Table, layout: Layout) -> dict[str, str]:
     return names
 
 
-def _name_columns(table: Table, spellings: Mapping[str, str], stored_names: ColumnNames) -> NamedTable:
-    from_folders = hive_values(table.file.path)
+def _name_columns(header: _Header, spellings: Mapping[str, str], stored_names: ColumnNames) -> _Naming:
+    in_file = set(header.in_file)
     own_names = {stored_names.find(name) or name: own_name for name, own_name in spellings.items()}
-    return NamedTable(
-        table,
-        {name: own_name for name, own_name in own_names.items() if own_name in table.columns},
-        {
-            name: from_folders[own_name]
-            for name, own_name in own_names.items()
-            if own_name not in table.columns
-        },
+    return _Naming(
+        {name: own_name for name, own_name in own_names.items() if own_name in in_file},
+        {name: own_name for name, own_name in own_names.items() if own_name not in in_file},
     )

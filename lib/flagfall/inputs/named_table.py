@@ -37,10 +37,10 @@ class NamedTable:
         """Whether the type of the column `name` is the writer's choice, and not all that the format has."""
         return name not in self.hive_columns and not self.table.separator
 
-    def for_span(self, span: Span, names: Sequence[str]) -> "NamedTable":
-        """A copy to send to a worker, with only what reading the columns `names` of `span` needs."""
-        own_names = {name: self.own_names[name] for name in names if name in self.own_names}
-        return replace(self, table=self.table.for_span(span), own_names=own_names)
+    def for_span(self, span: Span) -> "NamedTable":
+        """The table to send to a worker, without what reading `span` does not need."""
+        part = self.table.for_span(span)
+        return self if part is self.table else replace(self, table=part)
 
     def read(self, span: Span, names: Sequence[str]) -> Iterator[tuple[int, Columns]]:
         """Yield the size and the raw columns `names` of each batch in `span`."""

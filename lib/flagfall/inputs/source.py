@@ -16,7 +16,7 @@ from flagfall.inputs.config import Reading
 from flagfall.inputs.conversion.column_type import Expectation, Holding, NeedsSurvey, Purpose, holding
 from flagfall.inputs.conversion.input_types import InputTypes
 from flagfall.inputs.derived import Derivation, DerivedColumns
-from flagfall.inputs.layout import Layout, plain_definitions
+from flagfall.inputs.layout import ColumnDefinition, Layout, plain_definitions
 from flagfall.inputs.leakage import leaking_columns
 from flagfall.inputs.partitions import Fragment, Partition, Selection
 from flagfall.inputs.planning import Plan, count_training_partitions, cut_tables, plan_partitions
@@ -178,7 +178,9 @@ class Input:
                 self._derived.check_sources(name)
                 raise UserError(f"There is no column {name!r} in {self.label}. {self._suggest(name)}")
         file_columns = self._derived.file_columns(names)
-        selected = list(zip(self.tables, self._files.select(file_columns), strict=True))
+        by_header = self._files.select(file_columns)
+        headers = self._files.header_indices
+        selected = [(table, by_header[header]) for table, header in zip(self.tables, headers, strict=True)]
         for table, definitions in selected:
             if in_every_file and file_columns and not definitions:
                 raise UserError(
@@ -320,16 +322,21 @@ class Input:
         return derived, [name for name in names if name not in derived]
 
     def _selections(self, file_columns: Sequence[str], purpose: Purpose) -> list[Selection]:
+        """One for each table. Tables that are read alike share one, which a task then carries only once."""
         self.resolve(file_columns, purpose)
+        by_header = [Selection(_loaded(definitions)) for definitions in self._files.select(file_columns)]
+        needs = dict.fromkeys(need for selection in by_header for need in selection.needs)
+        converters = {need: self.column_types.converters(need, purpose) for need in needs}
+        converters = {need: by_table for need, by_table in converters.items() if by_table}
+        shared: dict[tuple[int, ...], Selection] = {}
         selections = []
-        for table_index, definitions in enumerate(self._files.select(file_columns)):
-            selection = Selection()
-            for name, definition in definitions.items():
-                selection.definitions[name] = definition.load() if definition.load else definition
-            for need in selection.needs:
-                if converter := self.column_types.converters(need, purpose).get(table_index):
-                    selection.converters[need] = converter
-            selections.append(selection)
+        for index, header in enumerate(self._files.header_indices):
+            key = (header, *(id(by_table.get(index)) for by_table in converters.values()))
+            if key not in shared:
+                needed = [need for need in by_header[header].needs if index in converters.get(need, ())]
+                own_converters = {need: converters[need][index] for need in needed}
+                shared[key] = Selection(by_header[header].definitions, own_converters)
+            selections.append(shared[key])
         return selections
 
     def _partitions(
@@ -341,7 +348,7 @@ class Input:
         shows_unreadable: bool = False,
     ) -> list[Partition]:
         def fragment(index: int, span: Span) -> Fragment:
-            table = self._files.named_tables[index].for_span(span, columns[index].needs + copies[index].needs)
+            table = self._files.named_tables[index].for_span(span)
             return Fragment(
                 index,
                 table,
@@ -392,3 +399,9 @@ class Input:
             if definitions and definitions[name].type is not None:
                 return definitions[name].type
         return None
+
+
+def _loaded(definitions: dict[str, ColumnDefinition]) -> dict[str, ColumnDefinition]:
+    return {
+        name: definition.load() if definition.load else definition for name, definition in definitions.items()
+    }

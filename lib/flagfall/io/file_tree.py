@@ -84,21 +84,24 @@ class FileTree:
             return [str(as_path(store.unstrip_protocol(match))) for match in sorted(store.glob(path))]
         if "**" in pattern or pattern.endswith("/"):
             return sorted(self._keep(partial(_match_objects, pattern)))
+        return sorted(self._match_by_level(pattern.split("/")))
 
-        # Below the first wildcard, fsspec would list one folder after another.
-        parts = pattern.split("/")
-        depth = next(index for index, part in enumerate(parts, 1) if glob.has_magic(part))
-        matches = list(self._keep(partial(_match_objects, "/".join(parts[:depth]))))
+    def _match_by_level(self, parts: list[str]) -> list[str]:
+        """fsspec would list one folder after another, and the first of them twice."""
+        depth = next(index for index, part in enumerate(parts) if glob.has_magic(part))
+        matches = ["/".join(parts[:depth])]
+        if not glob.has_magic(parts[depth][0]):  # fsspec can have the store list just the names that begin so
+            depth += 1
+            matches = list(self._keep(partial(_match_objects, "/".join(parts[:depth]))))
         for part in parts[depth:]:
-            folders = list(filter(self.is_folder, matches))
-            self.prefetch(folders)
-            matches = [
+            self.prefetch(matches)
+            paths = (
                 child(folder, name)
-                for folder in folders
+                for folder in filter(self.is_folder, matches)
                 for name in self.names_in(folder)
-                if fnmatchcase(name, part)
-            ]
-        return sorted(matches)
+            )
+            matches = [path for path in paths if fnmatchcase(name_of(path), part)]
+        return matches
 
     def _is_known(self, path: str) -> bool:
         return path in self._entries and (path in self._names or not self._entries[path].is_folder)
@@ -158,7 +161,7 @@ def listed_now(listings: Sequence[ListObjects]) -> set[InputFile]:
     def files_in(listing: ListObjects) -> list[InputFile]:
         try:
             return [entry.file for entry in listing().values() if entry.file]
-        except OSError:
+        except Exception:  # each store has its own errors, which asking for the files one by one explains
             return []
 
     return {file for files in remote.concurrently(files_in, listings) for file in files}

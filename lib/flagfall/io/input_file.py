@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from flagfall.errors import UserError
 from flagfall.store import remote
-from flagfall.store.files import as_path
+from flagfall.store.files import as_path, explaining_remote_errors
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,9 @@ class InputFile:
             raise UserError(
                 f"Cannot open {path}: {error.strerror or 'it is not there'}. Put it back, or correct the input."
             ) from error
+        except Exception:
+            with explaining_remote_errors(path):
+                raise
         size = sum(version.size for version in versions)
         modified = max(version.modified for version in versions)
         return cls(path, size, modified)

@@ -16,7 +16,7 @@ READ_AHEAD_BYTES = 16 << 20  # for each task
 MAX_GAP_BYTES = 1 << 18  # between two ranges of one request. These take less time than a request does.
 MIN_REQUEST_BYTES = 1 << 20
 MAX_REQUEST_BYTES = 4 << 20
-SIDE_BY_SIDE_BYTES = 32 << 20  # shared by ranges that are read in turns, since each holds a request's bytes
+SIDE_BY_SIDE_BYTES = 16 << 20  # shared by ranges that are read in turns, since each holds a request's bytes
 KEPT_BYTES = 4 << 20  # of those that have been read, because a reader may look at its first rows twice
 
 
@@ -67,7 +67,7 @@ class RemoteFile:
 
     def release(self) -> None:
         """Drop all that has been fetched, and fetch no more ahead."""
-        self._read_ahead.finish(self._requests)
+        self._read_ahead.cancel(self._requests)
         for request in self._requests:
             request.reply = None
         self._requests = []
@@ -86,7 +86,6 @@ class RemoteFile:
         return content
 
     def _retire(self, request: _Request) -> None:
-        self._read_ahead.finish([request])
         self._used_up.append(request)
         while sum(kept.size for kept in self._used_up) > KEPT_BYTES:
             oldest = self._used_up.popleft()
@@ -103,14 +102,14 @@ class ReadAhead:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._unsent: deque[_Request] = deque()
-        self._sent: set[_Request] = set()  # and not yet used up
+        self._sent: set[_Request] = set()  # and not yet asked for
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._unsent.clear()
-        self.finish(list(self._sent))
+        self.cancel(list(self._sent))
 
     @property
     def has_room(self) -> bool:
@@ -128,9 +127,13 @@ class ReadAhead:
 
     def reply_to(self, request: _Request) -> bytes:
         """Wait for the bytes of `request`. It is sent now if its turn has not come."""
-        return (request.reply or self._send(request)).result()
+        reply = request.reply or self._send(request)
+        if request in self._sent:  # it is no longer ahead of the reader
+            self._sent.remove(request)
+            self._send_more()
+        return reply.result()
 
-    def finish(self, requests: Sequence[_Request]) -> None:
+    def cancel(self, requests: Sequence[_Request]) -> None:
         """Give the room of `requests`, which are no longer needed, to later ones."""
         for request in requests:
             request.unread_stops = set()

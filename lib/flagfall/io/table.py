@@ -138,7 +138,7 @@ class Table(ABC):
     def head(self, columns: Sequence[str]) -> pa.RecordBatch | None:
         """The named `columns` of the first rows, or None if there are no rows."""
         for span in self.spans():
-            for table in prefetching([(self, span, columns)], max_bytes=0):
+            for table in prefetching([(self, span, columns)], run_ahead=False):
                 for batch in table.read(span, columns):
                     return batch
         return None
@@ -159,20 +159,20 @@ class Table(ABC):
 
 
 def prefetching(
-    reads: Iterable[tuple[Table, Span, Sequence[str]]], max_bytes: int = READ_AHEAD_BYTES
+    reads: Iterable[tuple[Table, Span, Sequence[str]]], run_ahead: bool = True
 ) -> Iterator[Table]:
     """Fetch the bytes of remote tables before they are read, in few requests and many at once.
 
     Args:
         reads: What will be read, in order: a table, a span and its columns.
-        max_bytes: How far to run ahead. With 0, nearby ranges are still fetched together, once one is needed.
+        run_ahead: If false, nothing is fetched early, but nearby ranges are still fetched together.
 
     Yields:
         For each read, the table to make it on before the next is taken. A local table is yielded itself.
     """
     upcoming = iter(reads)
     planned: deque[tuple[Table, RemoteFile | None]] = deque()
-    with ReadAhead(max_bytes) as read_ahead:
+    with ReadAhead(READ_AHEAD_BYTES if run_ahead else 0) as read_ahead:
         while True:
             while (not planned or read_ahead.has_room) and (read := next(upcoming, None)):
                 planned.append(_plan(read_ahead, *read))

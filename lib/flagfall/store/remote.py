@@ -128,7 +128,9 @@ def read_range(url: str, start: int, stop: int, expected: Version) -> tuple[byte
 async def _read_s3_range(url: str, start: int, stop: int) -> tuple[bytes, Version]:
     """s3fs's own reads drop the reply's headers, so they would need a second request for the version."""
     bucket, _, key = url.removeprefix("s3://").partition("/")
-    reply = await _s3()._call_s3("get_object", Bucket=bucket, Key=key, Range=f"bytes={start}-{stop - 1}")
+    store = _s3()
+    asked = f"bytes={start}-{stop - 1}"
+    reply = await store._call_s3("get_object", Bucket=bucket, Key=key, Range=asked, **store.req_kw)
     try:
         content = await reply["Body"].read()
     except Exception as error:

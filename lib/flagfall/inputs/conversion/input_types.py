@@ -49,6 +49,7 @@ class InputTypes:
         self.expected = expected
         self.options = options
         self._converters: dict[tuple[str, Purpose], dict[int, Converter]] = {}
+        self._stored: dict[str, list[pa.DataType]] = {}  # a cache
 
     @cached_property
     def resolver(self) -> "Resolver":
@@ -145,8 +146,20 @@ class InputTypes:
 
     def _stored_types(self, name: str) -> list[pa.DataType]:
         """The distinct Arrow types that the files give the column, other than null."""
-        types = (arrays.value_type(table.type(name)) for table in self.tables if name in table)
-        return [type_ for type_ in dict.fromkeys(types) if not pa.types.is_null(type_)]
+        if name not in self._stored:
+            as_stored = dict.fromkeys(table.type(name) for table in self._unlike_tables if name in table)
+            types = dict.fromkeys(map(arrays.value_type, as_stored))
+            self._stored[name] = [type_ for type_ in types if not pa.types.is_null(type_)]
+        return self._stored[name]
+
+    @cached_property
+    def _unlike_tables(self) -> list[NamedTable]:
+        """The tables, without those that share their columns with an earlier one and so have nothing to add."""
+        first_by_columns: dict[tuple[int, int, str], NamedTable] = {}
+        for table in self.tables:
+            key = (id(table.table.columns), id(table.own_names), table.table.separator)
+            first_by_columns.setdefault(key, table)
+        return list(first_by_columns.values())
 
     def _is_right_as_stored(self, name: str, purpose: Purpose) -> bool:
         """Whether the column needs no conversion in any file."""
@@ -168,7 +181,7 @@ class InputTypes:
         return purpose == "copy" or role in SUITED_ROLES[holds] or is_image
 
     def _stays_text(self, name: str, role: Role, purpose: Purpose) -> bool:
-        tables = [table for table in self.tables if name in table]
+        tables = [table for table in self._unlike_tables if name in table]
         types = [table.type(name) for table in tables]
         if any(pa.types.is_time(type_) or pa.types.is_string_view(type_) for type_ in types):
             return False

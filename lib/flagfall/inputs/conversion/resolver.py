@@ -74,6 +74,7 @@ class Resolver:
         self._surveyed: set[str] = set()  # the columns whose evidence is of all rows
         self._pending: set[str] = set()  # the columns that the next survey reads
         self._proofs: dict[_Ambiguity, dict[int, set[str]]] = {}  # a cache, cleared when evidence changes
+        self._like_proofs: dict[tuple[str, str, _Ambiguity], set[str]] = {}  # likewise
 
     def ask_for(self, names: Collection[str]) -> None:
         """Sample the columns `names` together, and have any later survey read them."""
@@ -95,7 +96,7 @@ class Resolver:
         for index, name, evidence in found:
             self._evidence[name][index].merge(evidence)
         self._surveyed.update(names)
-        self._proofs.clear()
+        self._forget_proofs()
 
     def converters(self, name: str, purpose: Purpose) -> dict[int, Converter]:
         """Make the converters of a column.
@@ -163,7 +164,11 @@ class Resolver:
             for name in columns:
                 raw = head.get(name, pa.nulls(0)).slice(0, SAMPLE_ROWS)
                 self._evidence[name][index] = Evidence.of(raw, self.options, named_month(table))
-            self._proofs.clear()
+            self._forget_proofs()
+
+    def _forget_proofs(self) -> None:
+        self._proofs.clear()
+        self._like_proofs.clear()
 
     def _tables_with(self, name: str) -> dict[int, NamedTable]:
         return {index: table for index, table in enumerate(self.tables) if name in table}
@@ -299,15 +304,21 @@ class Resolver:
     def _proven_nearby(self, index: int, name: str, ambiguity: _Ambiguity) -> str:
         """The form that the nearest other values prove, if they agree on one."""
         separator = self.tables[index].table.separator
-        by_table = self._evidence[name]
-        like_tables = [other for other in by_table if self.tables[other].table.separator == separator]
-        proofs = self._proofs_by_table(ambiguity)
-
-        in_this_table = proofs.get(index, set())
-        in_this_column = {ambiguity.forms(by_table[other]).proven for other in like_tables} - {""}
-        in_like_tables = {form for other in like_tables for form in proofs.get(other, ())}
-        nearest = in_this_table or in_this_column or in_like_tables
+        in_this_table = self._proofs_by_table(ambiguity).get(index)
+        nearest = in_this_table or self._proven_in_like_tables(name, separator, ambiguity)
         return min(nearest) if len(nearest) == 1 else ""
+
+    def _proven_in_like_tables(self, name: str, separator: str, ambiguity: _Ambiguity) -> set[str]:
+        """The forms that the tables with this separator prove: in this column, or else in any."""
+        key = (name, separator, ambiguity)
+        if key not in self._like_proofs:
+            by_table = self._evidence[name]
+            like_tables = [other for other in by_table if self.tables[other].table.separator == separator]
+            proofs = self._proofs_by_table(ambiguity)
+            in_this_column = {ambiguity.forms(by_table[other]).proven for other in like_tables} - {""}
+            in_any_column = {form for other in like_tables for form in proofs.get(other, ())}
+            self._like_proofs[key] = in_this_column or in_any_column
+        return self._like_proofs[key]
 
     def _proofs_by_table(self, ambiguity: _Ambiguity) -> dict[int, set[str]]:
         """The forms that each table's columns prove."""

@@ -1,10 +1,12 @@
 """JSON Lines: one object to a line. Any line may bring a new key or type, so opening a file reads it all."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import lru_cache
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
@@ -60,8 +62,7 @@ class JsonLinesTable(Table):
         if is_compressed(file.path) and scan.spans:
             rows = sum(span.rows for span in scan.spans)
             self._spans = [Span(0, scan.spans[-1].stop, rows)]
-        rows_before = accumulate((span.rows for span in self._spans), initial=0)
-        self._rows_before = {span.start: rows for span, rows in zip(self._spans, rows_before, strict=False)}
+        self._rows_before = list(accumulate((span.rows for span in self._spans), initial=0))
         self._irregular = {name for name, kinds in scan.kinds.items() if kinds not in ARROW_TYPES}
         self.columns = {name: ARROW_TYPES.get(kinds, pa.string()) for name, kinds in scan.kinds.items()}
         nested = [name for name, kinds in scan.kinds.items() if "nested" in kinds]
@@ -77,10 +78,10 @@ class JsonLinesTable(Table):
 
     def for_span(self, span: Span) -> Table:
         """See `Table.for_span`. The spans before it become one, which `describe_row` needs."""
-        rows_before = self._rows_before[span.start]
+        rows_before = self._rows_before[bisect_left(self._spans, span.start, key=attrgetter("start"))]
         part = copy(self)
-        part._spans = [Span(0, span.start, rows_before), span] if span.start else [span]
-        part._rows_before = {span.start: rows_before}
+        part._spans = [Span(0, span.start, rows_before), span]
+        part._rows_before = [0, rows_before]
         return part
 
     def read(self, span: Span, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:

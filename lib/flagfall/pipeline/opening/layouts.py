@@ -22,6 +22,7 @@ def choose_layout(name: str | None, tables: Sequence[Table]) -> Layout:
     check_layout(name)
     if name is not None:
         return _LAYOUTS[name]
-    if all(are_trip_records(table.columns) for table in tables):
+    headers = {tuple(table.columns) for table in tables}
+    if all(map(are_trip_records, headers)):
         return TlcLayout()
     return PlainLayout()

@@ -30,7 +30,9 @@ def find_separator(lines: list[str], has_header: bool | None) -> tuple[str, list
     Returns:
         The separator, and the rows that it gives. A file of one column gets a comma.
     """
-    samples = {separator: sample_rows(lines, separator) for separator in SEPARATORS}
+    text = "".join(lines)
+    candidates = [separator for separator in SEPARATORS if separator == "," or separator in text]
+    samples = {separator: sample_rows(lines, separator) for separator in candidates}
     scores = {separator: _score(rows) for separator, rows in samples.items()}
     best = _best_without_header(scores) if has_header is False else max(scores, key=scores.__getitem__)
 
