@@ -11,7 +11,7 @@ from flagfall.engine.passes import Threads
 from flagfall.events import PassStarted, ignore
 from flagfall.inputs.config import DataSettings
 from flagfall.io.formats.csv.syntax import Syntax
-from flagfall.pipeline.opening.job_input import open_input
+from flagfall.pipeline.opening.job_input import open_input, open_variant
 from tests.support.trips import make_trips
 
 NOTES = [f'first line\n{row},"quoted"' for row in range(5000)]
@@ -53,6 +53,15 @@ def test_files_with_the_same_columns_add_little_to_a_task():
     [partition] = source.partitions(source.names)
     path_bytes = sum(map(len, source.paths))
     assert len(pickle.dumps(partition)) - path_bytes < 200 * 400
+
+
+def test_other_settings_open_the_files_again_only_if_they_are_read_otherwise():
+    Path("a.csv").write_text("x,y\n1,2\n3,4\n")
+    data = DataSettings(input="a.csv")
+    source = open_input(data)
+    derived = open_variant(DataSettings(input="a.csv", derive={"z": "x + y"}), source, data)
+    assert (derived.tables, derived.names) == (source.tables, ["x", "y", "z"])
+    assert open_variant(DataSettings(input="a.csv", header=False), source, data).names == ["x0", "x1"]
 
 
 def test_a_row_of_a_later_span_of_json_lines_is_named(monkeypatch, small_blocks):

@@ -67,6 +67,10 @@ class Input:
         self._expected = self._expectations(reading)
         self.column_types = InputTypes(self._files.named_tables, self._expected, reading.options)
 
+    def read_as(self, reading: Reading, layout: Layout) -> "Input":
+        """The same tables under another `reading` and `layout`. The reading's options must be the same."""
+        return Input(self.tables, reading, layout, self.first_test, self._skipped, self._listings)
+
     def _expectations(self, reading: Reading) -> dict[str, Expectation]:
         expected = {self.find(name) or name: expectation for name, expectation in reading.expected}
         for name, role in self.layout.roles.items():

@@ -117,7 +117,7 @@ def read_range(url: str, start: int, stop: int, expected: Version) -> tuple[byte
         if _is_s3(url):
             return downloads.with_retries(lambda: on_event_loop(_read_s3_range, url, start, stop))
         store, path = file_system(url)
-        return store.cat_file(path, start, stop), None
+        return store.cat_file(path, start=start, end=stop), None
     except FileNotFoundError:
         raise
     except Exception:

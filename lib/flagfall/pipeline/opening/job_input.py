@@ -42,6 +42,17 @@ def open_input(data: DataSettings, listener: Listener = ignore, reading: Reading
     return Input(tables, reading, choose_layout(reading.layout, tables), first_test, skipped, listings)
 
 
+def open_variant(data: DataSettings, opened: Input, opened_data: DataSettings) -> Input:
+    """The input of `data`, given the one that was `opened` for `opened_data`. Its files are reused if they can be."""
+    if data == opened_data:
+        return opened
+    reading = data.reading()
+    has_same_files = (data.input, data.test_input) == (opened_data.input, opened_data.test_input)
+    if not has_same_files or reading.options != opened_data.reading().options:
+        return open_input(data)
+    return opened.read_as(reading, choose_layout(reading.layout, opened.tables))
+
+
 def with_absolute_paths(data: DataSettings, origin: str) -> DataSettings:
     """A copy of `data` that can be run from any folder. `origin` names the job in an error. No file is read."""
     if not data.input:
