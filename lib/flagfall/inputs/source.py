@@ -16,10 +16,12 @@ from flagfall.inputs.config import Reading
 from flagfall.inputs.conversion.column_type import Expectation, Holding, NeedsSurvey, Purpose, holding
 from flagfall.inputs.conversion.input_types import InputTypes
 from flagfall.inputs.derived import Derivation, DerivedColumns
-from flagfall.inputs.layout import Layout, plain_definitions
+from flagfall.inputs.layout import ColumnDefinition, Layout, plain_definitions
 from flagfall.inputs.leakage import leaking_columns
 from flagfall.inputs.partitions import Fragment, Partition, Selection
-from flagfall.inputs.planning import Plan, count_training_partitions, plan_partitions
+from flagfall.inputs.planning import Plan, count_training_partitions, cut_tables, plan_partitions
+from flagfall.io.file_tree import ListObjects, listed_now
+from flagfall.io.many_files import for_each_file
 from flagfall.io.table import Span, Table, is_frame
 
 _MAX_TABLE_NOTES = 6
@@ -47,17 +49,27 @@ class Input:
         layout: Layout,
         first_test: int | None = None,
         skipped: Sequence[str] = (),
+        listings: Sequence[ListObjects] = (),
     ) -> None:
-        """Join `tables` as `reading` says. `skipped` holds notes on files that were found and are not read."""
+        """Join `tables` as `reading` says.
+
+        `skipped` holds notes on files that were found and are not read, and `listings` are those that found
+        the files in object stores.
+        """
         self.tables = tables
         self.first_test = len(tables) if first_test is None else first_test
         self.layout = layout
         self.is_new_data = reading.options.is_fitted
         self._skipped = skipped
+        self._listings = listings
         self._files = FileColumns(tables, layout, reading.exact_names)
         self._derived = DerivedColumns(reading, self._files, self.label)
         self._expected = self._expectations(reading)
         self.column_types = InputTypes(self._files.named_tables, self._expected, reading.options)
+
+    def read_as(self, reading: Reading, layout: Layout) -> "Input":
+        """The same tables under another `reading` and `layout`. The reading's options must be the same."""
+        return Input(self.tables, reading, layout, self.first_test, self._skipped, self._listings)
 
     def _expectations(self, reading: Reading) -> dict[str, Expectation]:
         expected = {self.find(name) or name: expectation for name, expectation in reading.expected}
@@ -114,8 +126,9 @@ class Input:
 
     def check_unchanged(self) -> None:
         """Raise `UserError` if a file has changed since the input was opened."""
-        for table in self.tables:
-            table.check_unchanged()
+        listed = listed_now(self._listings)
+        in_doubt = {table.file.path: table for table in self.tables if table.file not in listed}
+        for_each_file("check", lambda path: in_doubt[path].check_unchanged(), list(in_doubt))
 
     # Its columns
 
@@ -169,7 +182,9 @@ class Input:
                 self._derived.check_sources(name)
                 raise UserError(f"There is no column {name!r} in {self.label}. {self._suggest(name)}")
         file_columns = self._derived.file_columns(names)
-        selected = list(zip(self.tables, self._files.select(file_columns), strict=True))
+        by_header = self._files.select(file_columns)
+        headers = self._files.header_indices
+        selected = [(table, by_header[header]) for table, header in zip(self.tables, headers, strict=True)]
         for table, definitions in selected:
             if in_every_file and file_columns and not definitions:
                 raise UserError(
@@ -205,8 +220,11 @@ class Input:
         """Return the result of `work`, which reads the input.
 
         If a guessed type proves wrong, `engine` surveys all rows, `listener` hears of it, and `work` is
-        called again.
+        called again. Before the work, `engine` also cuts long CSV files into spans.
         """
+        has_plan = "plan" in vars(self)
+        if not has_plan:
+            cut_tables(self.tables, engine, listener)
         while True:
             try:
                 return work()
@@ -308,16 +326,21 @@ class Input:
         return derived, [name for name in names if name not in derived]
 
     def _selections(self, file_columns: Sequence[str], purpose: Purpose) -> list[Selection]:
+        """One for each table. Tables that are read alike share one, which a task then carries only once."""
         self.resolve(file_columns, purpose)
+        by_header = [Selection(_loaded(definitions)) for definitions in self._files.select(file_columns)]
+        needs = dict.fromkeys(need for selection in by_header for need in selection.needs)
+        converters = {need: self.column_types.converters(need, purpose) for need in needs}
+        converters = {need: by_table for need, by_table in converters.items() if by_table}
+        shared: dict[tuple[int, ...], Selection] = {}
         selections = []
-        for table_index, definitions in enumerate(self._files.select(file_columns)):
-            selection = Selection()
-            for name, definition in definitions.items():
-                selection.definitions[name] = definition.load() if definition.load else definition
-            for need in selection.needs:
-                if converter := self.column_types.converters(need, purpose).get(table_index):
-                    selection.converters[need] = converter
-            selections.append(selection)
+        for index, header in enumerate(self._files.header_indices):
+            key = (header, *(id(by_table.get(index)) for by_table in converters.values()))
+            if key not in shared:
+                needed = [need for need in by_header[header].needs if index in converters.get(need, ())]
+                own_converters = {need: converters[need][index] for need in needed}
+                shared[key] = Selection(by_header[header].definitions, own_converters)
+            selections.append(shared[key])
         return selections
 
     def _partitions(
@@ -329,7 +352,7 @@ class Input:
         shows_unreadable: bool = False,
     ) -> list[Partition]:
         def fragment(index: int, span: Span) -> Fragment:
-            table = self._files.named_tables[index].for_span(span, columns[index].needs + copies[index].needs)
+            table = self._files.named_tables[index].for_span(span)
             return Fragment(
                 index,
                 table,
@@ -380,3 +403,9 @@ class Input:
             if definitions and definitions[name].type is not None:
                 return definitions[name].type
         return None
+
+
+def _loaded(definitions: dict[str, ColumnDefinition]) -> dict[str, ColumnDefinition]:
+    return {
+        name: definition.load() if definition.load else definition for name, definition in definitions.items()
+    }
