@@ -16,6 +16,7 @@ SUITES = [
     "scaling",
     "simulation",
     "ranks",
+    "remote",
     "sweep",
 ]
 

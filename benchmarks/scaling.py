@@ -1,14 +1,20 @@
 """What limits a job on a large cluster: the driver's share, the store, and a frozen worker."""
 
+import os
 import shutil
 import signal
 import time
 from contextlib import contextmanager
 from statistics import median
+from tempfile import TemporaryDirectory
 from threading import Timer
+from unittest.mock import patch
 
+import fsspec
 import psutil
+import s3fs
 from distributed import Client, LocalCluster
+from tests.support.processes import Processes
 
 import flagfall
 from benchmarks.inputs import FOLDER, grown
@@ -20,6 +26,8 @@ RUN = FOLDER / "run"
 PARTS = FOLDER / "parts"
 MAX_SHARE = 0.03
 FREEZE_AFTER_SECONDS = 0.15
+
+_fetched_sizes = []  # in a worker
 
 
 @contextmanager
@@ -82,6 +90,47 @@ def _with_cpu_share(command, workers):
     return Timing(seconds, answer=own_cpu / (workers_cpu() - workers_before))
 
 
+def store_traffic(board):
+    """The taxi month with its run folder on a mock S3 server. Each of two workers has its own disk."""
+    with TemporaryDirectory() as logs, Processes(logs) as processes:
+        _, environment = processes.s3()
+        environment["AWS_EC2_METADATA_DISABLED"] = "true"
+        with patch.dict(os.environ, environment), two_workers():
+            fsspec.filesystem("s3", skip_instance_cache=True).mkdir("bucket")
+            client = Client.current()
+            client.run(_count_fetched_bytes)
+            fetched = {}
+            for steps in (1, 20):
+                settings = {"model.k": 100, "model.max_iter": steps, "model.tol": 0}
+                start = time.perf_counter()
+                run = flagfall.run("taxi", grown("month"), out=f"s3://bucket/{steps}", set=settings)
+                timing = Timing(time.perf_counter() - start)
+                assert run.result["model"]["iterations"] == steps
+                fetched[steps] = sum(client.run(_take_fetched_bytes).values())
+                board.row(
+                    "taxi month on S3, k = 100 (MB fetched)", f"{steps} steps", [timing], fetched[steps] / 1e6
+                )
+    board.at_most("bytes fetched by 20 steps over those of one", fetched[20] / fetched[1], 1.2)
+
+
+def _count_fetched_bytes():
+    real_call = s3fs.S3FileSystem._call_s3
+
+    async def counting_call(store, method, *arguments, **options):
+        reply = await real_call(store, method, *arguments, **options)
+        if method == "get_object":
+            _fetched_sizes.append(reply["ContentLength"])
+        return reply
+
+    s3fs.S3FileSystem._call_s3 = counting_call
+
+
+def _take_fetched_bytes():
+    total = sum(_fetched_sizes)
+    _fetched_sizes.clear()
+    return total
+
+
 def frozen_worker(board):
     """One of two workers gets SIGSTOP during the taxi month."""
     with two_workers() as workers:
@@ -101,4 +150,4 @@ def frozen_worker(board):
     board.at_least("a frozen worker: the same result", frozen.answer == undisturbed.answer, 1)
 
 
-CASES = [driver_share, frozen_worker]
+CASES = [driver_share, store_traffic, frozen_worker]

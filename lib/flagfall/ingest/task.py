@@ -79,7 +79,7 @@ class IngestTask:
         writer = _BlockWriter(self.schema, arrays, first_chunk, stats)
         dropped = np.zeros(len(self.row_filter.reasons), int)
         is_test = partition.index >= self.training_partitions
-        for fragment in partition.fragments:
+        for fragment in partition.prefetched_fragments():
             rows_read = 0
             for batch in fragment.batches():
                 kept, dropped_here = self.row_filter.apply(batch)

@@ -1,18 +1,14 @@
 """What one task reads: raw batches, converted and laid out under the job's column names."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
-from flagfall.events import Advanced, Listener, PassStarted
-from flagfall.inputs.conversion.column_type import NeedsSurvey
 from flagfall.inputs.derived import Derivation
 from flagfall.inputs.layout import ColumnDefinition
 from flagfall.inputs.named_table import Columns, NamedTable
@@ -23,9 +19,7 @@ from flagfall.io.table import Span, Table, prefetching
 if TYPE_CHECKING:
     from flagfall.inputs.conversion.converter import Converter  # it loads pyarrow.compute
 
-_SECONDS_PER_ROW = 5e-8  # a rough cost of reading, by which an engine tells a short pass from a long one
 _MAX_BYTES_COUNTED = 1 << 20
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -180,49 +174,3 @@ def _prefetching(fragments: list[Fragment]) -> Iterator[Fragment]:
             yield fragment
         else:
             yield replace(fragment, source=replace(fragment.source, table=table))
-
-
-def read_partitions(
-    stage: str,
-    function: Callable[[Partition], Result],
-    partitions: list[Partition],
-    engine: Engine,
-    listener: Listener,
-) -> Generator[Result, None, None]:
-    """Make one pass over the input files.
-
-    Args:
-        stage: The pass's name in progress reports.
-        function: The work for one partition. It runs on a worker.
-        partitions: What to read.
-        engine: Runs the tasks.
-        listener: Hears of the progress.
-
-    Yields:
-        The function's result for each partition, in order.
-
-    Raises:
-        NeedsSurvey: If a row contradicts a guessed type.
-    """
-    rows = sum(partition.rows for partition in partitions)
-    listener(PassStarted(stage, rows))
-    task = partial(_returning_needs_survey, function)
-    results = engine.map(stage, task, partitions, rows * _SECONDS_PER_ROW)
-    try:
-        for result, partition in zip(results, partitions, strict=True):
-            if isinstance(result, NeedsSurvey):
-                raise result
-            listener(Advanced(partition.rows))
-            yield result
-    finally:
-        if isinstance(results, Generator):
-            results.close()  # waits for its tasks, so that none still writes when the caller cleans up
-
-
-def _returning_needs_survey(
-    function: Callable[[Partition], Result], partition: Partition
-) -> Result | NeedsSurvey:
-    try:
-        return function(partition)
-    except NeedsSurvey:
-        return NeedsSurvey()  # if it were raised, the worker would log it as a failure

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from flagfall.errors import some_of
+from flagfall.errors import UserError, some_of
 from flagfall.io import lakehouse
 from flagfall.io.file_tree import FileTree, child, name_of, parent_of
 from flagfall.io.formats.detection import PART_NAME, format_by_content, format_by_name, is_zarr
 from flagfall.io.formats.idx import LABELS_NAME, is_idx
 from flagfall.io.many_files import for_each_file
 from flagfall.io.streams import split_name
+from flagfall.store import part_folder
 from flagfall.store.files import as_path, identity
 from flagfall.store.outputs import is_run
 from flagfall.store.run_folder import RESULT, WORK
@@ -99,6 +100,11 @@ class Listing:
         name = name_of(entry)
         if BOOKKEEPING.fullmatch(name):
             return False
+        if part_folder.MARKER.fullmatch(name):
+            raise UserError(
+                f"{parent_of(entry)} is not whole, as its {name} shows. "
+                "Wait for the command that writes it, or run that again with --overwrite."
+            )
         if _is_hidden(name):
             self._skip([entry], "have a name that begins with . or _")
             return False

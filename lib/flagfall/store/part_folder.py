@@ -22,7 +22,8 @@ from flagfall.store.files import (
 )
 from flagfall.store.outputs import check_file_output, replace_output
 
-OWN_FILE = re.compile(r"(part-\d{7}(-[0-9a-f]{8})?|INCOMPLETE-[0-9a-f]{8})\.parquet")
+MARKER = re.compile(r"INCOMPLETE-[0-9a-f]{8}\.parquet")
+OWN_FILE = re.compile(rf"part-\d{{7}}(-[0-9a-f]{{8}})?\.parquet|{MARKER.pattern}")
 # The marker is named like a part and is not Parquet, so that every reader fails on it and none takes some rows for all.
 MARKER_TEXT = (
     b"This folder is not whole. If no command is writing it, run that command again with --overwrite.\n"

@@ -43,7 +43,7 @@ def export_rows(
         What was written.
     """
     task = predictor.task
-    source = open_again(dataset.manifest, predictor.card.data)
+    source = open_again(dataset.manifest, predictor.card.data, listener)
     check_file_output(out, source.paths)
     added_names = [*task.output_names, *task.mark_columns(np.empty(0, np.int32))]
 

@@ -14,7 +14,7 @@ from flagfall.events import Advanced, Notice, PassStarted
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.placement import GpuLibrary, Placement, device_name
 from flagfall.pipeline.config.job import Job, check_job
-from flagfall.pipeline.opening.job_input import open_input
+from flagfall.pipeline.opening.job_input import open_variant
 from flagfall.pipeline.training.stages import Stages
 from flagfall.pipeline.tuning.fold_fits import FoldFit, FoldResult, estimate_fits, fit_fold
 from flagfall.pipeline.tuning.grid import grid_points
@@ -145,7 +145,7 @@ def _prepare_trials(base: Stages) -> list[_Trial]:
 def _stages_for(base: Stages, settings: dict[str, Any]) -> Stages:
     draft = check_job(base.job.as_table(keep_objects=True), [], settings)
     data = draft.job.data
-    source = base.source if data == base.job.data else open_input(data)
+    source = open_variant(data, base.source, base.job.data)
     return replace(base, job=draft.for_input(source), source=source)
 
 
