@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,21 @@ class Advanced:
 
 
 @dataclass(frozen=True)
+class Resumed:
+    """The current pass skips `rows` rows that an earlier attempt finished. They do not count towards its speed."""
+
+    rows: int
+
+
+@dataclass(frozen=True)
+class Timed:
+    """The current stage runs in another process, which measured this `rate` after `seconds` in the stage."""
+
+    rate: float
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Measured:
     """A fit's measure called `name`, such as its inertia or loss, had this `value` after `step` steps."""
 
@@ -38,7 +53,7 @@ class Measured:
     value: float
 
 
-Event = Notice | PassStarted | Advanced | Measured
+Event = Notice | PassStarted | Advanced | Resumed | Timed | Measured
 Listener = Callable[[Event], None]
 
 
@@ -57,9 +72,11 @@ class Stage:
         measure: The latest loss or inertia, if the stage has reported one.
         total: The rows in the present pass.
         done: The rows that the present pass has finished.
-        rows: The rows that all the stage's passes have finished.
         started: When the stage began, by `time.monotonic`.
         seconds: The time from then until it last advanced.
+        timed_from: When it began, or last resumed.
+        rows: The rows that all its passes have finished since then.
+        rate: Those rows a second.
     """
 
     name: str
@@ -68,22 +85,33 @@ class Stage:
     measure: Measured | None = None
     total: int = 0
     done: int = 0
-    rows: int = 0
-    started: float = field(default_factory=time.monotonic)
+    started: float = 0
     seconds: float = 0
-
-    @property
-    def rate(self) -> float:
-        """Rows a second, over all the stage's passes."""
-        return float(self.rows / max(self.seconds, 1e-6))
+    timed_from: float = 0
+    rows: int = 0
+    rate: float = 0
 
     @property
     def seconds_left(self) -> float | None:
         """The time that the present pass should still take, or None until the stage has finished a row."""
-        if not self.rows:
+        if not self.rate:
             return None
         rows_left = max(self.total - self.done, 0)
         return float(rows_left / self.rate)
+
+    def advance(self, rows: int) -> None:
+        """Count `rows` that have just been finished."""
+        now = time.monotonic()
+        self.done += rows
+        self.rows += rows
+        self.seconds = now - self.started
+        self.rate = float(self.rows / max(now - self.timed_from, 1e-6))
+
+    def resume(self, rows: int) -> None:
+        """Count `rows` that an earlier attempt finished, and measure the speed afresh."""
+        self.done += rows
+        self.rows = 0
+        self.timed_from = time.monotonic()
 
 
 class Progress:
@@ -96,7 +124,8 @@ class Progress:
         match event:
             case PassStarted(name, rows, detail, unit):
                 if not self.stages or self.stages[-1].name != name:
-                    self.stages.append(Stage(name, unit))
+                    now = time.monotonic()
+                    self.stages.append(Stage(name, unit, started=now, timed_from=now))
                 stage = self.stages[-1]
                 stage.detail = detail
                 stage.total = rows
@@ -104,7 +133,9 @@ class Progress:
             case Measured() if self.stages:
                 self.stages[-1].measure = event
             case Advanced(rows) if self.stages:
-                stage = self.stages[-1]
-                stage.done += rows
-                stage.rows += rows
-                stage.seconds = time.monotonic() - stage.started
+                self.stages[-1].advance(rows)
+            case Resumed(rows) if self.stages:
+                self.stages[-1].resume(rows)
+            case Timed(rate, seconds) if self.stages:
+                self.stages[-1].rate = rate
+                self.stages[-1].seconds = seconds
