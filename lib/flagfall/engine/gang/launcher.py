@@ -13,6 +13,7 @@ from distributed import Client, Future, wait
 
 from flagfall.engine.gang.rank import Message
 from flagfall.engine.gang.supervisor import Supervisor, exchange
+from flagfall.engine.sealed_tasks import sealed
 from flagfall.engine.worker_slots import WorkerSlot
 from flagfall.errors import UserError, first_line
 from flagfall.events import Listener, Notice
@@ -93,7 +94,8 @@ class _Gang:
             }
             key = f"{stage}-rank-{uuid4().hex}"
             supervisor = Supervisor(self._name, key, entry, rank_settings, payload)
-            self._supervisors.append(self._client.submit(supervisor, key=key, workers=[slot.worker]))
+            task = self._client.submit(sealed(supervisor), key=key, workers=[slot.worker])
+            self._supervisors.append(task)
 
     def _await_ranks(self) -> None:
         """Wait for every rank's result, or raise the error that most likely caused the others."""
