@@ -17,7 +17,7 @@ from tests.support.processes import DASK, FLAGFALL, wait_until
 
 STYLES = "/statics/css/base.css"  # which the scheduler and the workers both serve
 PAGES = ["/", "/status", "/metrics", "/json/identity.json", "/info/main/workers.html", "/sitemap.json"]
-PAGES += ["/flagfall", "/proxy/1/127.0.0.1/status", STYLES, "/health/../metrics"]
+PAGES += ["/flagfall", "/flagfall-report?job=a", "/proxy/1/127.0.0.1/status", STYLES, "/health/../metrics"]
 WEBSOCKET = {
     "Upgrade": "websocket",
     "Connection": "Upgrade",
@@ -87,6 +87,9 @@ def test_a_persistent_cluster_and_an_added_worker_ask_for_its_token(processes, t
     added = processes.start(*DASK, *command, *on_loopback, DASK_CONFIG=setting.partition("=")[2])
     wait_until(lambda: "Registered to" in added.log())
     assert_private([urlsplit(address).port, logged_http_port(added)], token)
+    port = urlsplit(address).port
+    assert get(port, f"/flagfall?token={token}").status == 200  # before any job
+    assert get(port, f"/flagfall-report?job=../persistent/cluster.pem&token={token}").status == 404
 
     submitted = subprocess.run(
         [*FLAGFALL, "submit", "taxi", trips], capture_output=True, text=True, check=True
@@ -94,7 +97,7 @@ def test_a_persistent_cluster_and_an_added_worker_ask_for_its_token(processes, t
     assert printed_address(submitted.stderr) == address
     family = [psutil.Process(up.pid), *psutil.Process(up.pid).children(), psutil.Process(added.pid)]
     assert not any(token in word for process in family for word in process.cmdline())
-    assert not any(token in file.read_text() for file in Path("persistent").iterdir())
+    assert not any(token in file.read_text() for file in Path("persistent").rglob("*.*"))
     if shutil.which("chromium"):
         assert_live_in_a_browser(address)
 
@@ -112,3 +115,5 @@ def assert_live_in_a_browser(address):
         opened.value.wait_for_event("framereceived")
         page.click("text=Flagfall")
         page.wait_for_selector(".state.finished", timeout=120_000)
+        page.click("text=Open the report")
+        page.wait_for_selector("text=Time by stage")

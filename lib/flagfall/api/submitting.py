@@ -1,6 +1,5 @@
-"""Jobs that run on a cluster without their client."""
+"""Start jobs that run on a cluster without their client, and stop them or the cluster."""
 
-import time
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -10,20 +9,21 @@ from flagfall.api.outputs import output_path
 from flagfall.engine.cluster.connect import persistent_client
 from flagfall.engine.cluster.dask_engine import Cluster
 from flagfall.engine.cluster.detached import detach
-from flagfall.engine.monitoring import job_status
+from flagfall.engine.cluster.persistent import history_for
+from flagfall.engine.cluster.shutdown import shut_down
+from flagfall.engine.monitoring.cluster_jobs import ClusterJobs
+from flagfall.engine.monitoring.job_monitor import JobMonitor
+from flagfall.engine.monitoring.known_jobs import KnownJobs
 from flagfall.engine.options import ClusterOptions, Device
 from flagfall.engine.tokens import dashboard_address
 from flagfall.errors import UserError, writing_to
-from flagfall.events import Advanced, Listener, Measured, PassStarted, ignore
+from flagfall.events import Listener, ignore
 from flagfall.pipeline.config.job import Job, JobSource, check_job
 from flagfall.pipeline.opening.job_input import open_input
 from flagfall.pipeline.preflight import run_preflight
-from flagfall.pipeline.runner import job_identifier, new_folder, run_job
-from flagfall.report.job_status import PostedJob
+from flagfall.pipeline.runner import new_folder, new_status, run_job
 from flagfall.store.outputs import check_run_output
 from flagfall.store.run_folder import make_work_folder
-
-FOLLOW_SECONDS = 0.2  # between two looks at a job that is followed
 
 
 def submit(
@@ -36,7 +36,7 @@ def submit(
     search: bool = False,
     device: Device = "auto",
     **cluster: Any,
-) -> job_status.JobStatus:
+) -> dict[str, Any]:
     """Check a job, and start it on a persistent cluster. It goes on after this process has ended.
 
     Args:
@@ -52,7 +52,7 @@ def submit(
             `flagfall cluster up` started.
 
     Returns:
-        The job's state as `status` gives it, with the address of the `dashboard`.
+        The job's status as `status` gives it, with the address of the `dashboard`.
 
     Example:
         >>> state = flagfall.submit("taxi", "yellow:2016-01", out="runs/january")
@@ -64,7 +64,8 @@ def submit(
     source = open_input(draft.job.data)
     checked = draft.for_input(source)
 
-    with persistent_client(ClusterOptions(**cluster)) as client:
+    options = ClusterOptions(**cluster)
+    with persistent_client(options) as client:
         if out is None:
             path = new_folder(checked.name)
         else:
@@ -72,59 +73,15 @@ def submit(
             check_run_output(path, [*checked.data.locations, *source.paths])
         with writing_to(path):
             work = make_work_folder(path)
-        run_preflight(Cluster(client), source, work, checked.model.extra, checked.model.worker_packages())
+        if client.nthreads():  # otherwise the job waits in the queue, and checks the workers that come
+            run_preflight(Cluster(client), source, work, checked.model.extra, checked.model.worker_packages())
 
-        identifier = job_identifier(checked.name)
-        drive = partial(
-            _drive,
-            checked,
-            path,
-            device,
-            overwrite=overwrite,
-            report=report,
-            search=search,
-            identifier=identifier,
-        )
-        detach(client, job_status.new_state(identifier, checked.name, str(path)), drive)
-        state = job_status.read_jobs(client, identifier)[0]
-        return state | {"dashboard": dashboard_address(client)}
+        drive = partial(_drive, checked, path, device, overwrite=overwrite, report=report, search=search)
+        posted = detach(client, new_status(checked, source, path), drive, history_for(options))
+        return posted.as_dict() | {"dashboard": dashboard_address(client)}
 
 
-def status(
-    identifier: str | None = None, *, follow: bool = False, listener: Listener = ignore, **cluster: Any
-) -> list[job_status.JobStatus]:
-    """Ask a cluster for its jobs.
-
-    Args:
-        identifier: The `id` of one job. By default, all are listed.
-        follow: Whether to wait until that job, or else the newest, has ended. Only it is then returned.
-        listener: Called with the progress of a job that is followed.
-        **cluster: `scheduler` or `scheduler_file`, as for `submit`.
-
-    Returns:
-        A dictionary for each job, newest first, with its `id`, its run folder `out`, its `stage`, any `error`,
-        and its `state`: "queued", "running", "finished", "failed", "cancelled" or "lost".
-
-    Example:
-        >>> [job["id"] for job in flagfall.status() if job["state"] == "running"]
-    """
-    with persistent_client(ClusterOptions(**cluster)) as client:
-        states = job_status.read_jobs(client, identifier)
-        if not (follow and states):
-            return states
-
-        state = states[0]
-        replayed = None
-        while (job := PostedJob.of(state)).state not in job_status.ENDED:
-            if job.stage:
-                _replay(replayed, job, listener)
-                replayed = job
-            time.sleep(FOLLOW_SECONDS)
-            state = job_status.read_jobs(client, job.id)[0]
-        return [state]
-
-
-def cancel(identifier: str, **cluster: Any) -> job_status.JobStatus:
+def cancel(identifier: str, **cluster: Any) -> dict[str, Any]:
     """Stop a job, and wait until it has stopped. The same job and `out` resume it.
 
     Args:
@@ -132,34 +89,54 @@ def cancel(identifier: str, **cluster: Any) -> job_status.JobStatus:
         **cluster: `scheduler` or `scheduler_file`, as for `submit`.
 
     Returns:
-        The job's last state, as `status` gives it. A job that had already ended stays as it was.
+        The job's last status, as `status` gives it. A job that had already ended stays as it was.
 
     Example:
         >>> flagfall.cancel(flagfall.submit("taxi")["id"])["state"]
     """
-    with persistent_client(ClusterOptions(**cluster)) as client:
-        job_status.read_jobs(client, identifier)  # to refuse a job that the cluster does not know
-        job_status.request_cancel(client, identifier)
-    return status(identifier, follow=True, **cluster)[0]
+    options = ClusterOptions(**cluster)
+    with persistent_client(options) as client:
+        on_cluster = ClusterJobs(client)
+        known = KnownJobs(on_cluster, history_for(options))
+        job = known.status(identifier)
+        if on_cluster.status(identifier):
+            on_cluster.cancel(job)
+        elif not job.has_ended:
+            raise UserError(
+                f"Job {identifier} is on another cluster. Give its --scheduler or --scheduler-file."
+            )
+        *_, ended = known.follow(identifier)
+        return ended.as_dict()
 
 
-def _drive(job: Job, out: Path, device: Device, **options: Any) -> Path:
+def cluster_down(
+    *, drain: bool = False, force: bool = False, listener: Listener = ignore, **cluster: Any
+) -> list[dict[str, Any]]:
+    """Save a cluster's jobs in the history, and stop its workers and its scheduler.
+
+    A cluster that is at work is left alone, with a `UserError`, unless `drain` or `force` is set.
+
+    Args:
+        drain: Whether to wait for its work to end.
+        force: Whether to cancel its jobs. The same job and `out` resume each.
+        listener: Is told which jobs are awaited or cancelled.
+        **cluster: `scheduler` or `scheduler_file`, as for `submit`.
+
+    Returns:
+        The last status of each job that was awaited or cancelled, as `status` gives it.
+
+    Example:
+        >>> flagfall.cluster_down(drain=True)
+    """
+    if drain and force:
+        raise UserError("Give --drain or --force, not both.")
+    options = ClusterOptions(**cluster)
+    with persistent_client(options) as client:
+        jobs = shut_down(client, history_for(options, listener), drain, force, listener)
+    return [job.as_dict() for job in jobs]
+
+
+def _drive(job: Job, out: Path, device: Device, monitor: JobMonitor, **options: Any) -> Path:
     """What the worker runs. It opens the input for itself, because the job may have waited in a queue."""
-    return run_job(job, open_input(job.data), out, ClusterOptions(device=device), ignore, **options)
-
-
-def _replay(before: PostedJob | None, now: PostedJob, listener: Listener) -> None:
-    """Send the events that lead from one posted state to the next."""
-    if before and _is_same_pass(before, now):
-        listener(Advanced(now.done - before.done))
-    else:
-        listener(PassStarted(now.stage, now.total, now.detail, now.unit))
-        listener(Advanced(now.done))
-    if now.curve and now.stage == "fit":
-        step, value = now.curve[-1]
-        listener(Measured(now.measure, step, value))
-
-
-def _is_same_pass(before: PostedJob, now: PostedJob) -> bool:
-    is_alike = (before.stage, before.detail, before.total) == (now.stage, now.detail, now.total)
-    return is_alike and before.done <= now.done
+    source = open_input(job.data, monitor.listen)
+    return run_job(job, source, out, ClusterOptions(device=device), ignore, monitor=monitor, **options)

@@ -27,7 +27,7 @@ COMMANDS_BY_MODULE = {
     "run_commands": ("run", "fit", "tune", "predict", "evaluate", "export", "compare"),
     "input_commands": ("describe", "prepare", "fetch"),
     "job_commands": ("jobs",),
-    "cluster_commands": ("cluster", "submit", "status", "cancel"),
+    "cluster_commands": ("cluster", "submit", "status", "logs", "cancel"),
 }
 
 COLLECT_EVERY = 1_000_000  # new objects. Imports make 300,000, and collecting among them wastes 0.2 s.
@@ -44,7 +44,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"flagfall: {printable(str(error))}", file=sys.stderr)
         return USER_FAULT
     except KeyboardInterrupt:
-        print("flagfall: interrupted. The same command with the same --out resumes a run.", file=sys.stderr)
+        if options.command in ("status", "logs"):
+            print("flagfall: interrupted. The job goes on.", file=sys.stderr)
+        else:
+            print(
+                "flagfall: interrupted. The same command with the same --out resumes a run.", file=sys.stderr
+            )
         return INTERRUPTED
     return 0
 

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from flagfall import __version__
 
 INPUT_HELP = "a file, folder, glob, URL or catalogue name"
-TABLE_HELP = "a .csv, .parquet or .zarr file"
+TABLE_HELP = (
+    "a .csv, .parquet or .zarr file, or with no suffix a folder of Parquet parts that the workers write"
+)
 
 
 _AddCommand = Callable[[str, str], ArgumentParser]  # takes a command's name and its summary
@@ -37,6 +39,7 @@ def _build_parser() -> ArgumentParser:
     _input_commands(command)
     _other_commands(command)
     _cluster_commands(command)
+    _submitted_job_commands(command)
     return parser
 
 
@@ -113,28 +116,42 @@ def _other_commands(command: _AddCommand) -> None:
 
 
 def _cluster_commands(command: _AddCommand) -> None:
-    cluster = command("cluster", "start a persistent Dask cluster on this machine")
+    cluster = command("cluster", "start a persistent Dask cluster on this machine, or stop one")
     actions = cluster.add_subparsers(dest="action", required=True)
-    up = actions.add_parser("up", help="start it, and keep it running until Ctrl-C")
+    up = actions.add_parser("up", help="start it, and keep it running until `cluster down` or Ctrl-C")
     up.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: loopback)")
     up.add_argument("--port", type=int, default=0, help="the scheduler's port (default: a free one)")
     up.add_argument("--dashboard", metavar="[HOST:]PORT", default="8787", help="default: 8787, on loopback")
     _local_cluster_options(up)
     _device_option(up)
+    down = actions.add_parser("down", help="stop its workers and its scheduler, unless it is at work")
+    down.add_argument("--drain", action="store_true", help="let its jobs end first")
+    down.add_argument("--force", action="store_true", help="cancel its jobs, which can be resumed later")
+    _scheduler_options(down)
     keys = actions.add_parser("keys", help="only make its certificate, for a deployment")
-    for action in (up, keys):
-        action.add_argument("--folder", metavar="DIR", help="for the certificate and the scheduler file")
+    for action in (up, down, keys):
+        action.add_argument(
+            "--folder", metavar="DIR", help="for the certificate, the scheduler file and the history"
+        )
 
+
+def _submitted_job_commands(command: _AddCommand) -> None:
     submit = command("submit", "start a job on a cluster, and leave it running there")
     _job_arguments(submit)
     submit.add_argument("--tune", action="store_true", help="search the job's [tune] grid")
     _run_options(submit, local=False)
 
-    status = command("status", "show the jobs on a cluster")
+    status = command("status", "show the jobs on a cluster, and those in the history")
     status.add_argument("id", metavar="ID", nargs="?")
     status.add_argument("--follow", action="store_true", help="wait for the job, or the newest, to end")
+    status.add_argument("--all", action="store_true", help="also list the older jobs that have ended")
     _json_option(status)
     _scheduler_options(status)
+
+    logs = command("logs", "show a job's notices, its stages and how it ended")
+    logs.add_argument("id", metavar="ID")
+    logs.add_argument("--follow", action="store_true", help="go on showing new lines until the job ends")
+    _scheduler_options(logs)
 
     cancel = command("cancel", "stop a job on a cluster")
     cancel.add_argument("id", metavar="ID")
@@ -191,11 +208,12 @@ def _set_option(parser: ArgumentParser, example: str) -> None:
 
 
 def _table_options(parser: ArgumentParser) -> None:
-    _file_options(parser, TABLE_HELP, required=True)
+    parser.add_argument("--out", metavar="FILE|FOLDER", required=True, help=TABLE_HELP)
+    parser.add_argument("--overwrite", action="store_true", help="replace FILE or FOLDER if it exists")
 
 
-def _file_options(parser: ArgumentParser, meaning: str, required: bool = False) -> None:
-    parser.add_argument("--out", metavar="FILE", required=required, help=meaning)
+def _file_options(parser: ArgumentParser, meaning: str) -> None:
+    parser.add_argument("--out", metavar="FILE", help=meaning)
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
 
 

@@ -21,8 +21,8 @@ def printable(text: str) -> str:
     return CONTROL_CHARACTER.sub(" ", text)
 
 
-def show_table(table: TextTable) -> None:
-    """Print `table` between its title and its footnote."""
+def show_table(table: TextTable, whole_columns: int = 0) -> None:
+    """Print `table` between its title and its footnote. Its first `whole_columns` are never folded."""
     import rich.box
     import rich.console
     import rich.table
@@ -30,7 +30,10 @@ def show_table(table: TextTable) -> None:
     drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, header in enumerate(table.headers):
         is_text = index < table.text_columns
-        drawn.add_column(printable(header), justify="left" if is_text else "right", overflow="fold")
+        is_whole = index < whole_columns
+        drawn.add_column(
+            printable(header), justify="left" if is_text else "right", overflow="fold", no_wrap=is_whole
+        )
     for row in table.rows:
         drawn.add_row(*map(printable, row))
 

@@ -1,6 +1,7 @@
 """Make the dashboard and the workers' HTTP pages ask for a token, as Jupyter does.
 
 This is a Dask preload: `dask worker --preload flagfall.engine.tokens`, and likewise for `dask scheduler`.
+On a scheduler it also adds Flagfall's page, which can then link to the jobs' reports.
 """
 
 import hmac
@@ -16,6 +17,8 @@ from distributed.utils import format_dashboard_link
 from tornado.httputil import HTTPHeaders, HTTPMessageDelegate, HTTPServerRequest
 from tornado.routing import Router
 from tornado.web import Application, OutputTransform, RequestHandler
+
+from flagfall.engine.monitoring.dashboard import add_page
 
 PRELOAD = __name__
 ACCESS_KEY = "flagfall-dashboard"  # in the scheduler's metadata, which only the cluster's clients can read
@@ -34,6 +37,7 @@ def dask_setup(server: Scheduler | Worker) -> None:
     http.request_callback = _TokenRouter(server.http_application, token, f"{COOKIE_PREFIX}{http.port}")
     if isinstance(server, Scheduler):
         server.set_metadata([ACCESS_KEY], {"token": token, "host": http.address, "port": http.port})
+        add_page(server, has_token=True)
 
 
 def dashboard_address(client: Client) -> str:

@@ -5,9 +5,10 @@ from contextlib import ExitStack, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from uuid import uuid4
 
 from flagfall.dataset.stored import Dataset
+from flagfall.engine.monitoring.job_monitor import JobMonitor
+from flagfall.engine.monitoring.job_status import JobStatus
 from flagfall.engine.options import ClusterOptions
 from flagfall.errors import UserError, writing_to
 from flagfall.events import Listener, Notice
@@ -17,6 +18,7 @@ from flagfall.pipeline.preflight import run_preflight
 from flagfall.pipeline.saved_model import ModelCard
 from flagfall.pipeline.training.stages import Stages
 from flagfall.pipeline.tuning.search import tune
+from flagfall.report.job_result import with_result
 from flagfall.store.files import remove
 from flagfall.store.fingerprints import fingerprint
 from flagfall.store.outputs import check_run_output
@@ -25,9 +27,6 @@ from flagfall.tasks.result import Result
 from flagfall.tasks.selection import task_for
 
 WORTH_KEEPING_SECONDS = 20
-STATUS_PAGE = (
-    "flagfall.report.job_status:status_page"  # the scheduler imports it to draw the dashboard's page
-)
 
 
 def run_job(
@@ -40,7 +39,7 @@ def run_job(
     overwrite: bool = False,
     report: bool = True,
     search: bool = False,
-    identifier: str | None = None,
+    monitor: JobMonitor | None = None,
 ) -> Path:
     """Run a job, unless its folder already holds the result.
 
@@ -53,12 +52,14 @@ def run_job(
         overwrite: Whether another job's result in `out` may be replaced.
         report: Whether to write the report.
         search: Whether to search the job's `[tune]` grid first, and run the best trial.
-        identifier: The job's name on the cluster, if it already has one.
+        monitor: That of a submitted job, which is already posted. It takes the place of `listener`.
 
     Returns:
         The run folder.
     """
-    from flagfall.engine.cluster.connect import connect  # it loads distributed
+    from flagfall.engine.cluster.connect import connect  # these load distributed
+    from flagfall.engine.cluster.persistent import history_for
+    from flagfall.engine.monitoring.dashboard import request_page
 
     if out is None:
         path = new_folder(job.name)
@@ -69,25 +70,32 @@ def run_job(
     files = [table.file for table in source.tables]
     key = fingerprint(job.seed, job.data, job.model, job.report, search and job.tune, files)
 
+    is_submitted = monitor is not None
+    monitor = monitor or JobMonitor(new_status(job, source, path), listener)
+
     start = time.monotonic()
     try:
         with ExitStack() as stack:
             folder = stack.enter_context(claim(path, key, overwrite))
             if _is_finished(folder, report):
-                listener(Notice(f"{path} already holds this job's result."))
+                monitor.listen(Notice(f"{path} already holds this job's result."))
+                if is_submitted:
+                    _add_result(monitor, path)
                 return path
-            engine = stack.enter_context(connect(cluster, listener))
+            engine = stack.enter_context(connect(cluster, monitor.listen))
+            if not is_submitted:
+                # A cluster that the run itself started ends with it, and is nobody else's concern.
+                history = None if engine.is_ours else history_for(cluster, listener)
+                request_page(engine.client)
+                stack.enter_context(monitor.posting(engine.client, history))
             run_preflight(engine, source, folder.scratch, job.model.extra, job.model.worker_packages())
-            identifier = identifier or job_identifier(job.name)
-            # From here on, progress also goes to the job's status on the cluster.
-            listener = stack.enter_context(
-                engine.monitor(identifier, job.name, str(path), STATUS_PAGE, listener)
-            )
-            stages = Stages(job, source, folder, engine, listener, cluster.device)
+            stages = Stages(job, source, folder, engine, monitor.listen, cluster.device)
             if search:
                 tune(stages, report)
             else:
                 stages.run(report)
+            if not engine.is_ours:
+                _add_result(monitor, path)
     except UserError:
         # The corrected command will get another name. Only longer work is worth resuming by this one.
         if out is None and time.monotonic() < start + WORTH_KEEPING_SECONDS:
@@ -96,9 +104,11 @@ def run_job(
     return path
 
 
-def job_identifier(name: str) -> str:
-    """A new identifier on the cluster for a job of this `name`."""
-    return f"{name}-{uuid4().hex[:6]}"
+def new_status(job: Job, source: Input, run_folder: Path) -> JobStatus:
+    """The first status on a cluster of `job`, which reads `source` and writes `run_folder`."""
+    is_synthetic = any(table.synthetic for table in source.tables)
+    input_name = f"{source.label} (synthetic data)" if is_synthetic else source.label
+    return JobStatus.new(job.name, input_name, str(run_folder))
 
 
 def new_folder(job_name: str) -> Path:
@@ -113,6 +123,13 @@ def new_folder(job_name: str) -> Path:
                 path.mkdir()
                 break
     return path
+
+
+def _add_result(monitor: JobMonitor, run_folder: Path) -> None:
+    try:
+        monitor.job = with_result(monitor.job, run_folder)
+    except UserError as error:  # the run itself is whole
+        monitor.write(str(error))
 
 
 def _is_finished(folder: RunFolder, report: bool) -> bool:

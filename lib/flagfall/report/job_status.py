@@ -1,89 +1,149 @@
 """The jobs on a cluster, as the dashboard's page and as the table of `status`."""
 
+import time
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from pathlib import PurePosixPath
+from typing import NamedTuple
+from urllib.parse import urlencode
 
-import msgspec
-
+from flagfall.engine.monitoring.job_status import JobStatus
+from flagfall.errors import counted
 from flagfall.formatting import number
 from flagfall.report.charts import Chart, line_chart
 from flagfall.report.html import render
 from flagfall.report.tables import TextTable
 
-JOBS_ON_PAGE = 12
+ENDED_JOBS_SHOWN = 12  # the newest. All unfinished jobs are shown.
 MAX_SECONDS_SHOWN = 120  # a longer time is given in minutes
+MAX_MINUTES_SHOWN = 180  # and then in hours
+MEASURE_NAMES = {"loss": "training loss"}  # to tell it from a score on the test rows
 
 
-class PostedJob(msgspec.Struct):
-    """The state that a job's driver posted to the scheduler. Until its first pass, the defaults stand."""
+class _Figure(NamedTuple):
+    """A large figure on a job's card."""
 
-    id: str
-    out: str  # the run folder
-    state: str  # "queued", "running", or how it ended
-    started: float  # in seconds since 1970
-    error: str = ""
-    stage: str = ""
-    detail: str = ""
-    unit: str = ""  # of `done`, `total` and `rate`
-    done: int = 0  # in the present pass
-    total: int = 0
-    rate: float = 0  # a second
-    seconds_left: float | None = None
-    measure: str = ""  # what the fit reports, like "inertia"
-    curve: list[tuple[float, float]] = []  # a step, and the measure after it
-
-    @classmethod
-    def of(cls, state: dict[str, Any]) -> Self:
-        """The job with this `state`, which is an entry of what `flagfall.status` returns."""
-        return msgspec.convert(state, cls)
+    value: str
+    label: str
 
 
-class _ProgressText(NamedTuple):
-    """How far a job has come. Only a running job has more than a stage."""
+class _Card(NamedTuple):
+    """A job as the page shows it."""
 
-    stage: str
-    done: str = ""
-    speed: str = ""
-    left: str = ""
-
-
-def status_page(states: list[dict[str, Any]]) -> str:
-    """The HTML of the dashboard's page, for the posted `states` of the jobs, newest first."""
-    jobs = [PostedJob.of(state) for state in states[:JOBS_ON_PAGE]]
-    return render("job_status.html", jobs=[(job, _progress(job), _curve_chart(job)) for job in jobs])
+    job: JobStatus
+    when: str
+    figures: list[_Figure]
+    share_done: str  # empty unless it is in a pass
+    report_link: str
+    curve: Chart | None
 
 
-def status_table(jobs: list[PostedJob]) -> TextTable:
-    """A table with a row for each of `jobs`."""
+def status_page(jobs: list[JobStatus], report_page: str = "") -> str:
+    """The HTML of the dashboard's page for `jobs`, newest first. `report_page` serves reports, if anything does."""
+    shown = _recent(jobs)
+    cards = [_card(job, report_page) for job in shown]
+    return render("job_status.html", cards=cards, older=_older(jobs, shown))
+
+
+def status_table(jobs: list[JobStatus], show_all: bool = False) -> TextTable:
+    """A table of `jobs`, which are newest first. Older ones that have ended are left out, unless `show_all`."""
+    shown = jobs if show_all else _recent(jobs)
     rows = []
-    for job in jobs:
+    for job in shown:
         started = f"{datetime.fromtimestamp(job.started):%Y-%m-%d %H:%M}"
-        rows.append([job.id, started, job.state, job.out, *_progress(job)])
-    headers = ["ID", "Started", "State", "Run folder", "Stage", "Done", "Speed", "Left in this pass"]
-    return TextTable("", headers, rows, text_columns=5)
+        input_name = PurePosixPath(job.input).name
+        rows.append([job.id, job.owner, started, job.state, _progress_or_result(job), input_name, job.out])
+    headers = ["ID", "Owner", "Started", "State", "Progress or result", "Input", "Run folder"]
+    older = _older(jobs, shown)
+    footnote = f"--all also lists {older}." if older else ""
+    return TextTable("", headers, rows, text_columns=len(headers), footnote=footnote)
 
 
-def _progress(job: PostedJob) -> _ProgressText:
+def _recent(jobs: list[JobStatus]) -> list[JobStatus]:
+    """The unfinished jobs, and then those that ended last."""
+    unfinished = [job for job in jobs if not job.has_ended]
+    ended = [job for job in jobs if job.has_ended]
+    last_to_end = sorted(ended, key=lambda job: job.updated, reverse=True)[:ENDED_JOBS_SHOWN]
+    return unfinished + last_to_end
+
+
+def _older(jobs: list[JobStatus], shown: list[JobStatus]) -> str:
+    count = len(jobs) - len(shown)
+    return counted(count, "older job") if count else ""
+
+
+def _progress_or_result(job: JobStatus) -> str:
     if job.state == "finished":
-        return _ProgressText(stage="")
-    if job.state != "running" or not job.stage:
-        return _ProgressText(job.stage)
-    share_done = min(job.done / max(job.total, 1), 1)
-    speed = f"{number(round(job.rate))} {job.unit}/s"
-    return _ProgressText(job.stage, f"{share_done:.0%}", speed, _duration(job.seconds_left))
-
-
-def _duration(seconds: float | None) -> str:
-    if seconds is None:
+        main_scores = _scores(job)[:1]
+        return "".join(f"{score.label} {score.value}" for score in main_scores)
+    if not job.stage:
         return ""
+    if job.state != "running":
+        return f"in {job.stage}"
+    parts = [f"{job.stage} {_share_done(job)}"]
+    if job.seconds_left is not None:
+        parts += [f"{_rate(job)} {job.unit}/s", f"{_duration(job.seconds_left)} left in this pass"]
+    return ", ".join(parts)
+
+
+def _card(job: JobStatus, report_page: str) -> _Card:
+    is_in_pass = job.state == "running" and job.stage
+    figures = _progress_figures(job) if is_in_pass else _scores(job)
+    if job.curve and job.measure not in job.result:
+        _, last_value = job.curve[-1]
+        figures.append(_Figure(number(last_value), f"last {MEASURE_NAMES.get(job.measure, job.measure)}"))
+    has_link = report_page and job.report_sha256
+    return _Card(
+        job=job,
+        when=_when(job),
+        figures=figures,
+        share_done=_share_done(job) if is_in_pass else "",
+        report_link=f"{report_page}?{urlencode({'job': job.id})}" if has_link else "",
+        curve=_curve_chart(job),
+    )
+
+
+def _when(job: JobStatus) -> str:
+    started = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(job.started))
+    if not job.has_ended:
+        return started
+    ending = f"{job.state} after {_duration(job.updated - job.started)}"
+    if job.state != "finished" and job.stage:
+        return f"{started}, {ending} in {job.stage}"
+    return f"{started}, {ending}"
+
+
+def _progress_figures(job: JobStatus) -> list[_Figure]:
+    figures = [_Figure(job.stage, job.detail or "stage")]
+    if job.seconds_left is not None:
+        figures.append(_Figure(_rate(job), f"{job.unit}/s"))
+        figures.append(_Figure(_duration(job.seconds_left), "left in this pass"))
+    return figures
+
+
+def _scores(job: JobStatus) -> list[_Figure]:
+    return [_Figure(number(value), name.replace("_", " ")) for name, value in job.result.items()]
+
+
+def _share_done(job: JobStatus) -> str:
+    return f"{min(job.done / max(job.total, 1), 1):.0%}"
+
+
+def _rate(job: JobStatus) -> str:
+    return number(job.rate, digits=2)
+
+
+def _duration(seconds: float) -> str:
+    minutes = seconds / 60
     if seconds < MAX_SECONDS_SHOWN:
         return f"{seconds:,.0f} s"
-    return f"{seconds / 60:,.0f} min"
+    if minutes < MAX_MINUTES_SHOWN:
+        return f"{minutes:,.0f} min"
+    return f"{minutes / 60:,.1f} h"
 
 
-def _curve_chart(job: PostedJob) -> Chart | None:
-    if not job.curve:
+def _curve_chart(job: JobStatus) -> Chart | None:
+    if len(job.curve) < 2:
         return None
     steps, values = zip(*job.curve, strict=True)
     name = job.measure.title()
-    return line_chart(name, "Step", name, steps, {"": values})
+    return line_chart(name, job.curve_unit.title(), name, steps, {"": values})

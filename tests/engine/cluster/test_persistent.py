@@ -1,3 +1,4 @@
+import getpass
 import json
 import shutil
 import signal
@@ -10,6 +11,8 @@ from distributed import Client, Security
 
 import flagfall
 from flagfall.engine.cluster.connect import open_client, persistent_client
+from flagfall.engine.monitoring.cluster_jobs import ClusterJobs
+from flagfall.engine.monitoring.job_status import JobStatus
 from flagfall.engine.options import ClusterOptions
 from tests.support.processes import FLAGFALL, wait_until
 from tests.support.trips import make_trips
@@ -29,7 +32,11 @@ ENDLESS = ["taxi-duration", "--set", "model.epochs=10000"]
 
 @pytest.fixture
 def cluster_up(processes):
-    up = processes.start(*FLAGFALL, "cluster", "up", "--workers", 2, "--dashboard", 0)
+    return start_cluster(processes)
+
+
+def start_cluster(processes, workers=2):
+    up = processes.start(*FLAGFALL, "cluster", "up", "--workers", workers, "--dashboard", 0)
     wait_until(lambda: "Ctrl-C" in up.log())
     return up
 
@@ -41,7 +48,7 @@ def submit(*arguments):
     ).stdout.strip()
 
 
-def test_submitted_jobs_finish_fail_and_are_cancelled(cluster_up, cli, refusal, trips):
+def test_submitted_jobs_finish_fail_and_are_cancelled(processes, cluster_up, cli, refusal, trips):
     good, bad = submit("taxi", trips, "--out", "good"), submit("taxi", trips, "--set", "model.k=9999")
     assert "finished" in cli("status", good, "--follow")
     assert flagfall.open_run("good").result["model"] == flagfall.run("taxi", trips).result["model"]
@@ -65,9 +72,31 @@ def test_submitted_jobs_finish_fail_and_are_cancelled(cluster_up, cli, refusal, 
         )
     )
     assert "knows no job" in refusal("cancel", "other")
-    cluster_up.send_signal(signal.SIGINT)
+
+    # Each log has the stages and the ending, and `cluster down` spares a running job unless it is forced.
+    log = cli("logs", good)
+    stages = [line.split()[2] for line in log.splitlines() if line.endswith(" started")]
+    assert stages[-4:] == ["ingest", "fit", "label", "report"]
+    assert "ended as finished" in log and "token" not in log
+    assert "k is 9,999" in cli("logs", bad)
+    endless = flagfall.submit("taxi-duration", set={"model.epochs": 100_000})["id"]
+    assert f"{endless} ({getpass.getuser()})" in refusal("cluster", "down")
+    logged_before = cluster_up.log()
+    assert f"Job {endless} ended as cancelled" in cli("cluster", "down", "--force")
     assert cluster_up.wait(30) == 0
-    assert "flagfall cluster up" in refusal("status")
+    assert "Traceback" not in cluster_up.log().removeprefix(logged_before)
+    assert not Path("persistent/scheduler.json").exists()
+
+    # The history outlives the cluster, and the next one has it for clients that do not see the folder.
+    assert cli("logs", good) == log
+    [job] = flagfall.status(good)
+    assert (job["owner"], job["input"]) == (getpass.getuser(), str(trips))
+    assert job["result"]["inertia"] == flagfall.open_run("good").result["model"]["inertia"]
+    next_cluster = start_cluster(processes, workers=1)
+    shutil.rmtree("persistent/history")
+    assert cli("logs", good) == log
+    next_cluster.send_signal(signal.SIGINT)
+    assert next_cluster.wait(30) == 0
 
 
 def test_a_persistent_cluster_is_on_loopback_and_needs_its_certificate(cluster_up, refusal, monkeypatch):
@@ -180,3 +209,17 @@ def test_the_dashboard_page_is_linked_and_moves(processes):
             30,
         )
         assert all(words in page.inner_text("#jobs") for words in ("rows/s", "left", "Loss", "<img src=x>"))
+
+        # A selection outlasts refreshes, and a new job's arrival.
+        page.click("dd >> nth=3", click_count=3)
+        selected = page.evaluate("getSelection().toString()")
+        assert "<img src=x>" in selected
+        newer = JobStatus.new("newer", "trips", "run")
+        ClusterJobs(client).post(newer)
+        page.wait_for_selector(f"article:first-child#job-{newer.id}")
+        assert page.evaluate("getSelection().toString()") == selected
+
+        processes.kill(scheduler)
+        page.wait_for_selector("#offline", state="visible")
+        assert page.locator(".state").all_inner_texts() == ["unknown", "unknown"]
+        assert "rows/s" not in page.inner_text("#jobs")

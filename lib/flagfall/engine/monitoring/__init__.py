@@ -1,1 +1,1 @@
-"""The status of a cluster's jobs, and its page on Dask's dashboard."""
+"""The status, logs and history of a cluster's jobs, and their page on Dask's dashboard."""

@@ -1,41 +1,94 @@
 """Flagfall's page on Dask's dashboard, and loading that dashboard only when it is first asked for."""
 
+import asyncio
 from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
 from pkgutil import resolve_name
 
-from distributed import Scheduler
+from distributed import Client, Scheduler
 from tornado.web import RequestHandler
 
-from flagfall.engine.monitoring.job_status import JOBS_KEY, newest_first
+from flagfall import __version__
+from flagfall.engine.monitoring.cluster_jobs import ClusterJobs
+from flagfall.errors import UserError
 
 PAGE = "flagfall"
+REPORT_PAGE = "flagfall-report"
+# By name, because they lie in a higher layer, and their imports are slow.
+DRAW_PAGE = "flagfall.report.job_status:status_page"
+READ_REPORT = "flagfall.report.job_result:read_report"
+
+Route = tuple[str, type[RequestHandler], dict[str, object]]
 
 
-def add_page(renderer: str, dask_scheduler: Scheduler) -> None:
-    """Add Flagfall's page to the dashboard, unless it is there. This runs on the scheduler.
+def request_page(client: Client) -> None:
+    """Add Flagfall's page to the dashboard of the cluster of `client`, if its scheduler has this Flagfall."""
+    module = __name__
+    version = __version__
 
-    Args:
-        renderer: The function that turns the jobs' states into HTML, as "module:name".
-        dask_scheduler: The scheduler, which Dask fills in.
+    # A nested function is pickled as code and not by name, so it runs even on a scheduler that lacks Flagfall.
+    def add_if_installed(dask_scheduler):  # type: ignore[no-untyped-def]
+        if find_spec("flagfall") and import_module("flagfall").__version__ == version:
+            import_module(module).add_page(dask_scheduler)
+
+    with suppress(Exception):  # a scheduler may refuse to run functions, and the job does not need the page
+        client.run_on_scheduler(add_if_installed)
+
+
+def add_page(scheduler: Scheduler, has_token: bool = False) -> None:
+    """Add Flagfall's page to the dashboard of `scheduler`, in whose process this runs, unless it is there.
+
+    Reports show the user's data, so they are served only if the dashboard `has_token`.
     """
-    if PAGE in dask_scheduler.extensions:
+    if PAGE in scheduler.extensions:
         return
-    dask_scheduler.extensions[PAGE] = renderer
-    path_pattern = rf"(?:/.*)?/{PAGE}"  # the navigation's links are relative, so it may follow any folder
-    route = (path_pattern, _JobsPage, {"scheduler": dask_scheduler, "renderer": renderer})
-    dask_scheduler.http_application.add_handlers(".*", [route])
-    _link_from_navigation(dask_scheduler)
+    scheduler.extensions[PAGE] = __name__
+    any_folder = "(?:/.*)?"  # the navigation's links are relative
+    report_page = REPORT_PAGE if has_token else ""
+    arguments = {"scheduler": scheduler, "report_page": report_page}
+    pages: list[Route] = [(f"{any_folder}/{PAGE}", _JobsPage, arguments)]
+    if has_token:
+        pages.append((f"{any_folder}/{REPORT_PAGE}", _ReportPage, {"scheduler": scheduler}))
+    scheduler.http_application.add_handlers(".*", pages)
+    _link_from_navigation(scheduler)
 
 
 class _JobsPage(RequestHandler):
-    def initialize(self, scheduler: Scheduler, renderer: str) -> None:
-        self._scheduler = scheduler
-        self._renderer = renderer
+    def initialize(self, scheduler: Scheduler, report_page: str) -> None:
+        self._jobs = ClusterJobs(scheduler)
+        self._report_page = report_page
 
-    def get(self) -> None:
-        states = newest_first(self._scheduler.get_metadata([JOBS_KEY], {}))
-        render = resolve_name(self._renderer)
-        self.write(render(states))
+    async def get(self) -> None:
+        jobs = self._jobs.statuses()
+        # In a thread, so that the scheduler goes on handing out tasks.
+        self.write(await asyncio.to_thread(lambda: resolve_name(DRAW_PAGE)(jobs, self._report_page)))
+
+
+class _ReportPage(RequestHandler):
+    """Serves a finished job's report. The request names a job and never a file."""
+
+    def initialize(self, scheduler: Scheduler) -> None:
+        self._jobs = ClusterJobs(scheduler)
+
+    async def get(self) -> None:
+        job = self._jobs.status(self.get_query_argument("job", "", strip=False))
+        if not (job and job.report_sha256):
+            self._refuse("This cluster has no such job, or the job has no report.")
+            return
+        try:
+            report = await asyncio.to_thread(lambda: resolve_name(READ_REPORT)(job))
+        except UserError as error:
+            self._refuse(str(error))
+            return
+        self.set_header("Content-Security-Policy", "sandbox")  # it needs no script, and none of the cookies
+        self.write(report)
+
+    def _refuse(self, reason: str) -> None:
+        self.set_status(404)
+        self.set_header("Content-Type", "text/plain; charset=utf-8")
+        self.set_header("X-Content-Type-Options", "nosniff")
+        self.write(f"{reason}\n")
 
 
 class _LoadDashboard(RequestHandler):
@@ -69,4 +122,4 @@ def _link_from_navigation(scheduler: Scheduler) -> None:
 
 
 # The scheduler reads this through its `http.routes` setting. Being last, the route gets what no other takes.
-routes: list[tuple[str, type[RequestHandler], dict[str, object]]] = [(r"/.*", _LoadDashboard, {})]
+routes: list[Route] = [(r"/.*", _LoadDashboard, {})]

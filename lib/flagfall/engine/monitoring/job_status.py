@@ -1,174 +1,130 @@
-"""The jobs on a cluster. Each driver posts its state to the scheduler, for `status` and the dashboard."""
+"""What is known of a job on a cluster: its status and its log."""
 
+import getpass
+import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from threading import Event, Thread
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+from uuid import uuid4
 
-from flagfall import events
-from flagfall.errors import UserError, suggest, why_it_failed
+import msgspec
+from msgspec import Struct, structs
 
-if TYPE_CHECKING:
-    from distributed import Client
-
-# Keys in the scheduler's metadata. Below each is an entry for each job's ID.
-JOBS_KEY = "flagfall-jobs"
-CANCELLED_KEY = "flagfall-cancelled"
-
-POST_SECONDS = 0.4
 LOST_AFTER_SECONDS = 60  # without a post from a running job's driver
-LAST_POST_SECONDS = 2  # how long an ending job waits for a post that is under way
 MAX_CURVE_POINTS = 400
-ENDED = ("finished", "failed", "cancelled", "lost")  # before that, a job is "queued" and then "running"
+HOW_TO_RESUME = "Run the same job with the same --out to resume it."
 
-# A job's status, as `flagfall status --json` prints it. `new_state` gives the keys that it always has.
-JobStatus = dict[str, Any]
-
-
-class _JobCancelled(UserError):
-    """`flagfall cancel` stopped the job."""
+State = Literal["queued", "running", "finished", "failed", "cancelled", "lost"]
+Curve = list[tuple[float, float]]  # a step, and the fit's loss or inertia after it
 
 
-def new_state(identifier: str, name: str, out: str) -> JobStatus:
-    """The state of a queued job with the ID `identifier`, the job name `name` and the run folder `out`."""
-    return {
-        "id": identifier,
-        "job": name,
-        "out": out,
-        "state": "queued",
-        "started": time.time(),
-        "stage": "",
-        "curve": [],  # (step, value) pairs of the fit's loss or inertia
-        "error": "",
-    }
+class StageStatus(Struct, frozen=True):
+    """How far one of a job's stages has come. The fields are those of `events.Stage`."""
+
+    name: str
+    detail: str
+    unit: str
+    done: int
+    total: int
+    rate: float
+    seconds: float
 
 
-def post(client: "Client", state: JobStatus) -> None:
-    """Store a job's `state`, with the present time, on the scheduler of `client`."""
-    client.set_metadata([JOBS_KEY, state["id"]], state | {"updated": time.time()})
+class JobStatus(Struct, frozen=True, kw_only=True):
+    """A job's status, as `flagfall status --json` prints it. Times are in seconds since 1970."""
+
+    id: str
+    job: str  # the job's name
+    owner: str = ""  # the login name of whoever started it
+    input: str = ""
+    out: str  # the run folder
+    state: State = "queued"
+    started: float
+    updated: float = 0  # when it was last posted, which for an ended job is when it ended
+    error: str = ""
+
+    # The present stage, or the last one.
+    stage: str = ""
+    detail: str = ""
+    unit: str = ""  # of `done`, `total` and `rate`
+    done: int = 0  # in the present pass
+    total: int = 0
+    rate: float = 0  # a second
+    seconds_left: float | None = None  # in the present pass
+    stages: list[StageStatus] = []  # all so far, with that one
+
+    measure: str = ""  # what the curve shows, like "inertia"
+    curve_unit: str = "step"
+    curve: Curve = []
+
+    result: dict[str, float] = {}  # a finished job's scores, like "test accuracy", the main one first
+    report_sha256: str = ""  # empty if it has no report
+
+    @classmethod
+    def new(cls, name: str, input_name: str, out: str) -> Self:
+        """A queued job of this user's, with a new ID, for the job `name`, its input and the run folder `out`."""
+        now = time.time()
+        identifier = f"{name}-{uuid4().hex[:6]}"
+        return cls(
+            id=identifier, job=name, owner=_login_name(), input=input_name, out=out, started=now, updated=now
+        )
+
+    @classmethod
+    def from_dict(cls, content: dict[str, Any]) -> Self:
+        """The status that `as_dict` gave as `content`."""
+        return msgspec.convert(content, cls)
+
+    def as_dict(self) -> dict[str, Any]:
+        """This status as plain values, which a scheduler without Flagfall can hold."""
+        return msgspec.to_builtins(self)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the job is neither queued nor running."""
+        return self.state not in ("queued", "running")
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether it was last posted too long ago for a driver to be at work on it."""
+        return time.time() - self.updated > LOST_AFTER_SECONDS
+
+    def changed(self, **fields: Any) -> Self:
+        """A copy with other values for these `fields`."""
+        return structs.replace(self, **fields)
+
+    def ended_now(self, state: State, error: str = "") -> Self:
+        """This job as one that has just ended in this `state`."""
+        return self.changed(state=state, error=error, updated=time.time())
+
+    def lost(self, cause: str) -> Self:
+        """This job as one that was cut off. `cause` is a sentence."""
+        return self.changed(state="lost", error=f"{cause} {HOW_TO_RESUME}")
 
 
-def newest_first(posted: dict[str, JobStatus]) -> list[JobStatus]:
-    """The `posted` states, given by job ID, as a list. A running job whose driver has fallen silent is lost."""
-    states = [_marked_if_lost(state) for state in posted.values()]
-    return sorted(states, key=lambda state: state["started"], reverse=True)
+class LogLine(Struct, frozen=True):
+    """A line of a job's log, with its time in seconds since 1970."""
+
+    time: float
+    text: str
+
+    @classmethod
+    def now(cls, text: str) -> Self:
+        """A line with this `text` and the present time."""
+        return cls(time.time(), text)
 
 
-def _marked_if_lost(state: JobStatus) -> JobStatus:
-    if state["state"] == "running" and time.time() - state["updated"] > LOST_AFTER_SECONDS:
-        advice = "Its driver has gone. Run the same job with the same --out to resume it."
-        return state | {"state": "lost", "error": advice}
-    return state
+def last_line(job: JobStatus) -> LogLine:
+    """The line that says how `job` ended."""
+    return LogLine(job.updated, f"Job {job.id} ended as {job.state}. {job.error}".strip())
 
 
-def read_jobs(client: "Client", identifier: str | None = None) -> list[JobStatus]:
-    """The states of the jobs on the cluster of `client`, newest first, or only that of the job `identifier`.
-
-    Raises:
-        UserError: If the cluster has no such job.
-    """
-    posted = client.get_metadata(JOBS_KEY, {})
-    if not identifier:
-        return newest_first(posted)
-    if identifier not in posted:
-        advice = suggest(identifier, posted) if posted else "It has none."
-        raise UserError(f"The cluster knows no job {identifier}. {advice}")
-    return [_marked_if_lost(posted[identifier])]
+def newest_first(jobs: Iterable[JobStatus]) -> list[JobStatus]:
+    """The `jobs`, from the last that was started to the first."""
+    return sorted(jobs, key=lambda job: job.started, reverse=True)
 
 
-def request_cancel(client: "Client", identifier: str) -> None:
-    """Ask the job `identifier` on the cluster of `client` to stop. It does so at one of its next events."""
-    client.set_metadata([CANCELLED_KEY, identifier], True)
-
-
-@contextmanager
-def posting(client: "Client", state: JobStatus, listener: events.Listener) -> Iterator[events.Listener]:
-    """Keep a job's state posted while the context lasts, and post how it ended.
-
-    Args:
-        client: A client of the job's cluster.
-        state: The job's first state, from `new_state`.
-        listener: Gets every event of the job.
-
-    Yields:
-        The listener for the job to use. It raises a `UserError` once the job has been cancelled.
-    """
-    poster = _StatusPoster(client, state, listener)
-    poster.start()
-    ending: JobStatus = {"state": "finished"}
+def _login_name() -> str:
     try:
-        yield poster.listen
-    except (_JobCancelled, KeyboardInterrupt):
-        ending = {"state": "cancelled"}
-        raise
-    except BaseException as error:
-        ending = {"state": "failed", "error": why_it_failed(error)}
-        raise
-    finally:
-        poster.finish(ending)
-
-
-class _StatusPoster:
-    """Follows a job's events. A thread of its own posts the state, and looks for a request to cancel."""
-
-    def __init__(self, client: "Client", state: JobStatus, listener: events.Listener) -> None:
-        self._client = client
-        self._state: JobStatus = state | {"state": "running", "curve": []}
-        self._listener = listener
-        self._progress = events.Progress()
-        self._ended = Event()
-        self._cancelled = Event()
-        self._thread = Thread(target=self._post_until_ended, daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
-
-    def listen(self, event: events.Event) -> None:
-        if self._cancelled.is_set():
-            raise _JobCancelled(f"Job {self._state['id']} was cancelled. The same job and --out resume it.")
-        self._progress(event)
-        if isinstance(event, events.Measured):
-            self._extend_curve(event)
-        self._listener(event)
-
-    def finish(self, ending: JobStatus) -> None:
-        self._state.update(ending)
-        self._ended.set()
-        self._thread.join(LAST_POST_SECONDS)
-        if self._client.status == "running":
-            self._post()
-
-    def _extend_curve(self, measured: events.Measured) -> None:
-        # A fit that restarts, or resumes from a checkpoint, repeats steps.
-        curve = [(step, value) for step, value in self._state["curve"] if step < measured.step]
-        if len(curve) >= MAX_CURVE_POINTS:
-            curve = curve[::2]
-        curve.append((float(measured.step), float(measured.value)))
-        self._state.update(measure=measured.name, curve=curve)
-
-    def _post_until_ended(self) -> None:
-        while not self._ended.is_set():
-            self._post()
-            with suppress(Exception):
-                if self._client.get_metadata([CANCELLED_KEY, self._state["id"]], False):
-                    self._cancelled.set()
-            self._ended.wait(POST_SECONDS)
-
-    def _post(self) -> None:
-        with suppress(Exception):  # the job does not depend on being seen
-            if self._progress.stages:
-                self._state.update(_stage_fields(self._progress.stages[-1]))
-            post(self._client, self._state)
-
-
-def _stage_fields(stage: events.Stage) -> JobStatus:
-    return {
-        "stage": stage.name,
-        "detail": stage.detail,
-        "unit": stage.unit,
-        "done": int(stage.done),
-        "total": int(stage.total),
-        "rate": stage.rate,
-        "seconds_left": stage.seconds_left,
-    }
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return str(os.getuid())
