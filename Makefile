@@ -11,7 +11,7 @@ LOWEST_TESTS := tests/stored tests/models/test_contract.py tests/taxi/test_taxi_
 	tests/inputs/test_any_format.py tests/inputs/test_column_types.py tests/expressions \
 	tests/pipeline/test_new_data.py tests/engine/test_tokens.py
 
-.PHONY: run test test-lowest lint bench gpu
+.PHONY: run test test-lowest lint bench gpu slurm
 
 run: $(VENV)/.base  ## make run INPUT='trips/*.parquet'
 	$(BIN)/flagfall run taxi $(if $(INPUT),"$(INPUT)")
@@ -40,6 +40,10 @@ gpu: $(VENV)/.gpu
 	$(GPU)/bin/python -m pytest -m card -n 4; tests=$$?; \
 		$(GPU)/bin/python -m benchmarks gpu --seeds 1 && exit $$tests
 
+# Needs Slurm and MUNGE installed, but not running: Debian's slurm-wlm and munge.
+slurm: $(VENV)/.jobqueue
+	PATH="$(abspath $(BIN)):$$PATH" tools/one_node_slurm.sh python tools/check_slurm.py
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -47,7 +51,7 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(INSTALL) .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.dev $(VENV)/.bench $(VENV)/.jobqueue: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(INSTALL) '.[all-cpu,$*]'
 	touch $@
 

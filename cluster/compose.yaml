@@ -7,6 +7,9 @@ x-member: &member
   environment:
     DASK_CONFIG: /keys/dask.yaml
     DASK_SCHEDULER_ADDRESS: tls://scheduler:8786
+    # On the shared volume, so that the workers see what the client downloads, and the history outlives them all.
+    FLAGFALL_CACHE: /work/.flagfall/cache
+    FLAGFALL_CLUSTER: /work/.flagfall/cluster
   volumes: ["keys:/keys", "work:/work"]
 
 services:

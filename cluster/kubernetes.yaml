@@ -38,6 +38,7 @@ spec:
           image: flagfall
           command: [dask, scheduler, --preload, flagfall.engine.tokens, --protocol, tls, --port, "8786", --dashboard-address, ":8787"]
           args: [--tls-ca-file, /keys/cluster.pem, --tls-cert, /keys/cluster.pem, --tls-key, /keys/cluster.pem]
+          envFrom: [{ secretRef: { name: flagfall-store, optional: true } }] # to serve the jobs' reports
           volumeMounts: [{ name: keys, mountPath: /keys, readOnly: true }]
           resources: { requests: { cpu: "1", memory: 1Gi } }
 ---

@@ -1,6 +1,7 @@
 """The commands in the deployment files, run without a container engine or a queue."""
 
 import os
+import re
 import subprocess
 import sys
 from functools import partial
@@ -45,6 +46,7 @@ def test_container_commands_make_a_cluster(commands, processes, cli, trips):
     def here(word):
         for old, new in {
             "/keys": f"{Path.cwd()}/keys",
+            "/work/.flagfall": f"{Path.cwd()}/.flagfall",
             "8786": port,
             ":8787": "127.0.0.1:0",
             "//scheduler": "//127.0.0.1",
@@ -71,19 +73,34 @@ def test_container_commands_make_a_cluster(commands, processes, cli, trips):
     assert flagfall.open_run("run").result["rows"]["read"] == 3000
 
 
-def test_the_slurm_script_runs_a_job(processes, trips):
-    Path("srun").write_text('#!/bin/sh\nexec "$@" --host 127.0.0.1\n')
+def test_what_composes_client_downloads_is_on_a_volume_of_the_workers():
+    services = yaml.safe_load((CLUSTER / "compose.yaml").read_text())["services"]
+    client, worker = services["client"], services["worker"]
+    shared = [volume.partition(":")[2] for volume in client["volumes"] if volume in worker["volumes"]]
+    assert any(Path(client["environment"]["FLAGFALL_CACHE"]).is_relative_to(folder) for folder in shared)
+
+
+def start_slurm_script(processes, trips, srun, **environment):
+    """`srun` is the shell code that stands in for that program."""
+    Path("srun").write_text(f"#!/bin/sh\n{srun}\n")
     Path("srun").chmod(0o755)
-    script = processes.start(
-        CLUSTER / "slurm.sh",
-        "taxi",
-        trips,
-        "--out",
-        "run",
-        SLURMD_NODENAME="127.0.0.1",
-        SLURM_CPUS_PER_TASK="1",
-    )
+    command = [CLUSTER / "slurm.sh", "taxi", trips, "--out", "run"]
+    return processes.start(*command, SLURMD_NODENAME="127.0.0.1", SLURM_CPUS_PER_TASK="2", **environment)
+
+
+def test_the_slurm_script_ends_if_its_workers_do(processes, trips):
+    node = {"SLURM_MEM_PER_NODE": "12000", "SLURM_TASKS_PER_NODE": "2(x10),3"}
+    script = start_slurm_script(processes, trips, 'echo "$@"; exit 1', **node)
+    assert script.wait(120) == 1
+    assert "--memory-limit 2000MiB" in script.log() and "workers have ended" in script.log()
+
+
+def test_the_slurm_script_runs_a_job(processes, trips):
+    srun = '[ "$1 $2" = "--cpus-per-task 2" ] && shift 2 && exec "$@" --host 127.0.0.1'
+    script = start_slurm_script(processes, trips, srun, SLURM_MEM_PER_CPU="2048")
     assert script.wait(120) == 0, script.log()
+    assert re.search(r"Memory: +2.00 GiB", script.log())
+    assert flagfall.status()[0]["state"] == "finished"
     assert flagfall.open_run("run").result["rows"]["read"] == 3000
     assert "token=" in script.log()
     assert all(log.stat().st_mode & 0o077 == 0 for log in processes.folder.glob("*.log"))
