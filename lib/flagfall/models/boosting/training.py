@@ -12,7 +12,7 @@ from xgboost.collective import CommunicatorContext
 from xgboost.tracker import RabitTracker
 
 from flagfall.engine.gang.rank import Rank
-from flagfall.events import Advanced, Measured, PassStarted, ignore
+from flagfall.events import Advanced, Measured, PassStarted, Resumed, ignore
 from flagfall.models.boosting import checkpoint, curves
 from flagfall.models.boosting.gpus import training_on
 from flagfall.models.boosting.matrices import BlockIterator, bins_from_sample, feature_types
@@ -82,7 +82,7 @@ def _boost(
     rounds_done = int(history["round"][-1]) if history else 0
 
     report(PassStarted("fit", plan.rounds * rows))
-    report(Advanced(rounds_done * rows))
+    report(Resumed(rounds_done * rows))
     if not history:
         curves.record(history, booster, matrices, 0)
     while rounds_done < plan.rounds:

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from flagfall.engine.gang.rank import Rank
 from flagfall.errors import UserError, counted
-from flagfall.events import Advanced, Measured, PassStarted
+from flagfall.events import Advanced, Measured, PassStarted, Resumed
 from flagfall.models.network import checkpoint, layers, torch_state
 from flagfall.models.network.augmentation import Augmentation
 from flagfall.models.network.batch_norm import synchronise_batch_norms
@@ -76,7 +76,7 @@ class _Trainer:
         self.curves = LearningCurves(rank, plan, self.module, self.criterion, validation, self.state, recent)
         self.parallel_module = self.module if rank.count == 1 else self._wrap_in_ddp()
         self.heartbeat = Heartbeat(rank, self.state.steps, self.config.checkpoint_seconds)
-        self.reported_rows = 0
+        self.reported_rows = self.state.rows
         self.last_checkpoint = time.monotonic()
 
     @property
@@ -97,7 +97,7 @@ class _Trainer:
     def _train(self) -> None:
         state = self.state
         self._report(PassStarted("fit", self.total_rows, counted(self.rank.count, "rank")))
-        self._report_rows()
+        self._report(Resumed(state.rows))
         if not state.history:
             self.curves.add_first_point(self.loader)
         while state.rows < self.total_rows and not self._should_stop_early():
