@@ -1,6 +1,7 @@
 """Start jobs that run on a cluster without their client, and stop them or the cluster."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,8 @@ def submit(
         with writing_to(path):
             work = make_work_folder(path)
         if client.nthreads():  # otherwise the job waits in the queue, and checks the workers that come
-            run_preflight(Cluster(client), source, work, checked.model.extra, checked.model.worker_packages())
+            with closing(Cluster(client)) as engine:
+                run_preflight(engine, source, work, checked.model.extra, checked.model.worker_packages())
 
         drive = partial(_drive, checked, path, device, overwrite=overwrite, report=report, search=search)
         posted = detach(client, new_status(checked, source, path), drive, history_for(options))

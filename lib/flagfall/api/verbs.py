@@ -45,7 +45,8 @@ def run(
         search: Whether to search the job's `[tune]` grid first, as `tune` does.
         **cluster: The cluster options. `scheduler` or `scheduler_file` names an existing cluster, and
             `workers`, `threads` and `memory_limit` shape a local one. Without any of them, the current
-            `distributed.Client` is used if there is one. `device` is "auto", "cpu" or "gpu".
+            `distributed.Client` is used if there is one. `wait` limits the seconds spent waiting for its workers.
+            `device` is "auto", "cpu" or "gpu".
 
     Returns:
         The finished run.

@@ -5,7 +5,7 @@ from typing import Any
 
 from flagfall.pipeline.config.overrides import parse_override
 
-CLUSTER_OPTIONS = ("scheduler", "scheduler_file", "workers", "threads", "memory_limit", "device")
+CLUSTER_OPTIONS = ("scheduler", "scheduler_file", "workers", "threads", "memory_limit", "device", "wait")
 
 
 def cluster_arguments(options: Namespace) -> dict[str, Any]:

@@ -225,6 +225,12 @@ def _columns_option(parser: ArgumentParser) -> None:
 
 def _cluster_options(parser: ArgumentParser) -> None:
     _scheduler_options(parser)
+    parser.add_argument(
+        "--wait",
+        metavar="SECONDS",
+        type=float,
+        help="give up if it has no workers for so long (default: never)",
+    )
     _local_cluster_options(parser)
 
 

@@ -28,10 +28,6 @@ MIN_TASK_SECONDS = 0.001  # below this, sharing out the work costs more than it 
 TASKS_AHEAD_PER_THREAD = 4  # bounds the finished results that wait for an earlier one
 
 
-class WorkerLeft(Exception):
-    """A task could run only on one worker, which is gone."""
-
-
 def ignore_items(indices: range) -> None:
     """Drop the news that the items with these `indices` are done."""
 

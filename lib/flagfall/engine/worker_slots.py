@@ -5,6 +5,10 @@ from typing import NamedTuple, Self
 LOOPBACK = "127.0.0.1"
 
 
+class WorkerLeft(Exception):
+    """Some work could run only on one worker, which is gone or does not answer."""
+
+
 class WorkerSlot(NamedTuple):
     """Where a rank or a GPU's task can run.
 

@@ -110,7 +110,10 @@ def _store(
 
     destination = Destination.prepare(arrays, parts, row_counts)
     task = IngestTask(schema, row_filter, destination, source.training_partitions)
-    stats = reduce_partitions("ingest", task, PartitionStats.merge, partitions, engine, listener)
+    finished = task.finished_partitions()
+    stats = reduce_partitions(
+        "ingest", task, PartitionStats.merge, partitions, engine, listener, finished=finished
+    )
 
     manifest = Manifest(
         fingerprint,

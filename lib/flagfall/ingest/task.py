@@ -19,7 +19,7 @@ from flagfall.kernels.arrays import Array
 from flagfall.kernels.columns.moments import Moments
 from flagfall.schema.features import Schema
 from flagfall.schema.unfamiliar import Unfamiliar
-from flagfall.store.files import map_file, remove, write_whole
+from flagfall.store.files import file_sizes, map_file, remove, write_whole
 
 STATS_SUFFIX = ".stats"
 
@@ -63,6 +63,11 @@ class IngestTask:
     row_filter: RowFilter
     destination: Destination
     training_partitions: int  # the later ones are of the test input
+
+    def finished_partitions(self) -> set[int]:
+        """The indices of those that a killed run has left stats of."""
+        names = file_sizes(self.destination.work)
+        return {int(name.removesuffix(STATS_SUFFIX)) for name in names if name.endswith(STATS_SUFFIX)}
 
     def __call__(self, partition: Partition) -> PartitionStats:
         arrays, first_chunk = self.destination.for_partition(partition.index)

@@ -1,10 +1,10 @@
 """Passes over the input files."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Container, Generator
 from typing import TypeVar
 
 from flagfall.engine.passes import Engine, reporting
-from flagfall.events import Advanced, Listener, PassStarted
+from flagfall.events import Advanced, Listener, PassStarted, Resumed
 from flagfall.inputs.partitions import Partition
 
 # The rough time to read a full partition, by which an engine sizes its tasks. A wide table's have fewer rows.
@@ -20,6 +20,7 @@ def reduce_partitions(
     engine: Engine,
     listener: Listener,
     nanoseconds_per_row: float = 0,
+    finished: Container[int] = (),
 ) -> Result:
     """Make one pass over the input files, and merge its results. See `Engine.reduce`.
 
@@ -31,6 +32,7 @@ def reduce_partitions(
         engine: Runs the tasks.
         listener: Hears of the progress.
         nanoseconds_per_row: A rough cost of the work beyond reading, such as a model's.
+        finished: The indices of partitions that an earlier attempt did, which do not count towards the speed.
 
     Returns:
         The merged result.
@@ -38,7 +40,7 @@ def reduce_partitions(
     Raises:
         NeedsSurvey: If a row contradicts a guessed type.
     """
-    advanced = _begin_pass(stage, partitions, listener)
+    advanced = _begin_pass(stage, partitions, listener, finished)
     seconds = _seconds(partitions, nanoseconds_per_row)
     return engine.reduce(stage, function, merge, partitions, seconds, advanced=advanced)
 
@@ -77,10 +79,15 @@ def stream_partitions(
     yield from reporting(results, advanced)
 
 
-def _begin_pass(stage: str, partitions: list[Partition], listener: Listener) -> Callable[[range], None]:
+def _begin_pass(
+    stage: str, partitions: list[Partition], listener: Listener, finished: Container[int] = ()
+) -> Callable[[range], None]:
     """Returns the function that reports some partitions as done."""
-    rows = [partition.rows for partition in partitions]
-    listener(PassStarted(stage, sum(rows)))
+    all_rows = sum(partition.rows for partition in partitions)
+    rows = [0 if partition.index in finished else partition.rows for partition in partitions]
+    listener(PassStarted(stage, all_rows))
+    if finished_rows := all_rows - sum(rows):
+        listener(Resumed(finished_rows))
     return lambda indices: listener(Advanced(sum(rows[indices.start : indices.stop])))
 
 

@@ -33,7 +33,7 @@ def notices():
 
 @pytest.fixture
 def engine(three_workers, notices, monkeypatch):
-    monkeypatch.setattr("flagfall.engine.cluster.membership.REFRESH_SECONDS", 0.1)
+    monkeypatch.setattr("flagfall.engine.membership.REFRESH_SECONDS", 0.1)
     scheduler, workers = three_workers
     with (
         open_client(scheduler.address) as client,
@@ -89,7 +89,7 @@ def test_the_earliest_error_is_raised_quietly_and_the_pass_stops(engine, three_w
 
 @pytest.mark.parametrize("kind", ["reduce", "pinned", "map", "large function"])
 def test_the_others_finish_for_a_frozen_worker(engine, notices, kind, monkeypatch):
-    monkeypatch.setattr("flagfall.engine.cluster.membership.SILENT_SECONDS", 1.5)
+    monkeypatch.setattr("flagfall.engine.membership.SILENT_SECONDS", 1.5)
     has_frozen = Path("frozen").absolute()
     ballast = bytes(1 << 20 if kind == "large function" else 0)
 
@@ -132,7 +132,7 @@ def test_a_task_that_hangs_on_a_live_worker_runs_again_elsewhere(engine, notices
 
 
 def test_a_job_waits_for_queued_workers_and_outlives_a_pinned_one(processes, notices, monkeypatch):
-    monkeypatch.setattr("flagfall.engine.cluster.membership.FIRST_NOTICE_SECONDS", 0)
+    monkeypatch.setattr("flagfall.engine.membership.FIRST_NOTICE_SECONDS", 0)
     scheduler = processes.scheduler()
     has_died = Path("died").absolute()
 

@@ -54,9 +54,10 @@ def table(own_folder):
 
 
 @pytest.mark.parametrize(
-    ("kind", "victim"), [("network", "worker"), ("network", "rank"), ("xgboost", "worker")]
+    ("kind", "victim"),
+    [("network", "worker"), ("network", "rank"), ("xgboost", "worker"), ("xgboost", "frozen worker")],
 )
-def test_a_loss_in_mid_training_ends_in_the_undisturbed_model(kind, victim):
+def test_a_loss_in_mid_training_ends_in_the_undisturbed_model(kind, victim, monkeypatch):
     events = []
     with ThreadPoolExecutor() as pool:
         running = pool.submit(fit, kind, "run", workers=2, listener=events.append)
@@ -66,7 +67,12 @@ def test_a_loss_in_mid_training_ends_in_the_undisturbed_model(kind, victim):
             "127.0.0.1",
             "::ffff:127.0.0.1",
         }
-        (ranks[-1].parent() if victim == "worker" else ranks[-1]).kill()
+        process = ranks[-1] if victim == "rank" else ranks[-1].parent()
+        if victim == "frozen worker":
+            monkeypatch.setattr("flagfall.engine.membership.SILENT_SECONDS", 2)
+            process.suspend()
+            wait_until(lambda: any("last checkpoint" in getattr(event, "text", "") for event in events))
+        process.kill()
         disturbed = running.result()
     assert any("last checkpoint" in getattr(event, "text", "") for event in events)
     assert kind != "network" or disturbed.result["model"]["resumed_at_step"] > 0

@@ -1,7 +1,7 @@
 """Passes on a Dask cluster."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
 from math import inf
 from typing import Any
@@ -9,16 +9,14 @@ from uuid import uuid4
 
 from distributed import Client, span
 
-from flagfall.engine.cluster.membership import Membership
 from flagfall.engine.cluster.preflight import check_workers
 from flagfall.engine.cluster.submission import Submission
 from flagfall.engine.cluster.task_plan import TaskNode, plan_reduction
 from flagfall.engine.cluster.task_tree import TaskTree
 from flagfall.engine.cluster.worker_tasks import map_batch, merge_batches, reduce_batch
 from flagfall.engine.gang.launcher import run_gang
+from flagfall.engine.membership import Membership
 from flagfall.engine.merge_tree import MergeTree
-from flagfall.engine.monitoring.dashboard import add_page
-from flagfall.engine.monitoring.job_status import new_state, posting
 from flagfall.engine.passes import Engine, Item, Result, ignore_items
 from flagfall.engine.worker_slots import LOOPBACK, WorkerSlot
 from flagfall.events import Listener, ignore
@@ -74,7 +72,7 @@ class Cluster(Engine):
         """See `Engine.on_each_worker`. A worker on which the function fails, or that is frozen, is left out."""
         if self._is_in_process:
             return dict.fromkeys(self.membership.workers, function())
-        return self.membership.run(function)
+        return self.membership.run_on_all(function)
 
     def worker_slots(self) -> list[WorkerSlot]:
         """See `Engine.worker_slots`. They are in the order of the workers' addresses."""
@@ -103,30 +101,11 @@ class Cluster(Engine):
             slots = worker_slots()
             if len(slots) == 1 and not slots[0].memory:
                 return super().gang(stage, entry, payload, worker_slots, listener)
-        return run_gang(self.client, stage, entry, payload, worker_slots, listener)
+        return run_gang(self.membership, stage, entry, payload, worker_slots, listener)
 
     def check(self, extra: str, packages: Sequence[str], checks: Sequence[Callable[[], str]]) -> None:
         """See `Engine.check`."""
-        check_workers(self.client, extra, packages, checks)
-
-    def monitor(
-        self, identifier: str, name: str, out: str, page: str, listener: Listener
-    ) -> AbstractContextManager[Listener]:
-        """Show a job in `flagfall status` and on the dashboard while the returned context lasts.
-
-        Args:
-            identifier: The job's ID, which `status` and `cancel` take.
-            name: The job's name.
-            out: The job's run folder.
-            page: The function that draws the dashboard's page from the jobs' states, as "module:name".
-            listener: Gets every event of the job.
-
-        Returns:
-            A context that gives the listener for the job to use. That raises once the job has been cancelled.
-        """
-        with suppress(Exception):  # a scheduler without Flagfall has no page, and the job still runs
-            self.client.run_on_scheduler(add_page, page)
-        return posting(self.client, new_state(identifier, name, out), listener)
+        check_workers(self.membership, extra, packages, checks)
 
     def span(self, *names: str) -> AbstractContextManager[Any]:
         """See `Engine.span`."""

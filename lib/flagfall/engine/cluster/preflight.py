@@ -4,19 +4,18 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 
-from distributed import Client
-
 from flagfall import __version__
+from flagfall.engine.membership import Membership
 from flagfall.errors import UserError, first_line
 
 
 def check_workers(
-    client: Client, extra: str, packages: Sequence[str], checks: Sequence[Callable[[], str]]
+    membership: Membership, extra: str, packages: Sequence[str], checks: Sequence[Callable[[], str]]
 ) -> None:
     """Make sure that every worker has this version of Flagfall, and can do a job.
 
     Args:
-        client: A client of the cluster.
+        membership: The cluster's workers.
         extra: The extra of Flagfall that installs `packages`, for the message.
         packages: The modules that every worker must be able to import.
         checks: Each runs on every worker, and returns what is wrong there, or an empty string.
@@ -24,21 +23,21 @@ def check_workers(
     Raises:
         UserError: For the first worker that fails a check.
     """
-    _check_installations(client, extra, packages)
-    faults = client.run(_first_fault, list(checks), on_error="ignore")
+    _check_installations(membership, extra, packages)
+    faults = membership.run_on_all(_first_fault, list(checks))
     for worker, fault in sorted(faults.items()):
         if fault:
             raise UserError(f"Worker {worker} {fault}")
 
 
-def _check_installations(client: Client, extra: str, packages: Sequence[str]) -> None:
+def _check_installations(membership: Membership, extra: str, packages: Sequence[str]) -> None:
     # A nested function is pickled as code and not by name, so it runs even on a worker that lacks Flagfall.
     def inspect_installation(names: list[str]) -> tuple[str | None, list[str]]:
         version = import_module("flagfall").__version__ if find_spec("flagfall") else None
         missing = [name for name in names if not find_spec(name)]
         return version, missing
 
-    installations = client.run(inspect_installation, list(packages), on_error="ignore")
+    installations = membership.run_on_all(inspect_installation, list(packages))
     for worker, (version, missing) in sorted(installations.items()):
         if version != __version__:
             fault = f"has Flagfall {version}" if version else "does not have Flagfall"

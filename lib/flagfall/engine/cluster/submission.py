@@ -19,9 +19,9 @@ import dask
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future
 
-from flagfall.engine.cluster.membership import Membership
 from flagfall.engine.cluster.task_plan import TaskNode
 from flagfall.engine.cluster.worker_tasks import stop_pass
+from flagfall.engine.membership import Membership
 
 # A function, such as a model's, is sent once and not with every task if a copy for each thread is more than this.
 MAX_COPIED_BYTES = 1 << 19

@@ -7,11 +7,12 @@ from typing import Any
 
 from distributed import Future, KilledWorker
 
-from flagfall.engine.cluster.membership import in_background
 from flagfall.engine.cluster.submission import CallMaker, Submission
 from flagfall.engine.cluster.task_plan import TaskNode
 from flagfall.engine.cluster.worker_tasks import TaskFailed
-from flagfall.engine.passes import WorkerLeft, ignore_items
+from flagfall.engine.membership import in_background
+from flagfall.engine.passes import ignore_items
+from flagfall.engine.worker_slots import WorkerLeft
 from flagfall.errors import UserError, counted
 from flagfall.events import Notice
 

@@ -9,12 +9,13 @@ from typing import Any
 from uuid import uuid4
 
 import cloudpickle
-from distributed import Client, Future, wait
+from distributed import Future, wait
 
 from flagfall.engine.gang.rank import Message
 from flagfall.engine.gang.supervisor import Supervisor, exchange
+from flagfall.engine.membership import Membership
 from flagfall.engine.sealed_tasks import sealed
-from flagfall.engine.worker_slots import WorkerSlot
+from flagfall.engine.worker_slots import WorkerLeft, WorkerSlot
 from flagfall.errors import UserError, first_line
 from flagfall.events import Listener, Notice
 
@@ -25,7 +26,7 @@ STOP_SECONDS = 5  # how long the supervisors of a finished gang get to end
 
 
 def run_gang(
-    client: Client,
+    membership: Membership,
     stage: str,
     entry: str,
     payload: Any,
@@ -39,8 +40,8 @@ def run_gang(
     """
     for _ in range(MAX_ATTEMPTS):
         try:
-            return _Gang(client, worker_slots(), listener).run(stage, entry, payload)
-        except _RankLost as error:
+            return _Gang(membership, worker_slots(), listener).run(stage, entry, payload)
+        except (_RankLost, WorkerLeft) as error:
             cause = first_line(error)
             listener(Notice(f"{cause}. Training goes on from its last checkpoint."))
     raise UserError(
@@ -56,8 +57,9 @@ class _RankLost(Exception):
 class _Gang:
     """One attempt. The driver polls the workers, which also tells them that it is still there."""
 
-    def __init__(self, client: Client, slots: Sequence[WorkerSlot], listener: Listener) -> None:
-        self._client = client
+    def __init__(self, membership: Membership, slots: Sequence[WorkerSlot], listener: Listener) -> None:
+        self._membership = membership
+        self._client = membership.client
         self._slots = slots
         self._listener = listener
         self._name = uuid4().hex
@@ -130,8 +132,8 @@ class _Gang:
 
     def _exchange_messages(self) -> None:
         outgoing = dict(self._undelivered)
-        replies = self._client.run(
-            exchange, self._name, outgoing, stop=False, workers=self._workers, on_error="return"
+        replies = self._membership.run_on(
+            self._workers, exchange, self._name, outgoing, stop=False, on_error="return"
         )
         for worker, messages_by_rank in replies.items():
             if isinstance(messages_by_rank, BaseException):
@@ -155,11 +157,9 @@ class _Gang:
 
     def _stop(self) -> None:
         with suppress(Exception):
-            present = set(self._workers) & set(self._client.nthreads())
+            present = set(self._workers) & set(self._client.nthreads()) - self._membership.silent
             if present:
-                self._client.run(
-                    exchange, self._name, {}, stop=True, workers=list(present), on_error="ignore"
-                )
+                self._membership.run_on(list(present), exchange, self._name, {}, stop=True, on_error="ignore")
             if self._is_finished:
                 wait(self._supervisors, STOP_SECONDS)
         with suppress(Exception):

@@ -13,8 +13,8 @@ from uuid import uuid4
 
 from flagfall.engine.gpu import gpu_memory
 from flagfall.engine.gpu.devices import NO_GPU, Probe, current_gpu, installed_gpus
-from flagfall.engine.passes import Engine, Item, Result, Threads, WorkerLeft
-from flagfall.engine.worker_slots import LOOPBACK, WorkerSlot
+from flagfall.engine.passes import Engine, Item, Result, Threads
+from flagfall.engine.worker_slots import LOOPBACK, WorkerLeft, WorkerSlot
 from flagfall.errors import UserError
 from flagfall.events import Listener
 

@@ -128,8 +128,3 @@ def _login_name() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         return str(os.getuid())
-
-
-# SHIM: only for `Cluster.monitor`, which nothing calls. Delete these lines with it.
-new_state: Any = None
-posting: Any = None

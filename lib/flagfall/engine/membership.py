@@ -4,11 +4,13 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from concurrent import futures
+from contextlib import suppress
 from math import inf
 from typing import Any, TypeVar
 
 from distributed import Client
 
+from flagfall.engine.worker_slots import WorkerLeft
 from flagfall.errors import UserError
 from flagfall.events import Listener, Notice
 
@@ -40,7 +42,7 @@ class Membership:
         self.workers: dict[str, Any] = {}
         self.silent: set[str] = set()
         self.usable: dict[str, int] = {}
-        self._client = client
+        self.client = client
         self._wait_seconds = wait_seconds
         self._refreshed_at = -inf
         self._heard_at: dict[str, float] = {}
@@ -90,24 +92,36 @@ class Membership:
                 next_notice += NOTICE_SECONDS
             time.sleep(min(POLL_SECONDS + waited / 10, REFRESH_SECONDS))
 
-    def run(self, function: Callable[..., Result], *arguments: Any) -> dict[str, Result]:
-        """Call `function` with the `arguments` on each worker, outside its tasks.
+    def run_on_all(self, function: Callable[..., Result], *arguments: Any) -> dict[str, Result]:
+        """Call `function` with the `arguments` on each worker that answers, outside its tasks.
 
         Returns:
-            The results by address, without the workers on which it fails or that fall silent meanwhile.
+            The results by address, without the workers on which it fails.
         """
         self._refresh()
-        while asked := self.answering:
-            request = self._client.run(
-                function, *arguments, workers=asked, on_error="ignore", asynchronous=True
-            )
-            call = in_background(self._client, request)
-            while set(asked) <= set(self.answering):
-                if futures.wait([call], REFRESH_SECONDS).done:
-                    return call.result()
-                self._refresh()
-            call.cancel()
+        while self.answering:
+            with suppress(WorkerLeft):
+                return self.run_on(self.answering, function, *arguments, on_error="ignore")
         return {}
+
+    def run_on(
+        self, workers: list[str], function: Callable[..., Result], *arguments: Any, **options: Any
+    ) -> dict[str, Result]:
+        """`Client.run` of `function` on these `workers`, with its `arguments` and `options`.
+
+        Raises:
+            WorkerLeft: If one of them is gone or falls silent, where `Client.run` would hang.
+        """
+        request = self.client.run(function, *arguments, workers=workers, asynchronous=True, **options)
+        call = in_background(self.client, request)
+        try:
+            while not futures.wait([call], REFRESH_SECONDS).done:
+                self._refresh()
+                if missing := set(workers) - set(self.answering):
+                    raise WorkerLeft(f"Worker {min(missing)} does not answer")
+            return call.result()
+        finally:
+            call.cancel()
 
     def _is_ready(self, needed_worker: str) -> bool:
         self._refresh()
@@ -116,10 +130,10 @@ class Membership:
         return bool(self.usable)
 
     def _refresh(self) -> None:
-        if self._client.status != "running":
+        if self.client.status != "running":
             raise futures.CancelledError
         earlier = self.workers
-        self.workers = dict(self._client.scheduler_info(n_workers=-1).get("workers", {}))
+        self.workers = dict(self.client.scheduler_info(n_workers=-1).get("workers", {}))
         now = time.monotonic()
         self._refreshed_at = now
 
@@ -148,7 +162,7 @@ class Membership:
         elif self.workers:
             awaited = "a worker to answer"
         else:
-            awaited = f"a worker to join the scheduler at {getattr(self._client.scheduler, 'address', '')}"
+            awaited = f"a worker to join the scheduler at {getattr(self.client.scheduler, 'address', '')}"
         minutes = int(waited // 60)
         so_far = f" ({minutes} min so far)" if minutes else ""
         return f"Waiting for {awaited}{so_far}."
