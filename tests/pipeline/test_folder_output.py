@@ -200,7 +200,8 @@ def test_a_task_may_run_twice_at_once_and_again_after_the_end(run, table, monkey
 
     def map_twice(self, name, function, items, seconds):
         for item in items:
-            tasks.append((function, item))
+            if name != "cut":  # which writes nothing
+                tasks.append((function, item))
             with ThreadPoolExecutor(2) as pool:
                 _, second = pool.map(function, [item, item])
             yield second

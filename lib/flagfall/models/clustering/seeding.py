@@ -116,12 +116,12 @@ def best_start(
 
     with one_blas_thread():
         restart = partial(_restart, trial, k, lloyd_on_trial, at_random, seed)
-        optima = list(engine.map("seed", restart, range(plan.count), plan.count * plan.seconds_each))
+        optima = engine.gather("seed", restart, range(plan.count), plan.count * plan.seconds_each)
 
         refined_count = min(MAX_REFINED, ceil(plan.count / RESTARTS_PER_REFINED))
         starts = [optimum.centers for optimum in _distinct_best_first(optima)[:refined_count]]
         seconds = len(starts) * STEPS_PER_REFINEMENT * _seconds_per_row(k, matrix.width) * len(sample.rows)
-        refined = engine.map("seed", partial(_refine, sample, lloyd_on_sample), starts, seconds)
+        refined = engine.gather("seed", partial(_refine, sample, lloyd_on_sample), starts, seconds)
         return min(refined, key=attrgetter("inertia")).centers
 
 
