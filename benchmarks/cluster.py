@@ -8,6 +8,7 @@ from distributed import Client, LocalCluster, Security
 import flagfall
 from benchmarks.inputs import FOLDER, grown, made
 from benchmarks.measure import Timing, fresh_run
+from benchmarks.scaling import taxi, two_workers
 
 COPIES = 79  # of a month, for a billion rows
 
@@ -25,21 +26,17 @@ def workers(board):
         with LocalCluster(n_workers=count, threads_per_worker=1, **options) as cluster, Client(cluster):
             flagfall.run("taxi", grown("month"), out=FOLDER / "run", overwrite=True, report=False)
             runs = [_on_cluster(cluster, seed) for seed in board.seeds]
-        tasks, busy = runs[-1].answer
-        seconds[count] = board.row(
-            f"year, {count} one-thread", f"{tasks} tasks, {busy:.2f} s in driver and scheduler", runs
-        ).seconds
+        seconds[count] = board.row(f"year, {count} one-thread", f"{runs[-1].answer} tasks", runs).seconds
     board.at_least("two workers: speed-up on one", seconds[1] / seconds[2], 1.7)
 
 
 def _on_cluster(cluster, seed):
     folder = grown("year")
     shutil.rmtree(FOLDER / "run")
-    tasks, start, cpu = cluster.scheduler.n_tasks, time.perf_counter(), time.process_time()
+    tasks = cluster.scheduler.n_tasks
+    start = time.perf_counter()
     flagfall.run("taxi", folder, set={"seed": seed}, out=FOLDER / "run", report=False)
-    return Timing(
-        time.perf_counter() - start, answer=(cluster.scheduler.n_tasks - tasks, time.process_time() - cpu)
-    )
+    return Timing(time.perf_counter() - start, answer=cluster.scheduler.n_tasks - tasks)
 
 
 def billion(board):
@@ -55,6 +52,16 @@ def billion(board):
             f"{case} (ns a row)", "Flagfall", [timing], 1e9 * timing.seconds / timing.answer["rows"]["read"]
         )
     board.at_most("a billion rows: peak MB", timing.megabytes, 2000)
+
+    with two_workers():
+        taxi(grown("month"))()
+        for case, folder in (("year", grown("year")), ("a billion rows", FOLDER / "billion")):
+            command = taxi(folder)
+            cpu_before = time.thread_time()
+            start = time.perf_counter()
+            command()
+            timing = Timing(time.perf_counter() - start)
+            board.row(f"{case} (driver's CPU, s)", "two workers", [timing], time.thread_time() - cpu_before)
 
 
 CASES = [workers, billion]

@@ -80,6 +80,11 @@ class Subset:
 
     def cut(self, size: int) -> tuple[Self, Self]:
         """The first `size` rows, and the rest."""
+        if size >= self.size:
+            no_rows = (partial(_between, 0, 0),)
+            return self, replace(
+                self, chunks=[SelectedRows(chunk, stored, 0, no_rows) for chunk, stored, *_ in self.chunks]
+            )
         divisions = []
         remaining = int(size)
         for selected in self.chunks:

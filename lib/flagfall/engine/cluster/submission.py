@@ -16,6 +16,7 @@ from uuid import uuid4
 
 import cloudpickle
 import dask
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future
 
@@ -62,7 +63,7 @@ class Submission:
         """Put the function on a worker that answers, from which the others fetch it."""
         key = f"send-{uuid4().hex}"
         task = Task(key, pickle.loads, self._pickled_function)
-        [self.sent_function] = self._send([task], {key: self._allowed_workers()})
+        [self.sent_function] = self._send([task], {key: self._allowed_workers()}, set())
 
     def submit(
         self, name: str, nodes: Sequence[TaskNode], call_for: CallMaker, workers: Sequence[str] = ()
@@ -79,6 +80,7 @@ class Submission:
         keys: dict[TaskNode, Any] = {}
         tasks = []
         restrictions = {}
+        loose_keys = set()
         for node in nodes:
             inputs: list[Any]
             if node.children:
@@ -92,7 +94,10 @@ class Submission:
             call = Task(None, pickle.loads, cloudpickle.dumps(call_for(node)))
             tasks.append(Task(key, operator.call, call, *inputs))
             restrictions[key] = [node.worker] if node.worker else allowed_workers
-        for node, future in zip(nodes, self._send(tasks, restrictions), strict=True):
+            if node.preferred_worker:
+                restrictions[key] = [node.preferred_worker]
+                loose_keys.add(key)
+        for node, future in zip(nodes, self._send(tasks, restrictions, loose_keys), strict=True):
             node.future = future
 
     def note_progress(self) -> None:
@@ -123,14 +128,20 @@ class Submission:
             return TaskRef(self.sent_function.key)
         return Task(None, pickle.loads, self._pickled_function)
 
-    def _send(self, tasks: list[Task], restrictions: dict[Any, list[str]]) -> list[Future[Any]]:
-        graph = {task.key: task for task in tasks}
-        annotations = {}
+    def _send(
+        self, tasks: list[Task], restrictions: dict[Any, list[str]], loose_keys: set[Any]
+    ) -> list[Future[Any]]:
+        """The annotations are functions of a task's key, and of built-in types so that any scheduler loads them."""
+        keys = [task.key for task in tasks]
+        # Dask would hash all the content of a plain dictionary, to name it.
+        graph = HighLevelGraph.from_collections(self.id, dict(zip(keys, tasks, strict=True)))
+        annotations: dict[str, Any] = {}
         if any(restrictions.values()):
             annotations["workers"] = defaultdict(list, restrictions).__getitem__
+            annotations["allow_other_workers"] = loose_keys.__contains__
         with dask.annotate(**annotations), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return list(self.client.get(graph, list(graph), sync=False))
+            return list(self.client.get(graph, keys, sync=False))
 
 
 def _key_of(node: TaskNode) -> Any:

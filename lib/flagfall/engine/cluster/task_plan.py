@@ -15,6 +15,7 @@ SCHEDULER_LOAD = 0.3  # on a large one, tasks grow until the scheduler is busy f
 GUESS_MARGIN = 10  # a pass may take this many times its guess, and too few tasks cost more than too many
 MAX_TASKS = 2048  # of a pass, unless that is fewer than `MAX_TASKS_PER_THREAD`
 MAX_TASKS_PER_THREAD = 16
+MAX_SHARED_OUT_PER_THREAD = 8  # more tasks wait in Dask's queue, for whichever worker is free
 MAX_FAN_IN = 16  # how many tasks' results one task merges
 MERGED_BYTES = 32 << 20  # the fan-in shrinks, down to 2, to keep a merge's inputs near this
 
@@ -27,6 +28,7 @@ class TaskNode:
         indices: Of the items that it covers.
         children: The tasks whose results it merges. A batch has none.
         worker: The only worker that may run it. By default any may.
+        preferred_worker: The worker that it is sent to, and from which an idle one may steal it.
         future: Its latest attempt, until the result is no longer needed.
         function_key: The key of the pass's function that this attempt depends on, if it was sent apart.
     """
@@ -34,6 +36,7 @@ class TaskNode:
     indices: range
     children: list["TaskNode"] = field(default_factory=list)
     worker: str = ""
+    preferred_worker: str = ""
     future: Future[object] | None = None
     function_key: str = ""
 
@@ -82,6 +85,8 @@ def plan_reduction(
         if fan_in == 2:  # each task then holds one result, and not one for each of several subtrees
             count = min(1 << (count - 1).bit_length(), size)
         nodes = [TaskNode(indices) for indices in cut(range(size), count)]
+        if threads <= count <= MAX_SHARED_OUT_PER_THREAD * threads:
+            _share_out(nodes, workers)
     while len(nodes) > 1:
         groups = cut(range(len(nodes)), ceil(len(nodes) / fan_in))
         nodes = [_merging(nodes[group.start : group.stop]) for group in groups]
@@ -112,6 +117,16 @@ def _pinned_batches(size: int, count: int, workers: dict[str, int]) -> list[Task
             parts = min(ceil(count * threads / all_threads), len(stretch))
             batches += [TaskNode(indices, worker=worker) for indices in cut(stretch, parts)]
     return batches
+
+
+def _share_out(batches: list[TaskNode], workers: dict[str, int]) -> None:
+    """Give each thread as many batches. Dask's queue gives some one more, which a pass of few tasks waits for.
+
+    Neighbours go to one worker, so that most merges fetch nothing.
+    """
+    worker_of_thread = [worker for worker, threads in workers.items() for _ in range(threads)]
+    for index, batch in enumerate(batches):
+        batch.preferred_worker = worker_of_thread[index * len(worker_of_thread) // len(batches)]
 
 
 def _merging(nodes: list[TaskNode]) -> TaskNode:

@@ -207,6 +207,7 @@ class TaskTree:
             return 0
         for node in nodes:
             node.worker = ""
+            node.preferred_worker = ""
         self.submission.submit(self._name, nodes, self._call_for, workers)
         self._has_second_attempts = True
         return sum(not node.children for node in nodes)
