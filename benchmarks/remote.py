@@ -11,6 +11,16 @@ from benchmarks.servers import serving
 from benchmarks.taxi import LIBRARIES, ours
 
 THREADS = "--threads=16"
+# By default Polars sizes these by the cores, and then mostly waits.
+POLARS_REQUESTS = dict.fromkeys(
+    [
+        "POLARS_CONCURRENCY_BUDGET",
+        "POLARS_MAX_CONCURRENT_SCANS",
+        "POLARS_NUM_READERS_PRE_INIT",
+        "POLARS_ROW_GROUP_PREFETCH_SIZE",
+    ],
+    "256",
+)
 
 
 def small_files(count):
@@ -56,7 +66,7 @@ def thousand_files(board):
     runs = {name: [] for name in commands}
     requests = {}
     ours(small_files(100), 0)  # compiles the kernels
-    with store() as server:
+    with store() as server, patch.dict(os.environ, POLARS_REQUESTS):
         for seed in board.seeds:
             for name, command in commands.items():
                 runs[name].append(command(seed))

@@ -18,7 +18,7 @@ def new_job(**fields):
 
 
 def test_queued_running_finished_and_failed_jobs_are_shown():
-    queued = new_job(owner="ada")
+    queued = new_job(owner="analytics")
     in_pass = queued.changed(stage="fit", unit="rows", done=25, total=100, rate=1500.2, seconds_left=180.0)
     running = in_pass.changed(state="running", measure="inertia", curve=[(0.0, 9.0), (1.0, 4.0)])
     finished = running.changed(state="finished", result={"test log_loss": 0.25}, report_sha256="0")
@@ -26,7 +26,7 @@ def test_queued_running_finished_and_failed_jobs_are_shown():
     jobs = [queued, running, finished, failed]
 
     rows = status_table(jobs).rows
-    assert (rows[0][1], rows[0][5:]) == ("ada", ["trips.parquet", "runs/taxi"])
+    assert (rows[0][1], rows[0][5:]) == ("analytics", ["trips.parquet", "runs/taxi"])
     assert [row[4] for row in rows] == [
         "",
         "fit 25%, 1,500 rows/s, 3 min left in this pass",
