@@ -166,3 +166,13 @@ def test_an_adaptive_cluster_starts_from_nothing_and_grows_for_a_pass():
         with closing(Cluster(client)) as engine:
             assert engine.threads == 1
             assert len(set(engine.gather("test", work, range(40), seconds=30))) == 3
+
+
+def test_a_merge_that_fails_ends_the_pass(engine):
+    def merge(left, right):
+        if left + right > 100:
+            raise OverflowError("too many")
+        return left + right
+
+    with pytest.raises(OverflowError, match="too many"):
+        engine.reduce("test", int, merge, [5] * 40, seconds=40)

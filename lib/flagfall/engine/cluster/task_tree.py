@@ -102,12 +102,14 @@ class TaskTree:
                     attempt.release()
 
     def _earliest_error(self, failure: TaskFailed) -> BaseException:
+        """Wait for the tasks before the one that gave `failure`, in case one of those fails too."""
         while True:
-            unfinished = next((node for node in self._root.frontier() if not node.is_finished), None)
-            if not unfinished or not unfinished.future:  # a merge has failed
+            attempts = (node.future for node in _children_first(self._root) if node.future)
+            first = next((attempt for attempt in attempts if attempt.status != "finished"), None)
+            if first is None or first.cancelled():
                 return failure.args[0]
-            if unfinished.future.status in ("error", "cancelled"):
-                error = unfinished.future.exception()
+            if first.status == "error":
+                error = first.exception()
                 return error.args[0] if isinstance(error, TaskFailed) else failure.args[0]
             time.sleep(POLL_SECONDS / 10)
             self._watch()

@@ -19,7 +19,7 @@ class SparseSum(NamedTuple):
     def of(cls, array: Doubles) -> Self:
         """The nonzero entries of `array`."""
         flat_indices = np.flatnonzero(array != 0)
-        return cls(array.shape, flat_indices, array.take(flat_indices))
+        return cls(array.shape, flat_indices.astype(np.uint32), array.take(flat_indices))
 
     def merge(self, other: Self) -> "SparseSum":
         """The sum of this and `other`."""
