@@ -137,7 +137,7 @@ def _repeated_blocks(blocks, copies):
         selections=blocks.selections[order],
         steps=blocks.steps * copies,
         starts=blocks.starts[order],
-        block_sizes=blocks.block_sizes[order],
+        sizes=blocks.sizes[order],
         offsets=blocks.offsets.for_blocks(order),
     )
 

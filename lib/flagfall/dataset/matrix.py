@@ -1,6 +1,5 @@
 """What a model sees: blocks of encoded rows, and passes over them."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -9,7 +8,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from flagfall.dataset.encoding import Encoding
-from flagfall.engine.passes import Engine, Threads
+from flagfall.engine.passes import Engine, Threads, reporting
 from flagfall.events import Advanced, Listener, PassStarted, ignore
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
 from flagfall.kernels.columns.rows import UNWEIGHTED, ScaledRows, by_column, gather, transposed
@@ -134,10 +133,7 @@ class BlockHandle(Protocol):
 class HandleTable(Sequence[Handle]):
     """A sequence of blocks' handles that knows their sizes without making each one."""
 
-    @property
-    @abstractmethod
-    def sizes(self) -> Array:
-        """The number of rows in each block."""
+    sizes: Array  # the number of rows in each block
 
 
 @dataclass(frozen=True)
@@ -231,9 +227,7 @@ class Matrix:
         """
         seconds = self._begin_pass(stage, nanoseconds_per_row, detail)
         results = self.engine.map(stage, partial(_apply, function), self.blocks, seconds)
-        for result, size in zip(results, self.block_sizes.tolist(), strict=True):
-            self.listener(Advanced(size))
-            yield result
+        yield from reporting(results, self._advance)
 
     def _begin_pass(self, stage: str, nanoseconds_per_row: float, detail: str) -> float:
         """Returns its rough time on one thread."""

@@ -81,7 +81,7 @@ class StoredBlocks(HandleTable[StoredBlock]):
     selections: Array  # the chunk, stored and size of its `SelectedRows`
     steps: list[tuple[Step, ...]]
     starts: Array
-    block_sizes: Array
+    sizes: Array
     offsets: Offsets
 
     @classmethod
@@ -111,14 +111,9 @@ class StoredBlocks(HandleTable[StoredBlock]):
             selections=selections,
             steps=[chunks[owner].steps for owner in owners.tolist()],
             starts=starts,
-            block_sizes=np.minimum(selections[:, 2] - starts, max_rows),
+            sizes=np.minimum(selections[:, 2] - starts, max_rows),
             offsets=dataset.offsets.for_blocks(selections[:, 0]),
         )
-
-    @property
-    def sizes(self) -> Array:
-        """See `HandleTable.sizes`."""
-        return self.block_sizes
 
     def of_chunks(self, chunks: range) -> Self:
         """The blocks of the `chunks` with these numbers."""
@@ -146,7 +141,7 @@ class StoredBlocks(HandleTable[StoredBlock]):
             selections=self.selections[which],
             steps=self.steps[which],
             starts=self.starts[which],
-            block_sizes=self.block_sizes[which],
+            sizes=self.sizes[which],
             offsets=self.offsets.for_blocks(which),
         )
 
@@ -157,7 +152,7 @@ class StoredBlocks(HandleTable[StoredBlock]):
             self.array,
             SelectedRows(chunk, stored, selected, self.steps[position]),
             self.starts.item(position),
-            self.block_sizes.item(position),
+            self.sizes.item(position),
             self.offsets.for_blocks(slice(position, position + 1)),
             self.encoding,
             self.complete,

@@ -80,11 +80,10 @@ class Subset:
 
     def cut(self, size: int) -> tuple[Self, Self]:
         """The first `size` rows, and the rest."""
-        if size >= self.size:
+        if size >= self.size:  # as in every job without a target, so it is kept quick for many chunks
             no_rows = (partial(_between, 0, 0),)
-            return self, replace(
-                self, chunks=[SelectedRows(chunk, stored, 0, no_rows) for chunk, stored, *_ in self.chunks]
-            )
+            rest = [SelectedRows(chunk, stored, 0, no_rows) for chunk, stored, *_ in self.chunks]
+            return self, replace(self, chunks=rest)
         divisions = []
         remaining = int(size)
         for selected in self.chunks:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import cache, partial
-from itertools import islice, pairwise
+from itertools import islice
 from math import ceil
 from operator import add
 from pkgutil import resolve_name
@@ -16,7 +16,7 @@ from typing import Any, Self, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from flagfall.engine.gang.rank import Message, Rank
-from flagfall.engine.merge_tree import MergeTree
+from flagfall.engine.merge_tree import MergeTree, cut
 from flagfall.engine.worker_slots import LOOPBACK, WorkerSlot
 from flagfall.events import Listener
 
@@ -201,8 +201,7 @@ class Engine(ABC):
         tasks_per_thread = ceil(seconds / (TASK_SECONDS * self.threads))
         worthwhile_tasks = int(seconds / MIN_TASK_SECONDS)
         count = max(1, min(tasks_per_thread * self.threads, worthwhile_tasks, len(items)))
-        bounds = [len(items) * index // count for index in range(count + 1)]
-        return [items[start:stop] for start, stop in pairwise(bounds)]
+        return [items[part.start : part.stop] for part in cut(range(len(items)), count)]
 
     def broadcast(self, function: Callable[[Item], Result]) -> Any:
         """Make a pass's `function` available to the workers. Returns it in the form that `submit` takes."""

@@ -15,18 +15,12 @@ from typing import Self
 from flagfall.dataset.stored import BlockArrays
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
-from flagfall.store.files import (
-    DISK_LOOKUP_SECONDS,
-    REQUEST_SECONDS,
-    is_local,
-    link_all,
-    make_folder,
-    move,
-    remove,
-    write_whole,
-)
+from flagfall.store.files import is_local, link_all, make_folder, move, remove, write_whole
 
 OWNS = "owns"  # in the work folder: the path of the `data.zarr` that this work has begun to fill
+# The rough time to give one chunk its place.
+LINK_SECONDS = 5e-5
+REMOTE_COPY_SECONDS = 0.03
 
 
 @dataclass(frozen=True)
@@ -90,7 +84,7 @@ class Destination:
         _declare(self.final, blocks)
         if not self.folder:
             places = list(enumerate(map(range, first_chunks, accumulate(partition_blocks))))
-            seconds = 2 * blocks * (DISK_LOOKUP_SECONDS if is_local(path) else REQUEST_SECONDS)
+            seconds = 2 * blocks * (LINK_SECONDS if is_local(path) else REMOTE_COPY_SECONDS)
             engine.gather("ingest", partial(_link_partition, self), places, seconds)
 
 

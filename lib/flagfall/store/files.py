@@ -22,9 +22,6 @@ from flagfall.store.fingerprints import json_fallback
 
 MAP_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 REMOTE_REQUESTS = 16  # at once
-# The rough time of a small operation, by which passes of them are sized.
-DISK_LOOKUP_SECONDS = 5e-5
-REQUEST_SECONDS = 0.03
 OBJECT_STORE_SCHEMES = ("s3", "gs", "gcs", "az", "abfs")
 COMPLETION_MARKERS = ("zarr.json", "model.json")  # a folder that has one at its top is taken to be whole
 

@@ -139,9 +139,8 @@ class RunFolder:
                     "Add --overwrite to replace it, or choose another --out."
                 )
             return
-        other_files = {entry.name for entry in self.path.iterdir() if not entry.name.startswith(LOCK)} - {
-            WORK
-        }
+        names = (entry.name for entry in self.path.iterdir())
+        other_files = {name for name in names if name != WORK and not name.startswith(LOCK)}
         if DATA in other_files and any(self.work.glob(f"run-*/{IN_PLACE}")):
             other_files.remove(DATA)
         if other_files:

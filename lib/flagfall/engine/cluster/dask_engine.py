@@ -159,7 +159,7 @@ class Cluster(Engine):
 
     def broadcast(self, function: Callable[[Item], Result]) -> Submission:
         """See `Engine.broadcast`."""
-        return Submission(self.client, self.membership, function)
+        return Submission(self.membership, function)
 
     def submit(self, name: str, function: Submission, batch: Sequence[Item], worker: str = "") -> TaskTree:
         """See `Engine.submit`."""

@@ -28,9 +28,8 @@ KEY_FILE = "cluster.pem"
 DASK_SETTINGS_FILE = "dask.yaml"
 HISTORY_FOLDER = "history"
 TLS_ROLES = ("client", "scheduler", "worker")
-JOBS_RESTORED = (
-    100  # how many of the history's newest jobs a new scheduler is given, for its page and clients
-)
+# How many of the history's newest jobs a new scheduler is given, for its page and clients.
+JOBS_RESTORED = 100
 WATCH_SECONDS = 0.2
 SAVE_SECONDS = 5
 

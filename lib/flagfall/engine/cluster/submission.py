@@ -18,7 +18,7 @@ import cloudpickle
 import dask
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
-from distributed import Client, Future
+from distributed import Future
 
 from flagfall.engine.cluster.task_plan import TaskNode
 from flagfall.engine.cluster.worker_tasks import stop_pass
@@ -33,7 +33,7 @@ CallMaker = Callable[[TaskNode], Callable[..., Any]]
 
 
 class Submission:
-    """One pass of `function` on the cluster of `client`, whose workers `membership` follows.
+    """One pass of `function` on the cluster whose workers `membership` follows.
 
     Attributes:
         id: Tells the pass's tasks from all others.
@@ -42,8 +42,8 @@ class Submission:
         longest_gap: The longest time from then until the next one finished, or None if none has.
     """
 
-    def __init__(self, client: Client, membership: Membership, function: Callable[[Any], Any]) -> None:
-        self.client = client
+    def __init__(self, membership: Membership, function: Callable[[Any], Any]) -> None:
+        self.client = membership.client
         self.membership = membership
         self.id = uuid4().hex
         self.sent_function: Future[Any] | None = None

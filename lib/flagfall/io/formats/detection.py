@@ -98,9 +98,8 @@ def _within_limit(table: Table) -> Table:
 
 
 def _detect_format(file: InputFile) -> Format:
-    if split_name(file.path).name.endswith(
-        ".json"
-    ):  # not among the suffixes: in a folder, it is seldom a table
+    # Not among the suffixes: in a folder, it is seldom a table.
+    if split_name(file.path).name.endswith(".json"):
         return "json"
     return format_by_name(file.path) or format_by_content(file) or "csv"
 

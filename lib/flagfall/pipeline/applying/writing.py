@@ -14,7 +14,7 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from flagfall.engine.passes import Engine
+from flagfall.engine.passes import Engine, ignore_items, reporting
 from flagfall.errors import writing_to
 from flagfall.events import Advanced, Listener, PassStarted
 from flagfall.inputs.partitions import Partition
@@ -158,14 +158,11 @@ def _convert_spools(
     rows = sum(spool.rows for spool in spools)
     listener(PassStarted("write", rows))
     names = engine.map("write", partial(convert_spool, write), spools, rows * CONVERT_SECONDS_PER_ROW)
-    try:
-        for name, spool in zip(names, spools, strict=True):
+    with closing(reporting(names, ignore_items)) as finished:
+        for name, spool in zip(finished, spools, strict=True):
             listener(Advanced(spool.rows))
             spool.path.unlink()
             yield spool.path.with_name(name)
-    finally:
-        if isinstance(names, Generator):
-            names.close()  # waits for its tasks
 
 
 def _assemble(pieces: Iterator[Path], out: Path, work: Path) -> None:

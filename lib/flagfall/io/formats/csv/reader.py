@@ -28,9 +28,8 @@ FOOTER_LINES = 8  # searched for a row of totals, which notes and empty rows may
 # Searched for a row's start. A longer field that has line breaks is cut wrongly, unless it holds a quote.
 WINDOW_BYTES = 1 << 18
 WINDOWS_AHEAD = 32  # fetched together from a remote file
-DRIFT_BYTES = (
-    1 << 16
-)  # fetched beyond each of those, since every cut moves the later ones on by part of a row
+# Fetched beyond each of those, since every cut moves the later ones on by part of a row.
+DRIFT_BYTES = 1 << 16
 # The share of a partition's rows that a span aims at, so that a slightly longer one needs no further block.
 SPAN_FILL = 0.97
 TYPICAL_COMPRESSION_RATIO = 5
