@@ -62,6 +62,9 @@ class Encoding:
     one_hots: list[OneHot]
     targets: tuple[int, int] = NO_TARGETS  # the start and stop of their stored columns
     by_codes: bool = False  # the model never fills the indicators in, so blocks need no windows
+    weight_column: int | None = None  # the stored column of `data.weight`
+    group_column: int | None = None  # the first stored column of `data.group_by`
+    class_weights: tuple[float, ...] = ()  # from `model.class_weight`, for each class
 
     @classmethod
     def plain(cls, centre: Doubles, spread: Doubles) -> Self:
@@ -73,6 +76,7 @@ class Encoding:
     def of(cls, schema: Schema) -> Self:
         """The encoding of `schema`'s inputs, by its statistics, its `scale` and its `max_indicators`."""
         slots = list(schema.slots())[: len(schema.inputs)]
+        slots = [(feature, slot) for feature, slot in slots if not feature.hashed]
         numeric = [(feature, slot) for feature, slot in slots if feature.kind != "categorical"]
         categorical = [(feature, slot) for feature, slot in slots if feature.kind == "categorical"]
         names: list[str] = []
@@ -113,6 +117,8 @@ class Encoding:
             targets=(schema.target_columns.start, schema.target_columns.stop),
             # Only a model that reads codes can afford more indicators than the default.
             by_codes=schema.max_indicators > MAX_INDICATORS,
+            weight_column=schema.weight_column,
+            group_column=schema.group_column,
         )
 
     @property

@@ -12,6 +12,7 @@ from flagfall.engine.passes import Engine, Threads, reporting
 from flagfall.events import Advanced, Listener, PassStarted, ignore
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
 from flagfall.kernels.columns.rows import UNWEIGHTED, ScaledRows, by_column, gather, transposed
+from flagfall.schema.hashing import HASH_COLUMNS, joined_hashes
 from flagfall.store.scratch import MemoryScratch, Scratch
 
 MAX_VALUES_CACHED = 1 << 18  # below this, making the rows again for each pass costs as much as the pass
@@ -85,6 +86,32 @@ class Block:
     def targets(self) -> Doubles:
         """A (row, target) array in the targets' own units. A class is its index."""
         return self.stored(slice(*self.encoding.targets)).T
+
+    def row_weights(self) -> Doubles | None:
+        """Each row's weight in the metrics, from `data.weight`, or None if all rows count alike."""
+        column = self.encoding.weight_column
+        return None if column is None else self.stored(column).clip(min=0)
+
+    def fit_weights(self) -> Doubles | None:
+        """Each row's weight in a fit: its `row_weights` times its class's weight. None if there is neither."""
+        weights = self.row_weights()
+        if not self.encoding.class_weights:
+            return weights
+        by_class = np.array(self.encoding.class_weights)[self.targets()[:, 0].astype(int)]
+        return by_class if weights is None else weights * by_class
+
+    def groups(self) -> Array | None:
+        """An int64 key for each row's value of `data.group_by`, or None if the rows have no groups."""
+        column = self.encoding.group_column
+        return None if column is None else joined_hashes(self.stored(slice(column, column + HASH_COLUMNS)))
+
+    def folds(self, count: int, seed: int) -> Array:
+        """Each row's fold among `count`, drawn by `seed` and the block's `index`. A group's rows share one."""
+        draws = np.random.default_rng([seed, self.index]).integers(count, size=self.size)
+        groups = self.groups()
+        if groups is None:
+            return draws
+        return np.where(groups < 0, draws, (groups >> seed % 24) % count)
 
     def rows(self) -> ScaledRows:
         """The encoded rows for a kernel. Plain numbers are not copied: the kernel scales them."""

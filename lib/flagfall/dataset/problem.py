@@ -28,6 +28,9 @@ class CategoryReader(Protocol):
     def max_indicators(self, schema: Schema) -> int:
         """How many levels of each of `schema`'s category columns get an indicator."""
 
+    def class_weights(self, schema: Schema) -> tuple[float, ...]:
+        """The weight of each of `schema`'s classes in the fit, or none if they count alike."""
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -72,7 +75,9 @@ class Problem:
         schema.max_indicators = model.max_indicators(schema)
         if schema.classes:
             schema.targets[0].counts = rows.class_counts(engine).sum(0).tolist()
-        encoding = replace(Encoding.of(schema), by_codes=model.by_codes)
+        encoding = replace(
+            Encoding.of(schema), by_codes=model.by_codes, class_weights=model.class_weights(schema)
+        )
         matrix = rows.matrix(encoding, engine, listener, scratch)
         return cls(rows, matrix, schema, moments, data, seed)
 

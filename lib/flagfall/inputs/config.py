@@ -62,6 +62,8 @@ class DataSettings(Struct, kw_only=True):
     test_fraction: Annotated[float, Meta(ge=0, lt=1)] = 0.2
     shuffle: bool = True
     split_by: str | None = None
+    group_by: str | None = None
+    weight: str | None = None
     test_input: str | list[str] | None = None
 
     @property

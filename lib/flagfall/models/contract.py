@@ -50,6 +50,14 @@ class Model(ABC):
     def save(self, folder: Path) -> None:
         """Write the model into the empty `folder`, as data and never as code. See `save_arrays`."""
 
+    def decision_threshold(self) -> float | None:
+        """The probability from which the second of two classes is predicted, or None for the likeliest class."""
+        return None
+
+    def predicted_quantiles(self) -> tuple[float, ...]:
+        """The quantiles of each target that `predict` gives in further columns, after the predictions."""
+        return ()
+
     def nanoseconds_per_row(self) -> float:
         """A rough cost of `predict` on one thread, for sharing out the work."""
         return 100
@@ -73,6 +81,13 @@ class Model(ABC):
         raise UserError("This kind of model is no library's object. Its numbers are in result['model'].")
 
 
+class HeldOut(NamedTuple):
+    """Training rows, each with what `predict` would give from a model that was not fitted to it."""
+
+    rows: Block
+    predictions: Array
+
+
 class Fitted(NamedTuple):
     """What `Settings.fit` returns."""
 
@@ -80,6 +95,7 @@ class Fitted(NamedTuple):
     # Plain data for `model` in result.json. `tasks.summaries` has the keys that reports draw.
     summary: dict[str, Any]
     notes: list[str]  # what the user should know, such as any sampling
+    held_out: HeldOut | None = None  # if the fit has such rows, calibration need not hold out more
 
 
 class Settings(Struct, kw_only=True):
@@ -88,6 +104,8 @@ class Settings(Struct, kw_only=True):
     supervised: ClassVar[bool] = True  # it needs a target
     by_codes: ClassVar[bool] = False  # it reads categories as codes, and not as filled-in indicators
     pools_levels: ClassVar[bool] = True  # it cannot tell apart the levels that share an indicator
+    reads_hashes: ClassVar[bool] = False  # it encodes hashed categories itself
+    gives_held_out: ClassVar[bool] = False  # its `fit` returns `Fitted.held_out`
     extra: ClassVar[str] = ""  # the optional part of Flagfall that brings its `packages`
     packages: ClassVar[tuple[str, ...]] = ()  # that the client and every worker must have
     gpu: ClassVar[GpuLibrary | None] = None  # the library through which it can use a GPU
@@ -118,6 +136,10 @@ class Settings(Struct, kw_only=True):
     def max_indicators(self, schema: Schema) -> int:
         """How many levels of a category in `schema` get an indicator each. The rarer ones share one more."""
         return MAX_INDICATORS
+
+    def class_weights(self, schema: Schema) -> tuple[float, ...]:
+        """The weight of each of `schema`'s classes in the fit, or none if they count alike."""
+        return ()
 
     def estimate(self, schema: Schema, matrix: Matrix) -> Estimate:
         """How long `fit` should take on the rows of `matrix` under `schema`. Only a kind with a `gpu` need know."""

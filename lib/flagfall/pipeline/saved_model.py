@@ -8,6 +8,7 @@ import msgspec
 from flagfall.errors import UserError, first_line
 from flagfall.inputs.config import DataSettings
 from flagfall.models.contract import Model
+from flagfall.models.encoders.fitting import load_encoded
 from flagfall.models.kinds import settings_type
 from flagfall.schema.features import Schema
 from flagfall.store.files import make_folder, remove, write_json
@@ -45,7 +46,7 @@ class ModelCard(msgspec.Struct):
             table["module"] = module
         settings = msgspec.convert(table, settings_type(table["kind"]))
         try:
-            return settings.load(folder, self.schema)
+            return load_encoded(settings, folder, self.schema)
         except UserError:
             raise
         except Exception as error:  # each model's library has its own errors for a broken file

@@ -15,6 +15,7 @@ from flagfall.inputs.conversion.column_type import ColumnType
 from flagfall.io.batch import Batch
 from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.schema.categories import CategoryIndex
+from flagfall.schema.hashing import HASH_COLUMNS, level_hashes
 
 CategoryValues = Literal["text", "numbers", "booleans"]
 IDENTIFIER = "identifier"  # a reason to ignore a column
@@ -37,6 +38,7 @@ class Feature(Struct, omit_defaults=True):
         high: The greatest value.
         missing: How many rows have no value.
         categories: The commonest first, or for a target in sorted order. A category's code is its index.
+        hashed: It is categorical with too many levels to list, so each value is stored as a hash.
         merged: Other spellings, each with its category. None in format 1, which did not list them.
         counts: The rows of each of a target's classes.
         holds: What the categories were before they were text.
@@ -56,6 +58,7 @@ class Feature(Struct, omit_defaults=True):
     high: float | None = None
     missing: int | None = None
     categories: list[str] = []
+    hashed: bool = False
     merged: dict[str, str] | None = None
     counts: list[int] = []
     holds: CategoryValues = "text"
@@ -71,6 +74,8 @@ class Feature(Struct, omit_defaults=True):
         """The names of its stored columns: one for each pixel or date part, or else just its own."""
         if self.shape:
             return [f"{self.name}[{pixel}]" for pixel in range(prod(self.shape))]
+        if self.hashed:
+            return [f"{self.name}.hash{part}" for part in range(HASH_COLUMNS)]
         if self.kind == "date":
             return [f"{self.name}.{part}" for part in self.date_parts]
         return [self.name]
@@ -88,6 +93,8 @@ class Feature(Struct, omit_defaults=True):
             # A feature's hour keeps its minutes.
             parts = ["fractional_hour" if part == "hour" else part for part in self.date_parts]
             return read_only(dates.date_parts(batch.times(self.name), parts))
+        if self.hashed:
+            return level_hashes(batch, self.name)
         if self.kind == "categorical":
             indices, _ = batch.levels(self.name)
             codes = self.level_codes(batch)[indices]
@@ -130,6 +137,8 @@ class Schema(Struct, omit_defaults=True):
         features: Every candidate for the model's input, including those that are ignored.
         targets: What the model predicts.
         carried: Columns that are stored for the report or the split, and not modelled.
+        weight: The column of row weights, if there is one. It is stored as a continuous column.
+        group_by: The column whose groups stay together in a split, if there is one. It is carried as a hash.
         scale: Whether continuous columns are standardised.
         max_indicators: The limit on a column's one-hot indicators. Its rarer categories share one more.
         column_types: How the input's columns were read, so that new data is read alike.
@@ -139,6 +148,8 @@ class Schema(Struct, omit_defaults=True):
     features: list[Feature]
     targets: list[Feature] = []
     carried: list[Feature] = []
+    weight: str = ""
+    group_by: str = ""
     scale: Literal["standard", "none"] = "standard"
     max_indicators: int = field(default=MAX_INDICATORS, name="most_indicators")  # as it is stored
     column_types: dict[str, ColumnType] = {}
@@ -164,6 +175,20 @@ class Schema(Struct, omit_defaults=True):
         """The stored columns that hold the targets."""
         start = sum(feature.stored_width for feature in self.inputs)
         return slice(start, start + len(self.targets))
+
+    @property
+    def weight_column(self) -> int | None:
+        """The stored column of the row weights, if there is one."""
+        if not self.weight:
+            return None
+        numbers = ((feature, slot) for feature, slot in self.slots() if feature.kind == "continuous")
+        return next((slot.start for feature, slot in numbers if feature.name == self.weight), None)
+
+    @property
+    def group_column(self) -> int | None:
+        """The first stored column of the groups' hashes, if they are stored."""
+        hashes = ((feature, slot) for feature, slot in self.slots() if feature.hashed)
+        return next((slot.start for feature, slot in hashes if feature.name == self.group_by), None)
 
     @property
     def image_shape(self) -> tuple[int, ...]:

@@ -35,6 +35,11 @@ class TypeInference:
         self._code_columns = set(source.code_columns)
         self._hints = {self._input_name(name): kind for name, kind in data.hints.items()}
         self._split_by = self._input_name(data.split_by) if data.split_by else None
+        self._roles = {
+            self._input_name(name): role
+            for name, role in ((data.weight, "weights the rows"), (data.group_by, "groups the split"))
+            if name
+        }
         self._reasons = source.leaking_columns([self._input_name(name) for name in self._targets])
         for table in source.tables:
             self._reasons |= {self._input_name(name): reason for name, reason in table.not_features.items()}
@@ -48,7 +53,7 @@ class TypeInference:
             return ""
         if input_name == self._split_by and self._source.holds(name) != "times":
             return "orders the split"
-        return self._reasons.get(input_name, "")
+        return self._roles.get(input_name) or self._reasons.get(input_name, "")
 
     def settled(self, name: str) -> Feature | None:
         """The feature for the column `name`, if the job and the column's type are enough to know it."""
@@ -145,6 +150,8 @@ def infer_schema(
         UserError: A column is absent or does not suit its use, or no column is left to learn from.
     """
     target_names = listed(data.target)
+    numbers_carried = [*carried, *listed(data.weight)]
+    carried = [*numbers_carried, *listed(data.group_by)]
     source.require([*data.features, *target_names, *row_filter.columns, *carried])
     source.require(list(data.hints), in_every_file=False)
     inference = TypeInference(source, data)
@@ -171,11 +178,14 @@ def infer_schema(
     if len(target_names) > 1 and data.task == "classification":
         raise UserError(f"Classification takes one target, but there are {len(target_names)}. Choose one.")
     targets = [settled[name] or inference.guess_target(name, profiles[name]) for name in target_names]
+    groups = [Feature(name, "categorical", hashed=True) for name in listed(data.group_by)]
     schema = Schema(
         inference.with_units(map(_with_all_date_parts, features)),
         inference.with_units(targets),
-        inference.with_units(_carried_features(carried, features + targets)),
-        data.scale,
+        inference.with_units(_carried_features(numbers_carried, features + targets)) + groups,
+        weight=data.weight or "",
+        group_by=data.group_by or "",
+        scale=data.scale,
         column_types=source.column_types.in_use,
         lookalikes=lookalikes(source.names),
     )

@@ -60,10 +60,17 @@ class ClassificationTask(SupervisedTask[ClassificationSums]):
         return np.empty((0, len(self.schema.classes)))
 
     def _columns(self, outputs: Array, present: Array) -> dict[str, pa.Array]:
-        columns = {"prediction": _class_values(self.schema.targets[0], outputs.argmax(1), present)}
+        columns = {"prediction": _class_values(self.schema.targets[0], self._decide(outputs), present)}
         for name, probabilities in zip(self.schema.classes, outputs.T, strict=True):
             columns[f"probability_{name}"] = arrays.from_numpy(probabilities, present)
         return columns
+
+    def _decide(self, probabilities: Array) -> Array:
+        """The class that is predicted for each row."""
+        threshold = self.model.decision_threshold()
+        if threshold is None:
+            return probabilities.argmax(1)
+        return (probabilities[:, 1] >= threshold).astype(int)
 
     def sum_block(self, block: Block) -> ClassificationSums:
         """See `Task.sum_block`."""
@@ -72,7 +79,7 @@ class ClassificationTask(SupervisedTask[ClassificationSums]):
     def _sum_rows(self, block: Block) -> ClassificationSums:
         class_count = len(self.schema.classes)
         probabilities = self.model.predict(block)
-        predicted = probabilities.argmax(1)
+        predicted = self._decide(probabilities)
 
         truth = block.targets()[:, 0].astype(int)
         is_unseen = truth < 0  # a class that training never saw

@@ -15,8 +15,9 @@ from flagfall.models.boosting.model import TREES_FILE, BoostedTrees
 from flagfall.models.boosting.plan import BIN_ROWS, BoostingOutcome, BoostingPlan, trees_per_round
 from flagfall.models.boosting.ranks import choose_worker_slots, shortfall_notes
 from flagfall.models.boosting.stopping import MAX_ROUNDS, PATIENCE, best_round, plan_stopping, refit_note
-from flagfall.models.contract import Count, Fitted, Fraction, Model, NotNegative, Positive, Settings
+from flagfall.models.contract import Count, Fitted, Fraction, Model, NotNegative, Positive
 from flagfall.models.placement import Estimate, GpuLibrary
+from flagfall.models.supervised import SupervisedSettings
 from flagfall.schema.features import Schema
 
 # The ranks' entry points go by name, because importing them loads XGBoost.
@@ -34,7 +35,7 @@ TREE_PARAMETERS = (
 UpToOne = Annotated[float, Meta(gt=0, le=1)]
 
 
-class XgboostSettings(Settings):
+class XgboostSettings(SupervisedSettings):
     """Fits and loads gradient-boosted trees. docs/models.md describes each field."""
 
     by_codes: ClassVar[bool] = True

@@ -14,7 +14,8 @@ from flagfall.engine.passes import usable_cores
 from flagfall.errors import UserError, first_line, some_of
 from flagfall.events import Listener
 from flagfall.kernels.arrays import Array, Doubles, Floats
-from flagfall.models.contract import Count, Fitted, Model, Settings, load_arrays, save_arrays
+from flagfall.models.contract import Count, Fitted, Model, load_arrays, save_arrays
+from flagfall.models.supervised import SupervisedSettings
 from flagfall.schema.features import Schema
 
 MAX_SAMPLE_VALUES = 1 << 25  # rows times encoded columns
@@ -70,7 +71,7 @@ class ArrayModel(Model):
         save_arrays(folder, **self.arrays)
 
 
-class SampledSettings(Settings):
+class SampledSettings(SupervisedSettings):
     """A kind that is fitted in memory, on at most `max_rows` rows. A subclass gives `train` and `model_type`."""
 
     model_type: ClassVar[type[ArrayModel]]

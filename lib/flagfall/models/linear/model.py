@@ -9,8 +9,9 @@ import numpy as np
 
 from flagfall.dataset.matrix import Block
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.models.contract import Model, Settings
+from flagfall.models.contract import Model
 from flagfall.models.linear.design import Design
+from flagfall.models.supervised import SupervisedSettings
 from flagfall.schema.features import MAX_INDICATORS, Schema
 from flagfall.store.files import write_json
 
@@ -81,7 +82,7 @@ class LinearModel(Model):
         return summary
 
 
-class LinearKind(Settings):
+class LinearKind(SupervisedSettings):
     """The base of the model kinds that fit a `LinearModel`."""
 
     by_codes: ClassVar[bool] = True

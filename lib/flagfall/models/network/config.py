@@ -10,6 +10,7 @@ from flagfall.errors import UserError
 from flagfall.inputs.config import DataSettings
 from flagfall.models.contract import Count, Fraction, NotNegative, Positive, Settings
 from flagfall.models.network.architecture import Architecture, image_layout
+from flagfall.models.supervised import SupervisedSettings
 from flagfall.schema.features import Schema
 
 MAX_PARAMETERS = 1e9
@@ -26,7 +27,7 @@ OPTIMIZER_DEFAULTS = {"learning_rate": DEFAULT_LEARNING_RATE, "momentum": 0, "we
 BelowOne = Annotated[float, Meta(ge=0, lt=1)]
 
 
-class NetworkConfig(Settings):
+class NetworkConfig(SupervisedSettings):
     """The fields of `NetworkSettings`, which the ranks read too. docs/models.md describes each one."""
 
     hidden: list[Count] = field(default_factory=lambda: [128, 64])

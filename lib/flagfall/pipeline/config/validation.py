@@ -15,7 +15,7 @@ from flagfall.pipeline.opening.job_input import with_absolute_paths
 Section = TypeVar("Section", bound=msgspec.Struct)
 
 READING_KEYS = ("decimal", "date_format", "encoding", "header", "na_values", "labels")
-COLUMN_NAME_KEYS = ("features", "target", "hints", "derive", "split_by")
+COLUMN_NAME_KEYS = ("features", "target", "hints", "derive", "split_by", "group_by", "weight")
 MAX_VALUE_SHOWN = 80  # characters
 
 

@@ -19,6 +19,7 @@ from flagfall.errors import UserError
 from flagfall.events import Listener, Notice
 from flagfall.ingest.stage import ingest
 from flagfall.inputs.source import Input
+from flagfall.models.encoders.fitting import fit_encoded
 from flagfall.models.placement import Placement, device_name
 from flagfall.pipeline.config.job import Job
 from flagfall.pipeline.reporting import run_report
@@ -199,7 +200,7 @@ class Stages:
             self.listener(Notice(device_note))
         key = self._fit_key
         checkpoints = self.folder.work_for("checkpoints", key)
-        model, summary, notes = self.job.model.fit(replace(problem, work=checkpoints))
+        model, summary, notes, _ = fit_encoded(self.job.model, replace(problem, work=checkpoints))
 
         gpus_used = summary.get("ranks") or summary.get("gpus")
         card = ModelCard(

@@ -14,6 +14,7 @@ from flagfall.engine.gpu.devices import current_gpu
 from flagfall.engine.gpu.on_gpus import OnGpus
 from flagfall.engine.passes import Engine, Threads
 from flagfall.errors import why_it_failed
+from flagfall.models.encoders.fitting import fit_encoded
 from flagfall.models.placement import Estimate
 from flagfall.pipeline.config.job import Job
 from flagfall.tasks.scores import Metrics
@@ -44,7 +45,7 @@ def fit_fold(fit: FoldFit) -> FoldResult:
         start = time.perf_counter()
         try:
             problem = Problem.of(fit.train, job.data, job.model, job.seed, engine.host).on(engine)
-            task = supervised_task_for(job.model.fit(problem).model, problem.schema)
+            task = supervised_task_for(fit_encoded(job.model, problem).model, problem.schema)
             scores = task.scores(task.sum_matrix(problem.matrix_of(fit.fold)))
         except Exception as error:  # one trial's failure, of whatever kind, must not end the search
             return FoldResult(time.perf_counter() - start, {}, error=why_it_failed(error))
