@@ -41,8 +41,9 @@ def awkward_rows(rng, rows, ensemble, size=2500):
         20_000,
         3e38,
     ]
+    arrays = ensemble.arrays()
     for column, values in enumerate(awkward.T):
-        cuts = ensemble.cuts[ensemble.cut_columns == column]
+        cuts = arrays["cuts"][arrays["cut_columns"] == column]
         with np.errstate(over="ignore"):
             near_cuts = np.concatenate([cuts, np.nextafter(cuts, np.inf), np.nextafter(cuts, -np.inf), [0]])
         for choices in (near_cuts, extremes):

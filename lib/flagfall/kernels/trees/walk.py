@@ -12,6 +12,7 @@ from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.kernels.jit import inlined, kernel
 
 WALKS = 2048  # that advance together
+_STEPS_BETWEEN_DROPS = 4
 
 
 class Splits(NamedTuple):
@@ -105,37 +106,44 @@ def _find_leaves(columns: Floats, start: int, size: int, roots: Array, splits: S
     links = lists[1]  # of the walks that go on
     walks = lists[2]
     rows = lists[3]
-    count = 0
     for tree in range(len(roots)):
         for i in range(size):
-            leaves[tree * size + i] = ~roots[tree]
-            links[count] = roots[tree]
-            walks[count] = tree * size + i
-            rows[count] = i
-            count += roots[tree] >= 0
+            walk = np.uint32(tree * size + i)
+            links[walk] = roots[tree]
+            walks[walk] = walk
+            rows[walk] = i
+    count = len(roots) * size
     while count:
-        kept = np.uint64(0)
+        for _ in range(_STEPS_BETWEEN_DROPS if len(splits.children) else 0):
+            for place in range(count):
+                link = links[place]
+                has_ended = link >> 31  # all ones, or 0
+                split = np.uint32(link & ~has_ended)
+                value = columns[splits.columns[split], np.uint64(start + rows[place])]
+                child = splits.children[split, np.uint32(_goes_right(value, split, splits, link))]
+                links[place] = (link & has_ended) | (child & ~has_ended)
+        kept = 0
         for place in range(count):
-            split = np.uint32(links[place])
+            link = links[place]
             walk = walks[place]
             row = rows[place]
-            value = columns[splits.columns[split], np.uint64(start + row)]
-            link = splits.children[split, np.uint32(_goes_right(value, split, splits))]
             leaves[np.uint32(walk)] = ~link
-            links[kept] = link
-            walks[kept] = walk
-            rows[kept] = row
-            kept += np.uint64(link >= 0)
-        count = int(np.int64(kept))
+            links[np.uint32(kept)] = link
+            walks[np.uint32(kept)] = walk
+            rows[np.uint32(kept)] = row
+            kept += int(link >= 0)
+        count = kept
     return leaves
 
 
 @inlined
-def _goes_right(value: float, split: np.uint32, splits: Splits) -> bool:
+def _goes_right(value: float, split: np.uint32, splits: Splits, link: int) -> bool:
     if len(splits.cut_starts) == 0:
         return value > splits.cuts[split]
     first = splits.cut_starts[split]
+    end = splits.cut_starts[split + np.uint32(1)]
     goes_right = value > splits.cuts[first]
-    for cut in range(first + 1, splits.cut_starts[split + 1]):
-        goes_right ^= value > splits.cuts[cut]
+    if (end - first > 1) & (link >= 0):
+        for cut in range(first + np.uint32(1), end):
+            goes_right ^= value > splits.cuts[cut]
     return goes_right | (np.isnan(value) & splits.missing_goes_right[split])

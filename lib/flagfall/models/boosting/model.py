@@ -12,28 +12,32 @@ import numpy as np
 from flagfall.dataset.matrix import Block
 from flagfall.engine.gpu import gpu_memory
 from flagfall.engine.gpu.devices import current_gpu
-from flagfall.kernels.arrays import Array, Floats
+from flagfall.errors import UserError
+from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.models.boosting import base_score, gpus
-from flagfall.models.boosting.inputs import unencoded_rows
+from flagfall.models.boosting.inputs import unencoded_columns, unencoded_rows
 from flagfall.models.contract import Model
 from flagfall.models.placement import GpuLibrary
+from flagfall.models.trees.ensemble import TreeEnsemble
+from flagfall.models.trees.from_xgboost import from_xgboost
 from flagfall.store.files import write_whole
 
 TREES_FILE = "xgboost.ubj"
-# The cost of predicting a row, beside about a nanosecond for each comparison on a CPU.
+# The cost of predicting a row, beside that of its comparisons.
 CPU_ROW_NANOSECONDS = 50
 GPU_ROW_NANOSECONDS = 30
-GPU_SPEED_UP = 500
+CPU_COMPARISON_NANOSECONDS = 0.2
+GPU_COMPARISON_NANOSECONDS = 0.002
 
 
 @dataclass(frozen=True)
 class BoostedTrees(Model):
-    """An XGBoost model as bytes, which are parsed where they are needed."""
+    """An XGBoost model as bytes. XGBoost predicts with them on a GPU, and Flagfall's own kernels on the CPU."""
 
     gpu: ClassVar[GpuLibrary | None] = gpus.XGBOOST
-    # The booster that this process parsed last, by its bytes. Every task of a pass needs the same one.
-    _cpu_boosters: ClassVar[dict[bytes, Any]] = {}
-    _cpu_boosters_lock: ClassVar[Lock] = Lock()
+    # The trees that this process converted last, by their bytes. Every task of a pass needs the same ones.
+    _ensembles: ClassVar[dict[bytes, TreeEnsemble]] = {}
+    _ensembles_lock: ClassVar[Lock] = Lock()
 
     raw: bytes  # in XGBoost's UBJSON format
     class_count: int  # 0 for regression
@@ -41,13 +45,11 @@ class BoostedTrees(Model):
 
     def predict(self, block: Block) -> Array:
         """See `Model.predict`."""
-        rows = unencoded_rows(block)
         gpu = current_gpu.get()
         if gpu is None or not self.comparisons:  # with no trees, a GPU has nothing to do
-            outputs = self._cpu_booster().inplace_predict(rows, validate_features=False)
+            outputs = self._predict_on_cpu(unencoded_columns(block))
         else:
-            outputs = self._predict_on_gpu(rows, gpu)
-        outputs = outputs.reshape(block.size, -1).astype(float)
+            outputs = self._predict_on_gpu(unencoded_rows(block), gpu).reshape(block.size, -1).astype(float)
         if self.class_count == 2:  # XGBoost gives only the second class's probability
             return np.hstack([1 - outputs, outputs])
         return outputs
@@ -62,20 +64,37 @@ class BoostedTrees(Model):
 
     def nanoseconds_per_row(self) -> float:
         """See `Model.nanoseconds_per_row`."""
-        return CPU_ROW_NANOSECONDS + self.comparisons * max(self.class_count - 1, 1)
+        return CPU_ROW_NANOSECONDS + CPU_COMPARISON_NANOSECONDS * self._all_comparisons
 
     def gpu_nanoseconds_per_row(self) -> float:
         """See `Model.gpu_nanoseconds_per_row`."""
-        return GPU_ROW_NANOSECONDS + self.nanoseconds_per_row() / GPU_SPEED_UP
+        return GPU_ROW_NANOSECONDS + GPU_COMPARISON_NANOSECONDS * self._all_comparisons
 
-    def _cpu_booster(self) -> Any:
-        with self._cpu_boosters_lock:
-            if self.raw not in self._cpu_boosters:
-                self._cpu_boosters.clear()
-                booster = self.native()
-                booster.set_param({"nthread": 1, "device": "cpu"})  # tasks already fill the cores
-                self._cpu_boosters[self.raw] = booster
-            return self._cpu_boosters[self.raw]
+    @property
+    def _all_comparisons(self) -> int:
+        return self.comparisons * max(self.class_count - 1, 1)
+
+    def _predict_on_cpu(self, columns: Floats) -> Doubles:
+        """What XGBoost's own `predict` gives, as a (row, output) array."""
+        margins = self._ensemble().sums(columns)
+        if not self.class_count:
+            return margins.T
+        if self.class_count == 2:
+            return np.exp(-np.logaddexp(0, -margins)).T
+        odds = np.exp(margins - margins.max(axis=0))
+        return (odds / odds.sum(axis=0)).T
+
+    def _ensemble(self) -> TreeEnsemble:
+        with self._ensembles_lock:
+            if self.raw not in self._ensembles:
+                self._ensembles.clear()
+                try:
+                    self._ensembles[self.raw] = from_xgboost(self.raw)
+                except ValueError as error:
+                    raise UserError(
+                        f"Cannot predict with {TREES_FILE}: {error}. Run the job again."
+                    ) from error
+            return self._ensembles[self.raw]
 
     def _predict_on_gpu(self, rows: Floats, gpu: int) -> Array:
         # XGBoost keeps buffers on the GPU for each thread that calls it, until that thread ends.

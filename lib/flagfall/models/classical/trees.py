@@ -10,9 +10,10 @@ import numpy as np
 from flagfall.errors import UserError
 from flagfall.events import Advanced, PassStarted
 from flagfall.kernels.arrays import Array, Floats, read_only
-from flagfall.kernels.trees.traversal import mean_of_leaves, mean_of_sparse_leaves
+from flagfall.kernels.trees.walk import Splits, sum_of_dense_leaves, sum_of_sparse_leaves
 from flagfall.models.classical.sampled import ArrayModel, SampledSettings, TrainingSample
 from flagfall.models.contract import Count
+from flagfall.models.trees.cuts import rounded_down
 
 # Full trees on many rows would fill hundreds of megabytes, so by default their leaves are limited.
 MAX_ROWS_FOR_FULL_TREES = 20_000
@@ -44,19 +45,34 @@ class Forest(ArrayModel):
         is_valid = self._nodes_are_valid and self._leaves_are_valid
         if not is_valid or self.arrays["columns"].max() >= rows.shape[1]:
             raise UserError("The stored trees are damaged. Run the job again.")
-        roots, children, columns, cuts = (read_only(self.arrays[name]) for name in NODE_ARRAYS)
+        columns = read_only(rows).T
         if "values" in self.arrays:
-            return mean_of_leaves(rows, roots, children, columns, cuts, read_only(self.arrays["values"]))
+            sums = sum_of_dense_leaves(columns, self._splits, read_only(self.arrays["values"]))
+            return sums / len(self.arrays["roots"])
         starts, classes, shares = (read_only(self.arrays[name]) for name in SPARSE_LEAF_ARRAYS)
         class_count = len(self.arrays["classes"])
-        return mean_of_sparse_leaves(
-            rows, roots, children, columns, cuts, starts, classes, shares, class_count
-        )
+        sums = sum_of_sparse_leaves(columns, self._splits, starts, classes, shares, class_count)
+        return sums / sums.sum(axis=1, keepdims=True)
 
     def nanoseconds_per_row(self) -> float:
         """See `Model.nanoseconds_per_row`."""
         tree_count = len(self.arrays["roots"])
         return NANOSECONDS_PER_TREE * tree_count + NANOSECONDS_PER_CLASS * len(self.schema.classes)
+
+    @cached_property
+    def _splits(self) -> Splits:
+        """Each node keeps its number, as a split or as a leaf."""
+        roots, children, columns, cuts = (self.arrays[name] for name in NODE_ARRAYS)
+        nodes = np.arange(len(children), dtype=np.int32)
+        links = np.where(children[:, 0] == 0, ~nodes, nodes)
+        return Splits(
+            roots=links[roots],
+            children=links[children],
+            columns=columns.astype(np.uint32),
+            cuts=rounded_down(cuts),
+            cut_starts=np.empty(0, np.uint32),
+            missing_goes_right=np.empty(0, bool),
+        )
 
     @cached_property
     def _nodes_are_valid(self) -> bool:

@@ -21,7 +21,9 @@ def rounded_down(thresholds: Array) -> Floats:
 def just_below(thresholds: Array) -> Floats:
     """Cuts that a value is greater than if it is at least the float32 threshold."""
     with np.errstate(over="ignore", under="ignore"):
-        return np.nextafter(thresholds.astype(np.float32), np.float32(-np.inf))
+        cuts = np.nextafter(thresholds.astype(np.float32), np.float32(-np.inf))
+    # The float below 0 is denormal, so 0 would not be above it on a thread where torch flushes denormals.
+    return np.where(thresholds == 0, -np.finfo(np.float32).smallest_normal, cuts)
 
 
 def cuts_around_codes(splits: Array, codes: Array) -> tuple[Array, Floats]:

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.models.trees.cuts import cuts_around_codes, just_below, rounded_down
-from flagfall.models.trees.ensemble import LinkedTrees, TreeEnsemble
+from flagfall.models.trees.ensemble import TreeEnsemble
+from flagfall.models.trees.linked import LinkedTrees
 
 # A split's decision type has two flags, and above them what counts as missing: nothing, zero and NaN, or NaN.
 _CATEGORICAL = 1
@@ -61,7 +62,7 @@ def from_lightgbm(booster: Any, rounds: int | None = None) -> TreeEnsemble:
         cut_splits=np.concatenate([numeric[number_splits], categorical[code_splits]]),
         leaf_values=text.numbers("leaf_value", np.float64),
     )
-    return TreeEnsemble.of(linked)
+    return linked.ensemble()
 
 
 class _ModelText:
