@@ -22,8 +22,10 @@ from flagfall.kernels.columns.rows import TILE, UNWEIGHTED, ScaledRows
 from flagfall.kernels.jit import _LazyKernel, kernel
 from flagfall.kernels.kmeans import bounds, coded, filtering, kd_tree, nearest, sampling
 from flagfall.kernels.linear import coordinate_descent, gram, indicators
-from flagfall.kernels.trees import traversal
+from flagfall.kernels.trees import bitsets, shapes, walk
+from flagfall.models.trees import predictor
 from tests.kernels.interpreter import Interpreter, garbage
+from tests.models.trees import random_trees
 from tests.support import oracle
 
 IS_COMPILED = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
@@ -381,24 +383,52 @@ def check_indicators(rng):
         assert_allclose(products, 1 + filled.T @ filled @ vectors)
 
 
-@checks(traversal)
-def check_traversal(rng):
+@checks(shapes)
+def check_shapes(rng):
+    trees = random_trees.grow(rng, [1, 2, 9, 1])
+    columns = random_trees.columns(rng, 30)
+    assert_allclose(trees.ensemble().sums(columns), random_trees.sums(trees, columns))
+    for link in (trees.roots[2], len(trees.children)):  # a circle, and a split past the end
+        trees.children[trees.roots[2], 0] = link
+        with pytest.raises(ValueError, match="damaged"):
+            trees.ensemble()
+
+
+@checks(bitsets)
+def check_bitsets(rng):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(predictor.TreePredictor, "_tiled_cost", lambda *_: -1)
+        patch.setattr(predictor.TreePredictor, "_words", lambda *_: 1)
+        for leaf_counts, size in (([], 1), ([1, 2, 7], 65), ([256, 257], 63)):
+            trees = random_trees.grow(rng, leaf_counts)
+            columns = random_trees.columns(rng, size)
+            assert_allclose(trees.ensemble().sums(columns), random_trees.sums(trees, columns))
+
+
+@checks(walk)
+def check_walk(rng):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(predictor.TreePredictor, "_tiled_cost", lambda *_: np.inf)
+        if not IS_COMPILED:
+            patch.setattr(walk, "WALKS", 8)
+        for leaf_counts, size in (([], 1), ([1], 2), ([1, 2, 30], 0), ([1, 2, 30], 19)):
+            trees = random_trees.grow(rng, leaf_counts)
+            columns = random_trees.columns(rng, size)
+            assert_allclose(trees.ensemble().sums(columns), random_trees.sums(trees, columns))
+
     # One tree is a single leaf. The other tests column 2, and then column 0 on its right.
-    roots = np.array([0, 1])
-    children = np.array([[0, 0], [2, 3], [0, 0], [4, 5], [0, 0], [0, 0]])
-    columns = np.array([0, 2, 0, 0, 0, 0])
-    cuts = np.array([0, -0.5, 0, 0.25, 0, 0])
+    roots = np.array([~0, 0])
+    children = np.array([[~2, 1], [~4, ~5]])
+    splits = walk.Splits.of(roots, children, np.array([2, 0]), np.array([-0.5, 0.25], np.float32))
     shares = np.array([[0.5, 0, 0.5], [0, 0, 0], [0, 1, 0], [0, 0, 0], [0.25, 0.75, 0], [0, 0, 1]])
     nodes, classes = np.nonzero(shares)
     sparse = (np.searchsorted(nodes, np.arange(7)), classes, shares[nodes, classes].astype(np.float32), 3)
     for size in (0, 1, 37):
         inputs = with_gaps(rng, (size, 3)).astype(np.float32)
         leaves = np.where(inputs[:, 2] > -0.5, np.where(inputs[:, 0] > 0.25, 5, 4), 2)
-        expected = (shares[0] + shares[leaves]) / 2
-        assert_allclose(traversal.mean_of_leaves(inputs, roots, children, columns, cuts, shares), expected)
-        assert_allclose(
-            traversal.mean_of_sparse_leaves(inputs, roots, children, columns, cuts, *sparse), expected
-        )
+        expected = shares[0] + shares[leaves]
+        assert_allclose(walk.sum_of_dense_leaves(inputs.T, splits, shares), expected)
+        assert_allclose(walk.sum_of_sparse_leaves(inputs.T, splits, *sparse), expected)
 
 
 @pytest.mark.parametrize("module_name", CHECKS, ids=lambda name: name.removeprefix("flagfall.kernels."))

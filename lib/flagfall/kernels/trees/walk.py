@@ -1,7 +1,7 @@
 """Predict by walking from each root to a leaf, which suits few rows or very large trees.
 
 One walk is a chain of loads that wait for each other, and of branches that cannot be predicted. So many walks
-take a step in turn, and those that have ended are dropped from the list without a branch.
+take a step in turn, without a branch, and those that have ended are dropped every few steps.
 """
 
 from typing import NamedTuple
@@ -18,11 +18,12 @@ _STEPS_BETWEEN_DROPS = 4
 class Splits(NamedTuple):
     """Trees as links, which `shapes` describes.
 
-    A row goes right at a split if its value is greater than an odd number of the split's cuts.
+    A row goes right at a split if its value is greater than an odd number of the split's cuts. The last split is a
+    sink, with links of 0. A walk that has ended waits there, which costs less than a branch.
 
     Attributes:
         roots: An int32 link for each tree.
-        children: A (split, side) array of int32 links.
+        children: Each split's left and right int32 link, end to end.
         columns: The uint32 column that each split tests.
         cuts: The splits' cuts, end to end.
         cut_starts: Each split's first cut, and then the number of cuts, as uint32. It is empty if each split
@@ -36,6 +37,26 @@ class Splits(NamedTuple):
     cuts: Floats
     cut_starts: Array
     missing_goes_right: Array
+
+    @classmethod
+    def of(
+        cls,
+        roots: Array,
+        children: Array,
+        columns: Array,
+        cuts: Floats,
+        cut_starts: Array | None = None,
+        missing_goes_right: Array | None = None,
+    ) -> "Splits":
+        """Add the sink, and give each array its type. Rows must then have at least one column."""
+        return cls(
+            roots.astype(np.int32),
+            np.append(children, [0, 0]).astype(np.int32),
+            np.append(columns, 0).astype(np.uint32),
+            np.append(cuts, np.float32(0)),
+            np.array([] if cut_starts is None else np.append(cut_starts, len(cuts) + 1), np.uint32),
+            np.array([] if missing_goes_right is None else np.append(missing_goes_right, False), bool),
+        )
 
 
 @kernel
@@ -105,23 +126,23 @@ def _find_leaves(columns: Floats, start: int, size: int, roots: Array, splits: S
     leaves = lists[0]
     links = lists[1]  # of the walks that go on
     walks = lists[2]
-    rows = lists[3]
+    rows = lists[3].view(np.uint32)
     for tree in range(len(roots)):
         for i in range(size):
             walk = np.uint32(tree * size + i)
             links[walk] = roots[tree]
             walks[walk] = walk
-            rows[walk] = i
+            rows[walk] = start + i
+    sink = np.uint32(len(splits.columns) - 1)
     count = len(roots) * size
     while count:
-        for _ in range(_STEPS_BETWEEN_DROPS if len(splits.children) else 0):
+        for _ in range(_STEPS_BETWEEN_DROPS):
             for place in range(count):
                 link = links[place]
-                has_ended = link >> 31  # all ones, or 0
-                split = np.uint32(link & ~has_ended)
-                value = columns[splits.columns[split], np.uint64(start + rows[place])]
-                child = splits.children[split, np.uint32(_goes_right(value, split, splits, link))]
-                links[place] = (link & has_ended) | (child & ~has_ended)
+                split = min(np.uint32(link), sink)
+                value = columns[splits.columns[split], rows[place]]
+                side = np.uint32(_goes_right(value, split, splits))
+                links[place] = min(link, 0) | splits.children[np.uint32(2 * split + side)]
         kept = 0
         for place in range(count):
             link = links[place]
@@ -137,13 +158,13 @@ def _find_leaves(columns: Floats, start: int, size: int, roots: Array, splits: S
 
 
 @inlined
-def _goes_right(value: float, split: np.uint32, splits: Splits, link: int) -> bool:
+def _goes_right(value: float, split: np.uint32, splits: Splits) -> bool:
     if len(splits.cut_starts) == 0:
         return value > splits.cuts[split]
     first = splits.cut_starts[split]
     end = splits.cut_starts[split + np.uint32(1)]
     goes_right = value > splits.cuts[first]
-    if (end - first > 1) & (link >= 0):
+    if end - first > 1:
         for cut in range(first + np.uint32(1), end):
             goes_right ^= value > splits.cuts[cut]
     return goes_right | (np.isnan(value) & splits.missing_goes_right[split])

@@ -21,7 +21,7 @@ DEFAULT_MAX_LEAVES = 4096
 # scikit-learn holds a number for each node and class. This many may be held for the trees that grow at once.
 MAX_NODE_VALUES = 1 << 25
 TREES_PER_THREAD = 5  # between reports of progress
-NANOSECONDS_PER_TREE = 50
+NANOSECONDS_PER_TREE = 25
 NANOSECONDS_PER_CLASS = 3
 NODE_ARRAYS = ("roots", "children", "columns", "cuts")
 SPARSE_LEAF_ARRAYS = ("leaf_starts", "leaf_classes", "leaf_shares")
@@ -65,20 +65,15 @@ class Forest(ArrayModel):
         roots, children, columns, cuts = (self.arrays[name] for name in NODE_ARRAYS)
         nodes = np.arange(len(children), dtype=np.int32)
         links = np.where(children[:, 0] == 0, ~nodes, nodes)
-        return Splits(
-            roots=links[roots],
-            children=links[children],
-            columns=columns.astype(np.uint32),
-            cuts=rounded_down(cuts),
-            cut_starts=np.empty(0, np.uint32),
-            missing_goes_right=np.empty(0, bool),
-        )
+        return Splits.of(links[roots], links[children], columns, rounded_down(cuts))
 
     @cached_property
     def _nodes_are_valid(self) -> bool:
         """Whether every walk from a root stays inside the arrays and ends in a leaf."""
         roots, children, columns, cuts = (self.arrays[name] for name in NODE_ARRAYS)
         node_count = len(children)
+        if children.shape != (node_count, 2) or columns.min() < 0:
+            return False
         parents = np.arange(node_count)[:, None]
         is_later_node = (children > parents) & (children < node_count)
         children_come_later = ((children == 0) | is_later_node).all()

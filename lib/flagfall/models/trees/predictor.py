@@ -51,7 +51,7 @@ class TreePredictor:
         size = columns.shape[1]
         units, values = self._whole_values
         sums = np.zeros((len(units), size), np.int64)
-        if size * self._walk_all_cost <= self._tiled_cost(size):
+        if len(columns) and size * self._walk_all_cost <= self._tiled_cost(size):  # a walk reads column 0
             walk.add_leaves(columns, self._splits, self._outputs, values, sums)
         else:
             bitsets.add_leaves(columns, self._cut_table, self._set_trees, values, self._words(size), sums)
@@ -104,12 +104,12 @@ class TreePredictor:
         children, _ = children_and_spans(trees)
         roots = np.where(trees.split_counts > 0, self._split_starts[:-1], ~self._first_leaves)
         cut_starts = starts_of(trees.cut_counts)
-        return walk.Splits(
-            roots=roots.astype(np.int32),
+        return walk.Splits.of(
+            roots=roots,
             children=children,
-            columns=trees.cut_columns[trees.cut_indices[cut_starts[:-1]]].astype(np.uint32),
+            columns=trees.cut_columns[trees.cut_indices[cut_starts[:-1]]],
             cuts=trees.cuts[trees.cut_indices],
-            cut_starts=cut_starts.astype(np.uint32),
+            cut_starts=cut_starts,
             missing_goes_right=trees.missing_goes_right > 0,
         )
 

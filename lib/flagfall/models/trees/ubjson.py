@@ -1,12 +1,12 @@
 """Read the part of Universal Binary JSON that XGBoost writes. Its long arrays of numbers need no parsing."""
 
-from struct import Struct, error as StructError
+import struct
 from typing import Any
 
 import numpy as np
 
 _CODES = {"i": ">b", "U": ">B", "I": ">h", "l": ">i", "L": ">q", "d": ">f", "D": ">d"}
-_NUMBERS = {marker: Struct(code) for marker, code in _CODES.items()}
+_NUMBERS = {marker: struct.Struct(code) for marker, code in _CODES.items()}
 _CONSTANTS = {"Z": None, "T": True, "F": False}
 
 
@@ -14,7 +14,7 @@ def read_ubjson(raw: bytes) -> Any:
     """The value in `raw`, with typed arrays as NumPy's. Raises `ValueError` if the bytes are damaged."""
     try:
         return _Reader(raw).value()
-    except (IndexError, KeyError, OverflowError, RecursionError, StructError, TypeError) as error:
+    except (IndexError, KeyError, OverflowError, RecursionError, struct.error, TypeError) as error:
         raise ValueError("the bytes are not UBJSON") from error
 
 
