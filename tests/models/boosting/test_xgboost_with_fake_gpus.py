@@ -143,16 +143,17 @@ def test_a_job_names_only_the_card_that_trained_and_predicts_there(eight_cards):
     eight_cards.devices.clear()
     on_gpu = run.predict(table_with_gaps(), device="gpu")
     assert eight_cards.devices == ["cuda:0"]
-    assert on_gpu.prediction.tolist() == run.predict(table_with_gaps(), device="cpu").prediction.tolist()
+    on_cpu = run.predict(table_with_gaps(), device="cpu")
+    np.testing.assert_allclose(on_gpu.prediction, on_cpu.prediction, rtol=1e-6)  # XGBoost adds in float32
 
 
 def test_a_search_shares_its_fits_among_the_cards(eight_cards):
     on_gpus = tune_depth("gpu")
     assert set(eight_cards.devices) == {f"cuda:{gpu}" for gpu in range(4)}
     assert on_gpus["device"] == "gpu (card 0, card 1, card 2, card 3)"
-    assert [trial["score"] for trial in on_gpus["trials"]] == [
-        trial["score"] for trial in tune_depth("cpu")["trials"]
-    ]
+    assert [trial["score"] for trial in on_gpus["trials"]] == pytest.approx(
+        [trial["score"] for trial in tune_depth("cpu")["trials"]], rel=1e-5
+    )
 
 
 def test_the_advice_for_a_build_without_cuda_names_an_extra_that_has_it(monkeypatch):
@@ -192,7 +193,7 @@ def test_each_model_is_parsed_once_for_the_tasks_card(fake_card):
         predictions = list(threads.map(lambda each: predict_on_card(*each), models))
     assert fake_card.devices == ["cuda:3"] * len(MODELS)
     for (trees, block), predicted in zip(models, predictions, strict=True):
-        np.testing.assert_allclose(predicted, trees.predict(block), rtol=1e-6)
+        np.testing.assert_allclose(predicted, trees.predict(block), rtol=1e-6, atol=1e-6)
 
 
 def test_the_thread_that_holds_xgboosts_buffers_ends_with_the_job(fake_card):

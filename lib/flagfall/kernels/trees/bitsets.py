@@ -152,20 +152,20 @@ def _rank(values: Floats, cuts: Floats, ranks: Array) -> None:
         c = cuts[min(first + 2 * gap, last)]
         d = cuts[min(first + 3 * gap, last)]
         for i in range(len(values)):
-            below = (
-                np.uint32(values[i] > a)
-                + np.uint32(values[i] > b)
-                + np.uint32(values[i] > c)
-                + np.uint32(values[i] > d)
+            value = values[i]
+            ranks[i] += (
+                np.uint32(value > a) + np.uint32(value > b) + np.uint32(value > c) + np.uint32(value > d)
             )
-            ranks[i] += gap * below
+    # The ranks count whole gaps. Were a gap added instead of a bit, LLVM would make a branch of it.
     while gap > 1:
         gap = np.uint32(gap // 2)
         for i in range(len(values)):
-            probe = min(np.uint32(ranks[i] + gap - 1), last)
-            ranks[i] += gap * np.uint32(values[i] > cuts[probe])
+            doubled = np.uint32(2 * ranks[i])
+            probe = min(np.uint32((doubled + 1) * gap - 1), last)
+            ranks[i] = doubled + np.uint32(values[i] > cuts[probe])
     for i in range(len(values)):
-        ranks[i] = len(cuts) + 1 if np.isnan(values[i]) else min(ranks[i], np.uint32(len(cuts)))
+        rank = min(ranks[i], np.uint32(len(cuts)))
+        ranks[i] = np.uint32(len(cuts) + 1) if np.isnan(values[i]) else rank
 
 
 @inlined
