@@ -1,0 +1,110 @@
+"""Grow trees with LightGBM. A fitted model holds them as a `TreeEnsemble`, and needs no LightGBM."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flagfall.errors import UserError, first_line
+from flagfall.kernels.arrays import Doubles, Floats
+from flagfall.models.auto.objective import Objective, Truth
+from flagfall.models.trees.ensemble import TreeEnsemble
+from flagfall.models.trees.from_lightgbm import from_lightgbm
+
+FIXED_PARAMETERS = {
+    "verbose": -1,
+    "boost_from_average": False,  # each row comes with its starting score
+    "deterministic": True,  # with the next, the trees do not depend on the number of threads
+    "force_col_wise": True,
+    "min_data_in_bin": 1,
+    "num_threads": 1,
+}
+
+
+class Examples(NamedTuple):
+    """Rows to grow trees on, or to measure them on."""
+
+    columns: Floats  # (column, row)
+    truth: Truth
+    scores: Doubles | None = None  # that earlier trees give them
+
+
+class Booster:
+    """LightGBM's boosters for one objective: one for classes, or one for each target of a regression.
+
+    Args:
+        objective: What is fitted.
+        parameters: LightGBM's own.
+        train: The rows that the trees learn from.
+        held_out: The rows that `held_out_loss` measures.
+        categories: The columns to split into sets of levels, and not at a threshold.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        parameters: Mapping[str, Any],
+        train: Examples,
+        held_out: Examples | None = None,
+        categories: Sequence[int] = (),
+    ) -> None:
+        lightgbm = _import_lightgbm()
+        self._objective = objective
+        self._boosters = []
+        parameters = {**FIXED_PARAMETERS, **_objective_parameters(objective), **parameters}
+        for target in range(len(train.truth.labels)):
+            fields = self._fields(train, target)
+            dataset = lightgbm.Dataset(**fields, categorical_feature=list(categories), params=parameters)
+            booster = lightgbm.Booster(parameters, dataset)
+            if held_out:
+                fields = self._fields(held_out, target)
+                booster.add_valid(lightgbm.Dataset(**fields, reference=dataset, params=parameters), "held out")
+            self._boosters.append(booster)
+
+    def grow(self) -> None:
+        """Add one round: a tree for each output."""
+        for booster in self._boosters:
+            booster.update()
+
+    def held_out_loss(self) -> float:
+        """The `Objective.loss` of all rounds so far."""
+        return sum(booster.eval_valid()[0][2] for booster in self._boosters) / len(self._boosters)
+
+    def trees(self, rounds: int = 0) -> TreeEnsemble:
+        """The trees of the first `rounds`, or of all."""
+        ensembles = [from_lightgbm(booster, rounds) for booster in self._boosters]
+        return ensembles[0] if len(ensembles) == 1 else TreeEnsemble.stacked(ensembles)
+
+    def column_gains(self) -> Doubles:
+        """How much the splits on each column have lowered the training loss."""
+        return sum(booster.feature_importance("gain") for booster in self._boosters)
+
+    def _fields(self, examples: Examples, target: int) -> dict[str, Any]:
+        labels, weights = examples.truth
+        scores = np.zeros((self._objective.outputs, len(weights))) if examples.scores is None else examples.scores
+        scores = scores + self._objective.base[:, None]
+        return {
+            "data": examples.columns.T,
+            "label": labels[target],
+            "weight": weights if np.ptp(weights) else None,
+            "init_score": scores.ravel() if self._objective.classes else scores[target],
+        }
+
+
+def _objective_parameters(objective: Objective) -> dict[str, Any]:
+    if not objective.classes:
+        return {"objective": "regression"}
+    if objective.classes == 2:
+        return {"objective": "binary"}
+    return {"objective": "multiclass", "num_class": objective.classes}
+
+
+def _import_lightgbm() -> Any:
+    try:
+        import lightgbm
+    except OSError as error:
+        raise UserError(
+            f"LightGBM cannot be loaded: {first_line(error)}. It needs the system's OpenMP library: install "
+            "libgomp1 on Debian or Ubuntu, or libomp with Homebrew on macOS."
+        ) from error
+    return lightgbm
