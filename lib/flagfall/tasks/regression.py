@@ -62,13 +62,18 @@ class RegressionTask(SupervisedTask[RegressionSums]):
     def _columns(self, outputs: Array, present: Array) -> dict[str, pa.Array]:
         targets = self.schema.targets
         names = [f"prediction_{target.name}" for target in targets] if len(targets) > 1 else ["prediction"]
+        predictions = outputs[:, : len(targets)].T
         return {
-            name: arrays.from_numpy(values, present) for name, values in zip(names, outputs.T, strict=True)
+            name: arrays.from_numpy(values, present) for name, values in zip(names, predictions, strict=True)
         }
 
     def sum_block(self, block: Block) -> RegressionSums:
         """See `Task.sum_block`."""
-        predictions = np.ascontiguousarray(self.model.predict(block).T, float)
+        return self._sum_predictions(block, self.model.predict(block))
+
+    def _sum_predictions(self, block: Block, outputs: Array) -> RegressionSums:
+        """The sums over `block`, for which the model gave `outputs`. Columns past the targets' are not read."""
+        predictions = np.ascontiguousarray(outputs[:, : len(self.schema.targets)].T, float)
         columns = range(*block.encoding.targets)
         by_target = [
             error_sums(read_only(block.values[column]), predicted, block.offsets[column], target.mean or 0.0)
