@@ -194,8 +194,11 @@ def check_errors(rng):
         truth, predictions = rng.normal(size=(2, size))
         residuals = truth + 3 - predictions
         gaps = truth + 3 - 2.5
-        expected = [residuals @ residuals, abs(residuals).sum(), gaps @ gaps, abs(gaps).sum(), gaps.sum()]
-        assert_allclose(errors.error_sums(truth, predictions, 3.0, 2.5), expected)
+        weights = rng.random(size)
+        buckets = rng.integers(3, size=size, dtype=np.uint8)
+        terms = np.array([residuals**2, abs(residuals), gaps**2, abs(gaps), gaps])
+        expected = [terms @ (weights * (buckets == bucket)) for bucket in range(3)]
+        assert_allclose(errors.error_sums(truth, predictions, 3.0, 2.5, weights, buckets, 3), expected)
 
 
 @checks(nearest)

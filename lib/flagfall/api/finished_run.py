@@ -128,8 +128,8 @@ class Run:
             **cluster: `device`, `workers` and the other cluster options of `flagfall.run`.
 
         Returns:
-            A dictionary of the model's `metrics`, those of the `baseline`, the `rows` read, kept and
-            dropped, the `input`'s name, and `notes`.
+            A dictionary of the model's `metrics` and their 95% `intervals`, the metrics of the `baseline`, the
+            `rows` read, kept and dropped, the `input`'s name, and `notes`. `docs/scores.md` lists the rest.
 
         Example:
             >>> flagfall.open_run("runs/homes").evaluate("sold_in_may.csv")["metrics"]["rmse"]
@@ -201,7 +201,7 @@ class Run:
     def _repr_html_(self) -> str:
         result = Result.parse(self.result, self.path)
         view = view_for(result)
-        return notebook_html(view.first_line(), view.tables(), result.notes)
+        return notebook_html(view.first_line(), view.tables(), result.notes, view.score_lines())
 
 
 def open_run(path: str | Path, module: Any = None) -> Run:

@@ -11,7 +11,8 @@ from flagfall.cli.options import cluster_arguments, reading_arguments, run_argum
 from flagfall.cli.progress import progress_display
 from flagfall.cli.terminal import show_json, show_tables, show_written
 from flagfall.report.inputs import ignored_columns
-from flagfall.report.tables import dropped_table, metric_table
+from flagfall.report.metrics import headline_lines, metric_table, quantile_table
+from flagfall.report.tables import dropped_table
 from flagfall.report.views.selection import view_for
 from flagfall.tasks.result import Evaluation, Result
 
@@ -66,7 +67,7 @@ def evaluate(options: Namespace) -> None:
     if options.json:
         show_json(content)
     else:
-        _show_evaluation(msgspec.convert(content, Evaluation))
+        _show_evaluation(msgspec.convert(content, Evaluation), finished.result["model"].get("quantiles", []))
 
 
 def export(options: Namespace) -> None:
@@ -97,15 +98,18 @@ def compare(options: Namespace) -> None:
 def _show_run(finished: Run) -> None:
     result = Result.parse(finished.result, finished.path)
     view = view_for(result)
-    show_tables(view.tables(), result.notes, heading=[view.first_line(), *ignored_columns(result.features)])
+    heading = [view.first_line(), *ignored_columns(result.features), *view.score_lines()]
+    show_tables(view.tables(), result.notes, heading)
     print(f"Report: {finished.report}" if finished.report else f"Run: {finished.path}")
 
 
-def _show_evaluation(evaluation: Evaluation) -> None:
+def _show_evaluation(evaluation: Evaluation, quantiles: list[float]) -> None:
     rows = evaluation.rows
     tables = []
     if rows.kept < rows.read:
         tables.append(dropped_table(rows.read, rows.dropped))
-    metrics = {"Model": evaluation.metrics, "Baseline": evaluation.baseline}
-    tables.append(metric_table(metrics, f"On {rows.kept:,} of {rows.read:,} rows."))
-    show_tables(tables, evaluation.notes)
+    columns = {"Model": evaluation.metrics}
+    tables.append(metric_table(evaluation.scores, columns, f"On {rows.kept:,} of {rows.read:,} rows."))
+    if coverage := quantile_table(quantiles, columns):
+        tables.append(coverage)
+    show_tables(tables, evaluation.notes, headline_lines(evaluation.scores, "these rows"))

@@ -1,5 +1,6 @@
 """Fill in the templates. They escape all text, so a user's column names and values never become markup."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +19,11 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def notebook_html(headline: str, tables: list[TextTable], notes: list[str]) -> str:
-    """The HTML for a notebook's cell: any warning among `notes`, the `headline`, `tables` and other notes."""
-    return render("notebook.html", headline=headline, tables=tables, notes=notes)
+def notebook_html(
+    headline: str, tables: list[TextTable], notes: list[str], more_lines: Sequence[str] = ()
+) -> str:
+    """A notebook's cell: any warning among `notes`, the `headline` and `more_lines`, `tables`, the other notes."""
+    return render("notebook.html", headline=headline, tables=tables, notes=notes, more_lines=more_lines)
 
 
 @cache

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from flagfall.engine.monitoring.job_status import MAX_CURVE_POINTS, JobStatus
 from flagfall.errors import UserError, first_line
+from flagfall.report.metrics import headline_first
 from flagfall.store.files import as_path
 from flagfall.store.run_folder import REPORT
 from flagfall.tasks.result import Result
@@ -58,7 +59,7 @@ def _scores(result: Result) -> dict[str, float]:
             scores["explained variance"] = sum(transform.explained_variance_ratio)
         return scores | {"outputs": len(transform.outputs)}
     part = "test" if result.metrics.test else "train"
-    metrics = result.metrics.headline
+    metrics = headline_first(result.metrics.headline, result.metrics.headline_metric)
     return {f"{part} {name}": value for name, value in metrics.items() if value is not None}
 
 

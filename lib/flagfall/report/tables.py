@@ -6,13 +6,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from flagfall.formatting import number
-
 # A table of clusters or components is cut to this size. `result.json` has the rest.
 MAX_ROWS = 24
 MAX_COLUMNS = 7
-
-SHARES_OF_VARIANCE = ("r2", "explained_variance_ratio")
 
 
 class TextTable(NamedTuple):
@@ -29,17 +25,3 @@ def dropped_table(rows_read: int, dropped: Mapping[str, int], title: str = "Rows
     """A table with this `title` of the rows `dropped` for each reason, also as shares of `rows_read`."""
     rows = [[reason, f"{count:,}", f"{count / rows_read:.2%}"] for reason, count in dropped.items()]
     return TextTable(title, ["First rule failed", "Rows", "Share"], rows)
-
-
-def metric_table(columns: Mapping[str, Mapping[str, float | None]], footnote: str) -> TextTable:
-    """A table with a row for each metric, and this `footnote`. `columns` has the metrics under each header."""
-    rows = []
-    for name in next(iter(columns.values())):
-        rows.append([name, *(_metric_text(name, metrics[name]) for metrics in columns.values())])
-    return TextTable("Metrics", ["", *columns], rows, footnote=footnote)
-
-
-def _metric_text(name: str, value: float | None) -> str:
-    if value is not None and name in SHARES_OF_VARIANCE:
-        return f"{value:z.5f}"  # with fixed decimals, because a baseline's is 0 but for rounding
-    return number(value, 5)

@@ -14,9 +14,9 @@ def split_notes(notes: list[str]) -> tuple[list[str], list[str]]:
     return warnings, others
 
 
-def beats_baseline(scores: Scores, metric: str) -> bool:
-    """Whether `scores` have the model's `metric`, an error, below the baseline's by more than rounding."""
-    return (scores.metrics[metric] or 0) < (1 - ROUNDING) * (scores.baseline[metric] or 0)
+def beats_baseline(scores: Scores, metric: str, by: float = ROUNDING) -> bool:
+    """Whether `scores` have the model's `metric`, an error, below the baseline's `by` more than that share."""
+    return (scores.metrics[metric] or 0) < (1 - by) * (scores.baseline[metric] or 0)
 
 
 def against_baseline(scores: Scores, metric: str, label: str) -> str:

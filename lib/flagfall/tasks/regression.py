@@ -13,7 +13,18 @@ from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.kernels.columns.errors import error_sums
 from flagfall.tasks.baseline import BASELINE_WARNING, against_baseline, beats_baseline
 from flagfall.tasks.findings import Importance, Part, RegressionFindings
-from flagfall.tasks.scores import Metrics, Scores
+from flagfall.tasks.intervals import (
+    BUCKETS,
+    Jackknife,
+    RowWeights,
+    known,
+    on_all_rows,
+    ratio,
+    replicates,
+    row_buckets,
+)
+from flagfall.tasks.probe import weights_or_ones
+from flagfall.tasks.scores import Scores
 from flagfall.tasks.supervised import SupervisedTask, count_pairs
 
 DENSITY_BINS = 96
@@ -22,25 +33,19 @@ CANCELLATION = 1e-12  # a smaller share of a sum of squares is only rounding
 
 
 class RegressionSums(NamedTuple):
-    """Each array but `density` has a sum for each target. A deviation is from the training rows' mean."""
+    """Weighted sums of a regression's errors."""
 
     rows: int
-    squared_errors: Doubles
-    absolute_errors: Doubles
-    squared_deviations: Doubles
-    absolute_deviations: Doubles
-    deviations: Doubles
+    weights: RowWeights
+    errors: Doubles  # (bucket, target, sum), with the sums of `error_sums`
     density: Array  # as in `RegressionFindings`, and empty without plots
 
     def merge(self, other: "RegressionSums") -> "RegressionSums":
         """The sums over these rows and those of `other`."""
         return RegressionSums(
             self.rows + other.rows,
-            self.squared_errors + other.squared_errors,
-            self.absolute_errors + other.absolute_errors,
-            self.squared_deviations + other.squared_deviations,
-            self.absolute_deviations + other.absolute_deviations,
-            self.deviations + other.deviations,
+            self.weights.merge(other.weights),
+            self.errors + other.errors,
             self.density + other.density,
         )
 
@@ -50,7 +55,6 @@ class RegressionTask(SupervisedTask[RegressionSums]):
     """Its baseline predicts the training rows' mean."""
 
     name = "regression"
-    headline_metric = "rmse"
     loss_metric = "rmse"
 
     plotted_range: tuple[float, float] | None = None  # of the first target
@@ -67,21 +71,27 @@ class RegressionTask(SupervisedTask[RegressionSums]):
             name: arrays.from_numpy(values, present) for name, values in zip(names, predictions, strict=True)
         }
 
-    def sum_block(self, block: Block) -> RegressionSums:
-        """See `Task.sum_block`."""
-        return self._sum_predictions(block, self.model.predict(block))
-
     def _sum_predictions(self, block: Block, outputs: Array) -> RegressionSums:
         """The sums over `block`, for which the model gave `outputs`. Columns past the targets' are not read."""
         predictions = np.ascontiguousarray(outputs[:, : len(self.schema.targets)].T, float)
+        buckets = row_buckets(block)
+        weights = weights_or_ones(block)
         columns = range(*block.encoding.targets)
-        by_target = [
-            error_sums(read_only(block.values[column]), predicted, block.offsets[column], target.mean or 0.0)
-            for column, predicted, target in zip(columns, predictions, self.schema.targets, strict=True)
-        ]
-        return RegressionSums._make(
-            [block.size, *np.transpose(by_target), self._density(block, predictions[0])]
-        )
+        by_target = []
+        for column, predicted, target in zip(columns, predictions, self.schema.targets, strict=True):
+            truth = read_only(block.values[column])
+            mean = target.mean or 0.0
+            by_target.append(
+                error_sums(truth, predicted, block.offsets[column], mean, weights, buckets, BUCKETS)
+            )
+        density = self._density(block, predictions[0])
+        return RegressionSums(block.size, RowWeights.of(block, buckets), np.stack(by_target, 1), density)
+
+    def _row_losses(self, block: Block, outputs: Array) -> Doubles:
+        return np.square(block.targets() - outputs[:, : len(self.schema.targets)]).mean(1)
+
+    def _error(self, mean_loss: float) -> float:
+        return float(np.sqrt(mean_loss))
 
     def _density(self, block: Block, predicted: Doubles) -> Array:
         if self.plotted_range is None:
@@ -92,14 +102,31 @@ class RegressionTask(SupervisedTask[RegressionSums]):
 
     def scores(self, sums: RegressionSums) -> Scores:
         """See `Task.scores`."""
+        weight = replicates(sums.weights.by_bucket)
+        # A deviation is from the training rows' mean, and so is the baseline's error.
+        squared, absolute, squared_deviations, absolute_deviations, deviations = replicates(sums.errors).T
+        total_squares = squared_deviations - ratio(deviations**2, weight)
+        total_squares[total_squares <= CANCELLATION * squared_deviations] = np.nan
+        replicated = _metrics(squared, absolute, total_squares, weight)
+        baseline = _metrics(squared_deviations, absolute_deviations, total_squares, weight)
+
+        jackknife = Jackknife(sums.weights)
+        intervals = {
+            "r2": [1 - end for end in reversed(jackknife.for_error(1 - replicated["r2"]))],
+            "rmse": jackknife.for_error(replicated["rmse"]),
+            "mae": jackknife.for_error(replicated["mae"]),
+        }
         return Scores(
-            _metrics(sums.squared_errors, sums.absolute_errors, sums),
-            _metrics(sums.squared_deviations, sums.absolute_deviations, sums),
+            on_all_rows(replicated),
+            on_all_rows(baseline),
+            known(intervals),
+            self.headline_metric,
+            weighted=sums.weights.weighted,
         )
 
     def baseline_warnings(self, scores: Scores) -> list[str]:
         """See `Task.baseline_warnings`."""
-        if beats_baseline(scores, "rmse"):
+        if scores.baseline["rmse"] is None or beats_baseline(scores, "rmse"):
             return []
         figures = against_baseline(scores, "rmse", "RMSE")
         return [f"{BASELINE_WARNING}, which always predicts the mean: {figures}."]
@@ -128,12 +155,12 @@ def _bins(values: Doubles, low: float, high: float) -> Array:
     return positions.clip(0, DENSITY_BINS - 1).astype(int)
 
 
-def _metrics(squared_errors: Doubles, absolute_errors: Doubles, sums: RegressionSums) -> Metrics:
-    """Each is the mean over the targets. R² means nothing if one of them is constant."""
-    total_squares = sums.squared_deviations - sums.deviations**2 / sums.rows
-    every_target_varies = (total_squares > CANCELLATION * sums.squared_deviations).all()
+def _metrics(
+    squared_errors: Doubles, absolute_errors: Doubles, total_squares: Doubles, weight: Doubles
+) -> dict[str, Doubles]:
+    """From (target, replicate) arrays, the means over the targets. R² is NaN if one of them is constant."""
     return {
-        "r2": float(np.mean(1 - squared_errors / total_squares)) if every_target_varies else None,
-        "rmse": float(np.sqrt(squared_errors.mean() / sums.rows)),
-        "mae": float(absolute_errors.mean() / sums.rows),
+        "r2": np.mean(1 - squared_errors / total_squares, 0),
+        "rmse": np.sqrt(ratio(squared_errors.mean(0), weight)),
+        "mae": ratio(absolute_errors.mean(0), weight),
     }

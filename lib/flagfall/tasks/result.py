@@ -9,7 +9,7 @@ from msgspec import Struct
 from flagfall.errors import UserError, first_line
 from flagfall.schema.features import Feature
 from flagfall.store.run_folder import RESULT, read_result
-from flagfall.tasks.scores import Metrics
+from flagfall.tasks.scores import Intervals, Metrics, Scores
 
 TaskName = Literal["clustering", "classification", "regression", "transform"]
 Summary = TypeVar("Summary", bound=Struct)
@@ -38,6 +38,11 @@ class RunMetrics(Struct, omit_defaults=True):
     train: Metrics
     test: Metrics  # empty if there are no test rows
     baseline: Metrics = {}  # on the same rows as `headline`
+    intervals: Intervals = {}  # of the test metrics
+    # These three are those of `Scores`. Format 1 has none of them.
+    headline_metric: str = ""
+    positive_class: str | None = None
+    weighted: bool = False
 
     @property
     def headline(self) -> Metrics:
@@ -126,3 +131,19 @@ class Evaluation(Struct):
     metrics: Metrics
     baseline: Metrics
     notes: list[str]
+    # The rest are those of `Scores`.
+    intervals: Intervals = {}
+    headline_metric: str = ""
+    positive_class: str | None = None
+    threshold: float | None = None
+    weighted: bool = False
+
+    @classmethod
+    def of(cls, input: InputInfo, rows: RowCounts, scores: Scores, notes: list[str]) -> Self:
+        """The evaluation of these `rows` of `input`, with their `scores` and `notes`."""
+        return cls(input=input, rows=rows, notes=notes, **scores._asdict())
+
+    @property
+    def scores(self) -> Scores:
+        """The metrics, with all that is known about them."""
+        return Scores(*(getattr(self, name) for name in Scores._fields))

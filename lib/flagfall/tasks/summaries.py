@@ -62,6 +62,16 @@ class RegularisationPath(Struct):
     coefficients: dict[str, list[float]]
 
 
+class BlendPart(Struct):
+    """One of the models that a kind tried."""
+
+    name: str
+    weight: float  # its share in the blend, which is 0 if it was left out
+    held_out_error: float | None = None
+    seconds: float = 0
+    detail: str = ""  # like "5 folds, 412 trees each"
+
+
 class SupervisedSummary(Struct):
     """A classifier or a regressor. A kind gives whichever of these it has."""
 
@@ -74,6 +84,12 @@ class SupervisedSummary(Struct):
     alpha: float | None = None  # the penalty
     path: RegularisationPath | None = None
     history: dict[str, list[float | None]] | None = None  # learning curves. The first list is their x axis.
+    parts: list[BlendPart] = []
+    held_out_metric: str = ""  # "log_loss" or "rmse": what each `held_out_error` is
+    held_out_error: float | None = None  # of the blend
+    choice: str = ""  # why the parts have these weights
+    threshold: float | None = None  # the probability from which the second of two classes is predicted
+    quantiles: list[float] = []  # that are predicted beside each target
 
 
 class TransformSummary(Struct):

@@ -1,7 +1,7 @@
 """What a task provides: output columns, metrics, and the stage that follows a fit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -36,6 +36,7 @@ class ScoreSums(Protocol):
 
 
 Sums = TypeVar("Sums", bound=ScoreSums)
+Total = TypeVar("Total")
 
 
 def merge_sums(parts: Iterable[Sums | None]) -> Sums | None:
@@ -124,9 +125,23 @@ class Task(ABC, Generic[Sums]):
 
     def sum_matrix(self, matrix: Matrix, detail: str = "") -> Sums:
         """One pass of `sum_block` over `matrix`, which must have rows. Its progress line shows `detail`."""
+        return self._reduce(matrix, self.sum_block, _merge_two, detail)
+
+    def _reduce(
+        self,
+        matrix: Matrix,
+        function: Callable[[Block], Total],
+        merge: Callable[[Total, Total], Total],
+        detail: str,
+    ) -> Total:
+        """One pass of a `function` that predicts and scores the rows."""
         nanoseconds_per_row = SCORING_NANOSECONDS + self.model.nanoseconds_per_row()
         with self.model.running():
-            return matrix.reduce("evaluate", self.sum_block, _merge_two, nanoseconds_per_row, detail)
+            return matrix.reduce("evaluate", function, merge, nanoseconds_per_row, detail, self._sums_bytes())
+
+    def _sums_bytes(self) -> int:
+        """The size of the sums, if it may be megabytes."""
+        return 0
 
     def baseline_warnings(self, scores: Scores) -> list[str]:
         """The warning that `scores` show a model no better than its baseline, or an empty list."""

@@ -1,11 +1,21 @@
 """Sum the errors of a column of predictions."""
 
+import numpy as np
+
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.jit import kernel
 
 
 @kernel
-def error_sums(truth: Array, predictions: Doubles, offset: float, mean: float) -> tuple[float, ...]:
+def error_sums(
+    truth: Array,
+    predictions: Doubles,
+    offset: float,
+    mean: float,
+    weights: Doubles,
+    buckets: Array,
+    bucket_count: int,
+) -> Doubles:
     """Sum a regression's errors, and those of a baseline that always predicts the mean.
 
     Args:
@@ -13,22 +23,23 @@ def error_sums(truth: Array, predictions: Doubles, offset: float, mean: float) -
         predictions: One for each row, in the target's own units.
         offset: What to add to `truth` to get those units.
         mean: The baseline's prediction.
+        weights: One for each row.
+        buckets: For each row, the sums that it is added to. They are unsigned.
+        bucket_count: How many buckets there are.
 
     Returns:
-        The sums of the model's squared and absolute errors, then of the baseline's squared, absolute and
-        signed errors.
+        A (bucket, 5) array: the weighted sums of the model's squared and absolute errors, then of the
+        baseline's squared, absolute and signed errors.
     """
-    squared = 0.0
-    absolute = 0.0
-    baseline_squared = 0.0
-    baseline_absolute = 0.0
-    baseline_signed = 0.0
+    sums = np.zeros((bucket_count, 5))
     for i in range(len(predictions)):
         error = truth[i] + offset - predictions[i]
         baseline_error = truth[i] + (offset - mean)
-        squared += error * error
-        absolute += abs(error)
-        baseline_squared += baseline_error * baseline_error
-        baseline_absolute += abs(baseline_error)
-        baseline_signed += baseline_error
-    return squared, absolute, baseline_squared, baseline_absolute, baseline_signed
+        weight = weights[i]
+        bucket = buckets[i]
+        sums[bucket, 0] += weight * error * error
+        sums[bucket, 1] += weight * abs(error)
+        sums[bucket, 2] += weight * baseline_error * baseline_error
+        sums[bucket, 3] += weight * abs(baseline_error)
+        sums[bucket, 4] += weight * baseline_error
+    return sums

@@ -19,8 +19,8 @@ from flagfall.pipeline.training.stages import Stages
 from flagfall.pipeline.tuning.fold_fits import FoldFit, FoldResult, estimate_fits, fit_fold
 from flagfall.pipeline.tuning.grid import grid_points
 from flagfall.tasks.result import SearchResult, TrialResult
+from flagfall.tasks.scores import HIGHER_IS_BETTER, LOWER_IS_BETTER
 
-HIGHER_IS_BETTER = {"accuracy", "r2"}
 TIE_DECIMALS = 12  # scores that agree this far differ only by rounding
 
 
@@ -180,10 +180,26 @@ def _run_trials(stages: Stages, trials: list[_Trial]) -> str:
 
 
 def _choose_metric(job: Job, finished: list[_Trial]) -> str:
-    first = finished[0].folds[0]
+    """The job's metric, or else the task's headline. It must be defined on every fold."""
+    folds = [fold for trial in finished for fold in trial.folds]
+    first = folds[0]
+    usable = [
+        name
+        for name in first.metrics
+        if name in HIGHER_IS_BETTER | LOWER_IS_BETTER
+        if all(fold.metrics.get(name) is not None for fold in folds)
+    ]
     metric = job.tune.metric or first.headline_metric
-    if any(fold.metrics.get(metric) is None for trial in finished for fold in trial.folds):
+    if metric in usable:
+        return metric
+    if not job.tune.metric and "log_loss" in usable:  # some fold has no row of a rare class
+        return "log_loss"
+    if not usable:
+        raise UserError("A fold has no metrics, because its rows weigh nothing. Lower tune.folds.")
+    choices = ", ".join(usable)
+    if metric in first.metrics:
         raise UserError(
-            f"tune.metric cannot be {metric} for this target. Choose from: {', '.join(first.metrics)}."
+            f"tune.metric cannot be {metric}, because some fold's target varies too little to define it. "
+            f"Lower tune.folds, or choose from: {choices}."
         )
-    return metric
+    raise UserError(f"tune.metric cannot be {metric} for this target. Choose from: {choices}.")

@@ -7,9 +7,11 @@ import numpy as np
 from flagfall.kernels.arrays import Array
 from flagfall.report.charts import Axis, Bar, BarChart, Chart
 from flagfall.report.colours import colour
+from flagfall.report.curves import curve_charts
 from flagfall.report.pictures import LabelledImage
 from flagfall.report.views.supervised import ROWS_OF_PART, SupervisedView
 from flagfall.tasks.findings import ClassificationFindings
+from flagfall.tasks.headline import has_rare_class
 
 MAX_CLASSES = 16
 UNSEEN_CLASS = "(unseen)"
@@ -34,10 +36,11 @@ class ConfusionMatrix(NamedTuple):
 
 
 class ClassificationView(SupervisedView[ClassificationFindings]):
-    """Its report adds the confusion matrix, the probabilities, the class balance and the worst images."""
+    """Its report adds the curves, the confusion matrix, the probabilities, the class balance and the worst images."""
 
     baseline_prediction = "commonest class"
     loss_metric = "log_loss"
+    leading_metrics = ("auc", "log_loss", "average_precision")
 
     def page(self, data: ClassificationFindings) -> str:
         """See `RunView.page`."""
@@ -45,10 +48,14 @@ class ClassificationView(SupervisedView[ClassificationFindings]):
             "classification.html",
             data,
             predictions=self._probability_violins(data),
+            curves=curve_charts(data, self.scores, self.result.targets[0].categories, self._scored_rows),
             confusion=self._confusion_matrix(data),
             balance=self._class_balance(),
             mistakes=self._worst_mistakes(data),
         )
+
+    def _headline_of_format_1(self) -> str:
+        return self.loss_metric if has_rare_class(self._training_counts) else "accuracy"
 
     @property
     def _names(self) -> list[str]:
@@ -91,6 +98,8 @@ class ClassificationView(SupervisedView[ClassificationFindings]):
             f"The {ROWS_OF_PART[findings.part]} by true class (down) and predicted class (across). "
             f"{self._cut_note()}"
         )
+        if self.scores.weighted:
+            caption += " Each row counts once here, whatever its weight."
         return ConfusionMatrix([names[index] for index in shown], rows, caption)
 
     def _probability_violins(self, findings: ClassificationFindings) -> Chart:

@@ -17,6 +17,7 @@ class RegressionView(SupervisedView[RegressionFindings]):
 
     baseline_prediction = "mean"
     loss_metric = "rmse"
+    leading_metrics = ("r2", "mae")
 
     def page(self, data: RegressionFindings) -> str:
         """See `RunView.page`."""

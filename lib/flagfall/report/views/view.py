@@ -47,6 +47,10 @@ class RunView(ABC, Generic[PageData]):
         """Why the `facts` of this run and of `other`, a run of the same task, do not compare. Or empty text."""
         return ""
 
+    def score_lines(self) -> list[str]:
+        """What follows `first_line`: how good the model is, if one figure can say so."""
+        return []
+
     def _shown_figures(self) -> set[str]:
         """The keys in `result.model` of the single values that the task's own tables show."""
         return set()
