@@ -48,9 +48,14 @@ def test_fit_save_load_predict_and_repeat(kind, target, small_blocks, request):
         return
     test, truth = exported[exported.split == "test"], table[target][exported.split == "test"]
     if target == "grade":
+        probabilities = test.filter(like="probability")
         expected = {
             "accuracy": metrics.accuracy_score(truth, test.prediction),
-            "log_loss": metrics.log_loss(truth, test.filter(like="probability")),
+            "log_loss": metrics.log_loss(truth, probabilities),
+            "auc": metrics.roc_auc_score(pd.get_dummies(truth), probabilities),
+            "average_precision": metrics.average_precision_score(pd.get_dummies(truth), probabilities),
+            "f1": metrics.f1_score(truth, test.prediction, average="macro"),
+            "balanced_accuracy": metrics.balanced_accuracy_score(truth, test.prediction),
         }
         assert measured["metrics"]["accuracy"] > measured["baseline"]["accuracy"] + 0.2
     else:

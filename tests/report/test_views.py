@@ -78,6 +78,49 @@ def test_coefficients_need_no_intercept():
     assert "alpha = 0.5" in coefficients.footnote
 
 
+def test_the_parts_of_a_blend_are_shown():
+    parts = [
+        {"name": "boosting", "weight": 0.75, "held_out_error": 1.5, "seconds": 2.0, "detail": "5 folds"},
+        {"name": "network", "weight": 0.25, "held_out_error": 1.75, "seconds": 3.0, "detail": ""},
+        {"name": "linear", "weight": 0, "held_out_error": None, "seconds": 0.1, "detail": ""},
+    ]
+    figures = {"parts": parts, "held_out_metric": "rmse", "held_out_error": 1.25, "choice": MARKUP}
+    result, findings = outside_run("regression", figures)
+    view = view_for(result)
+    assert [table.title for table in view.tables()] == ["What was chosen", "Metrics"]
+    rows = "boosting 5 folds 75% 1.500 2.0 network 25% 1.750 3.0 linear left out 0.1 blend 1.250"
+    assert f"Held-out RMSE Seconds {rows} {MARKUP}" in visible_text(view.page(findings))
+
+
+def test_coverage_stands_beside_what_was_wanted():
+    result, findings = outside_run("regression", {"quantiles": [0.1, 0.9]})
+    result.metrics.train |= {"coverage": 0.79, "interval_width": 12.5, "below_q10": 0.11, "below_q90": 0.9}
+    view = view_for(result)
+    metrics, quantiles = view.tables()
+    assert [name for name, *_ in metrics.rows] == ["rmse"]
+    assert quantiles.rows == [
+        ["Coverage: rows from q10 to q90", "80.0%", "79.0%"],
+        ["Rows below q10", "10.0%", "11.0%"],
+        ["Rows below q90", "90.0%", "90.0%"],
+        ["Mean width from q10 to q90", "", "12.50"],
+    ]
+    assert "79.0% coverage (80% wanted)" in visible_text(view.page(findings))
+
+
+def test_the_threshold_and_the_positive_class_are_named():
+    result, _ = outside_run("classification", {"threshold": 0.125})
+    result.metrics.positive_class = "no"
+    footnote = view_for(result).tables()[0].footnote
+    assert 'the class "no". It is predicted from a probability of 0.125' in footnote
+
+
+def test_an_earlier_run_on_a_rare_class_leads_with_its_log_loss():
+    result, _ = outside_run("classification", {})
+    result.targets[0].counts = [95, 5]
+    result.metrics.train["log_loss"] = 0.1
+    assert view_for(result).tables()[0].rows == [["log_loss", "0.10000", ""], ["accuracy", "1", "0.60000"]]
+
+
 def test_the_cross_table_has_the_adjusted_rand_index_of_the_rows_that_both_kept():
     rng = np.random.default_rng(0)
     first = rng.integers(-2, 3, 500)  # -2 is dropped and -1 is noise

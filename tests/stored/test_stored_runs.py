@@ -11,6 +11,7 @@ import pytest
 import flagfall
 from flagfall.models.kinds import KINDS
 from tests.stored.make_runs import ROOT
+from tests.support.tables import make_table
 
 ARCHIVE = Path(__file__).with_name("format-1.zip")
 INDEX = json.loads(zipfile.Path(ARCHIVE, "index.json").read_text())
@@ -47,13 +48,22 @@ def test_a_format_1_run_gives_what_it_gave(stored, name, monkeypatch):
 
     monkeypatch.chdir(stored / "new")
     assert_same_rows(run.predict(then["input"], set=then["set"]), stored / f"expected/{name}.predict.parquet")
-    assert run.evaluate(then["input"], set=then["set"])["metrics"] == pytest.approx(then["metrics"], rel=1e-5)
+    metrics = run.evaluate(then["input"], set=then["set"])["metrics"]
+    assert {name: metrics[name] for name in then["metrics"]} == pytest.approx(then["metrics"], rel=1e-5)
 
 
 def test_format_1_runs_can_be_compared(stored, cli):
     assert "kmedoids" in cli(
         "compare", stored / "runs/kmeans", stored / "runs/kmedoids", "--out", "both.html"
     )
+
+
+def test_a_format_1_classifier_compares_with_a_new_one(stored, cli):
+    runs = (flagfall.open_run(path) for path in sorted((stored / "runs").iterdir()))
+    old = next(run for run in runs if run.result.get("task") == "classification")
+    new = flagfall.fit(make_table(200), target="grade", features=["a"], model="tree", report=False)
+    rows = [line.split() for line in cli("compare", old.path, new.path, "--no-report").splitlines()]
+    assert [len(row) for row in rows if row[:2] in (["accuracy", "(test)"], ["auc", "(test)"])] == [4, 3]
 
 
 def test_every_kind_of_the_first_release_is_stored(stored):

@@ -37,7 +37,9 @@ def given_sums(truth, outputs, counts=(), weights=None, groups=None, blocks=1, t
         target = Feature("y", "categorical", categories=names, counts=list(counts))
     else:
         target = Feature("y", "continuous", mean=0.0)
-    task = supervised_task_for(GivenOutputs(outputs, threshold), Schema([Feature("row", "continuous")], [target]))
+    task = supervised_task_for(
+        GivenOutputs(outputs, threshold), Schema([Feature("row", "continuous")], [target])
+    )
     encoding = replace(
         Encoding.plain(np.zeros(1), np.ones(1)),
         targets=(1, 2),

@@ -15,6 +15,7 @@ MAX_LINES = 5  # classes in one chart
 MIN_WORST_ROWS = 20  # a smaller segment has the highest error by chance too often
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 DATE_TICKS = 4
+MAX_TICK_CHARACTERS = 7  # longer ones need more room
 MAX_NAME_CHARACTERS = 40
 
 
@@ -129,7 +130,10 @@ def _x_axis(dependence: Dependence, feature: Feature) -> Axis:
         ticks = [(day, str(np.datetime64(int(day), "D"))) for day in days]
         return Axis(name, points[0] - 0.5, points[-1] + 0.5, ticks)
     label = f"{name} ({feature.unit})" if feature.unit else name
-    return Axis.over(label, points, whole=bool((points == points.round()).all()))
+    axis = Axis.over(label, points, whole=bool((points == points.round()).all()))
+    if max(len(text) for _, text in axis.ticks) > MAX_TICK_CHARACTERS:
+        return axis._replace(ticks=axis.ticks[1:-1:2] or axis.ticks[:1])
+    return axis
 
 
 def _level_chart(

@@ -34,6 +34,7 @@ PROBABILITY_BINS = 25
 MISTAKES_SHOWN = 16
 CLEAR_GAIN = 0.1  # of the baseline's mistakes. With this gain, poor probabilities alone draw no warning.
 CHANCE_AUC = 0.5
+NANOSECONDS_PER_CLASS = 30  # to score a row
 
 
 class ClassificationSums(NamedTuple):
@@ -127,6 +128,9 @@ class ClassificationTask(SupervisedTask[ClassificationSums]):
     def _row_losses(self, block: Block, outputs: Array) -> Doubles:
         _, true_probability = _true_classes(block, outputs)
         return log_losses(true_probability)
+
+    def _scoring_nanoseconds(self) -> float:
+        return NANOSECONDS_PER_CLASS * len(self.schema.classes)
 
     def _sums_bytes(self) -> int:
         return summary_bytes(len(self._priors[ranked_classes(len(self._priors))]))

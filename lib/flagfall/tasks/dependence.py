@@ -10,7 +10,7 @@ from flagfall.expressions.dates import date_parts
 from flagfall.kernels.arrays import Doubles
 from flagfall.schema.features import Feature
 from flagfall.tasks.findings import Dependence, DependenceAxis
-from flagfall.tasks.probe import Probe, weights_or_ones
+from flagfall.tasks.probe import Probe, known_values, weights_or_ones
 
 POINTS = 10  # on a curve, or levels of a category
 SAMPLE_ROWS = (40, 500)  # the fewest and the most
@@ -78,7 +78,7 @@ def _sweeps(feature: Feature, sampled: Doubles, rows: Block, slot: slice) -> Ite
 
 def _quantiles(values: Doubles) -> Doubles:
     """Values that occur, spread over the rows. One that most rows share takes only one point."""
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    distinct, counts = np.unique(known_values(values), return_counts=True)
     if len(distinct) <= POINTS:
         return distinct
     capped = np.minimum(counts, counts[counts < counts.sum() / POINTS].sum() / POINTS + 1)

@@ -60,8 +60,8 @@ def permutation_importance(probe: Probe, schema: Schema, loss: Loss, seconds: fl
         predictions = int((1 - SCREENING_SHARE) * predictions)
 
     shares, before, after = shuffler.losses(slots, np.clip(predictions / (len(slots) + 1), *MEASURING_ROWS))
-    error = loss.from_mean(shares @ before)
-    rises = {name: loss.from_mean(shares @ losses) - error for name, losses in after.items()}
+    error = loss.from_mean(float(shares @ before))
+    rises = {name: loss.from_mean(float(shares @ losses)) - error for name, losses in after.items()}
     return Importance(rises, len(before), screened_rows)
 
 

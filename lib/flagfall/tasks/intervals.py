@@ -90,7 +90,9 @@ class Jackknife:
         if np.isnan(share + error):
             return []
         variance = share * (1 - share)
-        size = evidence * self.rows.by_bucket.sum() ** 2 / self.rows.squares  # Kish's effective number of rows
+        size = (
+            evidence * self.rows.by_bucket.sum() ** 2 / self.rows.squares
+        )  # Kish's effective number of rows
         if variance > ROUNDING:
             # Replicates cannot show an outcome that no row had, so half a row's doubt is added.
             size = variance / (error**2 + (0.5 / size) ** 2)
@@ -109,10 +111,8 @@ class Jackknife:
         """
         value = float(values[0])
         error = self._standard_error(values)
-        if np.isnan(value + error):
+        if not (value > 0 and error > 0):
             return []
-        if not (value and error):
-            return [value, value]
         critical = self._critical_value()
         # The first term of the Cornish-Fisher expansion of a t statistic.
         reach = critical + max(self._skewness(values), 0) * (2 * critical**2 + 1) / 6

@@ -12,6 +12,7 @@ from flagfall.models.contract import Model
 
 ENCODING_NANOSECONDS = 3  # for a value
 MAX_STACKED_VALUES = 1 << 21  # of the rows and outputs of one call
+STORED_PRECISION = 1e-5  # of a column's spread, with room to spare for float32
 
 # Some stored columns, and the values that they get: a (column, row) array, or a (column, 1) array for all rows.
 Change = tuple[slice, Doubles]
@@ -49,6 +50,17 @@ class Probe:
         encoding = self.sample.encoding
         encoded_width = 0 if encoding.by_codes else encoding.width
         return max(len(self.sample.values), encoded_width) + self.output_width
+
+
+def known_values(stored: Doubles) -> Doubles:
+    """The finite values of a `stored` column, without the rounding that differs from block to block."""
+    values = stored[np.isfinite(stored)]
+    if not len(values):
+        return values
+    spread = np.ptp(np.quantile(values, [0.05, 0.95]))
+    if spread < STORED_PRECISION * np.ptp(values):  # nearly all rows have one value
+        spread = np.ptp(values)
+    return values.round(-int(np.log10(STORED_PRECISION * spread))) if spread else values
 
 
 def weights_or_ones(block: Block) -> Doubles:

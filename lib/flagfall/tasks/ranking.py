@@ -88,7 +88,7 @@ class Ranking:
         auc, average_precision = np.stack(by_class, -1)
         return {"auc": auc, "average_precision": average_precision}
 
-    def _coarse_levels(self, index: int, levels: Levels) -> Doubles:
+    def _coarse_levels(self, index: int, levels: Levels) -> Array:
         """One class's weights as a (bucket, level, 2) array, with few levels and the highest first."""
         rows = self.content
         if not isinstance(rows, ScoredRows):
@@ -178,7 +178,7 @@ def _bin_centres(count: int, prior_log_odds: float) -> Doubles:
     return (1 + np.tanh(log_odds / 2)) / 2
 
 
-def _distinct_levels(rows: ScoredRows, index: int) -> tuple[Doubles, Doubles]:
+def _distinct_levels(rows: ScoredRows, index: int) -> tuple[Doubles, Array]:
     """A class's distinct probabilities from the lowest, and a (level, 2) array of negative and positive weight."""
     probabilities, levels = np.unique(rows.probabilities[index], return_inverse=True)
     weights = np.bincount(2 * levels + (rows.classes == index), rows.weights, 2 * len(probabilities))

@@ -13,13 +13,15 @@ from flagfall.formatting import number
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.schema.features import Feature
 from flagfall.tasks.findings import Segment
+from flagfall.tasks.probe import known_values
 
 QUANTILE_BINS = 6
 MAX_LEVELS = 10  # the commonest. A number with no more values than this has a segment for each.
 MISSING = "(missing)"
 OTHER = "(other)"
-EDGE_DIGITS = 3
-FLOAT32_SLACK = 1e-6  # of a column's range. A stored value can be this far below the edge that it equals.
+MIN_DIGITS = 3
+MAX_DIGITS = 12
+FLOAT32_SLACK = 1e-6  # of a column's spread. A stored value can be this far below the edge that it equals.
 MINUTES_PER_DAY = 24 * 60
 
 
@@ -30,7 +32,7 @@ class Segmenter:
     feature: str
     column: int  # stored
     names: list[str]  # of the segments. The last is for missing values.
-    edges: Doubles  # at which each segment after the first begins
+    edges: Array  # at which each segment after the first begins
     is_category: bool = False
 
     @classmethod
@@ -41,8 +43,7 @@ class Segmenter:
             edges = np.arange(len(names)) + 0.5
             return cls(feature.name, slot.start, [*names, OTHER, MISSING], edges, is_category=True)
         column = slot.stop - 1  # a date's last part is its elapsed time
-        values = sample.stored(column)
-        known = values[np.isfinite(values)]
+        known = known_values(sample.stored(column))
         if not len(known):
             return cls(feature.name, column, ["(present)", MISSING], np.empty(0))
         edges, names = _date_bins(known) if feature.kind == "date" else _number_bins(known)
@@ -91,17 +92,23 @@ def _quantile_edges(values: Doubles) -> Doubles:
 
 
 def _number_bins(values: Doubles) -> tuple[Doubles, list[str]]:
-    distinct = np.unique(values.astype(np.float32)).astype(float)
-    edges = distinct[1:] if len(distinct) <= MAX_LEVELS else _quantile_edges(values)
-    # The edges are the round numbers that name them, with as many digits as keep them apart.
-    for digits in range(EDGE_DIGITS, 16):
-        rounded = np.array([float(f"{edge:.{digits}g}") for edge in edges])
-        gaps = np.diff(edges, prepend=values.min())
-        if (np.abs(rounded - edges) <= np.minimum(gaps, np.r_[gaps[1:], np.inf]) / 10).all():
-            break
+    distinct = np.unique(values)
     if len(distinct) <= MAX_LEVELS:
-        return (distinct[:-1] + distinct[1:]) / 2, [number(value, 6, trim=True) for value in distinct]
-    return rounded, _range_names([number(edge, digits, trim=True) for edge in rounded], "under")
+        names = [number(value, MAX_DIGITS, trim=True) for value in distinct]
+        return (distinct[:-1] + distinct[1:]) / 2, names
+    edges, names = _rounded(_quantile_edges(values), distinct[0])
+    return edges, _range_names(names, "under")
+
+
+def _rounded(numbers: Doubles, lower: float) -> tuple[Doubles, list[str]]:
+    """Rising `numbers` with as few digits as keep them well apart, and above a `lower` one, and their texts."""
+    gaps = np.diff(numbers, prepend=lower)
+    allowed = np.minimum(gaps, np.r_[gaps[1:], np.inf]) / 10
+    for digits in range(MIN_DIGITS, MAX_DIGITS + 1):
+        rounded = np.array([float(f"{value:.{digits}g}") for value in numbers])
+        if (np.abs(rounded - numbers) <= allowed).all():
+            break
+    return rounded, [number(value, digits, trim=True) for value in rounded]
 
 
 def _date_bins(days: Doubles) -> tuple[Doubles, list[str]]:

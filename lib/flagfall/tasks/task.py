@@ -21,7 +21,7 @@ from flagfall.tasks.result import RunMetrics, TaskName
 from flagfall.tasks.scores import Scores
 
 MAX_OUTPUT_VALUES = 4_000_000  # predicted at once: with many classes they take far more room than the rows
-SCORING_NANOSECONDS = 20  # for a row, beside the model's own time
+SCORING_NANOSECONDS = 20
 
 
 class ScoreSums(Protocol):
@@ -135,9 +135,13 @@ class Task(ABC, Generic[Sums]):
         detail: str,
     ) -> Total:
         """One pass of a `function` that predicts and scores the rows."""
-        nanoseconds_per_row = SCORING_NANOSECONDS + self.model.nanoseconds_per_row()
+        nanoseconds_per_row = self._scoring_nanoseconds() + self.model.nanoseconds_per_row()
         with self.model.running():
             return matrix.reduce("evaluate", function, merge, nanoseconds_per_row, detail, self._sums_bytes())
+
+    def _scoring_nanoseconds(self) -> float:
+        """The cost of summing a row, beside the model's own time."""
+        return SCORING_NANOSECONDS
 
     def _sums_bytes(self) -> int:
         """The size of the sums, if it may be megabytes."""

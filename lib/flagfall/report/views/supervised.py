@@ -134,7 +134,7 @@ class SupervisedView(RunView[SupervisedFindings]):
     def _headlines(self) -> list[Headline]:
         scores = self.scores
         names = dict.fromkeys([scores.headline_metric, *self.leading_metrics])
-        headlines = []
+        headlines: list[Headline] = []
         for name in [name for name in names if scores.metrics.get(name) is not None][:MAX_HEADLINES]:
             label = METRIC_NAMES[name]
             if not headlines:
@@ -198,9 +198,7 @@ class SupervisedView(RunView[SupervisedFindings]):
             f"on {self._sample_text(findings.importance.rows)} {ROWS_OF_PART[findings.part]}."
         )
         if screened_rows := findings.importance.screened_rows:
-            caption += (
-                f" A first look at {screened_rows:,} rows picked these {len(names)} columns."
-            )
+            caption += f" A first look at {screened_rows:,} rows picked these {len(names)} columns."
         return BarChart("Feature importance", bars, caption)
 
     def _fit_charts(self) -> list[Chart]:
