@@ -1,7 +1,8 @@
-"""A small synthetic table with a number and a class to predict."""
+"""Small synthetic tables with a number or a class to predict."""
 
 import numpy as np
 import pandas as pd
+import zarr
 
 
 def make_table(size, seed=0):
@@ -21,3 +22,18 @@ def make_table(size, seed=0):
             "grade": grade,
         }
     )
+
+
+def is_test_row(run):
+    """A flag for each kept row of a run's input."""
+    marks = zarr.open_array(run.path / "data.zarr/split", mode="r")[:].ravel()
+    return pd.Series(marks[marks >= 0] == 1)
+
+
+def make_customers(customers, rows_each):
+    """A coin is flipped once for each customer. `a` and `b` give the customer away, and no two rows are equal."""
+    rng = np.random.default_rng(0)
+    customer = rng.permutation(np.repeat(np.arange(customers), rows_each))
+    a, b = rng.normal(size=(2, customers))[:, customer] + rng.normal(0, 1e-5, (2, len(customer)))
+    coin = rng.integers(2, size=customers)[customer]
+    return pd.DataFrame({"a": a, "b": b, "customer_id": customer + 5000, "coin": coin})

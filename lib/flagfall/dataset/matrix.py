@@ -197,6 +197,11 @@ class Matrix:
         """The number of encoded columns."""
         return self.encoding.width
 
+    @property
+    def is_weighted(self) -> bool:
+        """Whether its blocks have `Block.fit_weights`."""
+        return self.encoding.weight_column is not None or bool(self.encoding.class_weights)
+
     def on(self, engine: Engine) -> Self:
         """The same rows, with passes that run on `engine`."""
         return replace(self, engine=engine)

@@ -8,9 +8,11 @@ import numpy as np
 
 from flagfall.dataset import splits
 from flagfall.dataset.encoding import Encoding
+from flagfall.dataset.groups import GroupPartition
 from flagfall.dataset.matrix import BlockHandle, Matrix
 from flagfall.dataset.statistics import block_moments, with_statistics
 from flagfall.dataset.subsets import Subset
+from flagfall.dataset.weights import WeightSums
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener, ignore
@@ -75,6 +77,8 @@ class Problem:
         schema.max_indicators = model.max_indicators(schema)
         if schema.classes:
             schema.targets[0].counts = rows.class_counts(engine).sum(0).tolist()
+        if schema.weight_column is not None:
+            _weigh_targets(schema, rows.matrix(Encoding.of(schema), engine, listener))
         encoding = replace(
             Encoding.of(schema), by_codes=model.by_codes, class_weights=model.class_weights(schema)
         )
@@ -96,6 +100,12 @@ class Problem:
     def folds(self, count: int) -> list[splits.Split]:
         """At most `count` folds of the training rows. See `splits.folds`."""
         return splits.folds(self.rows, count, self.data, self.seed + 1, self.matrix.engine.host)
+
+    def group_folds(self, count: int) -> GroupPartition | None:
+        """The groups of the training rows in at most `count` folds of like sizes, or None if there are no groups."""
+        if not self.data.group_by:
+            return None
+        return GroupPartition.folds(self.rows, count, self.seed + 1, self.matrix.engine.host)
 
     def with_validation(self, share: float, wanted: bool) -> tuple[Matrix, list[BlockHandle], list[str]]:
         """Hold out rows for early stopping.
@@ -124,6 +134,20 @@ class Problem:
         """The note that tells the user which rows were `held` out for early stopping."""
         order = splits.order_text(self.data)
         return f"{held.size:,} training rows, {order}, were held out to decide when to stop."
+
+
+def _weigh_targets(schema: Schema, matrix: Matrix) -> None:
+    """Put the rows' weights into the targets' statistics, from which a baseline predicts."""
+    sums = WeightSums.of(matrix, len(schema.classes))
+    if not sums.total:
+        raise UserError(
+            f"The weight {schema.weight!r} is 0 in every training row. Give more rows a weight, or change the split."
+        )
+    if schema.classes:
+        schema.targets[0].weighted_counts = sums.targets.tolist()
+        return
+    for target, weighted_sum in zip(schema.targets, sums.targets.tolist(), strict=True):
+        target.mean = weighted_sum / sums.total
 
 
 def _measure(rows: Subset, engine: Engine, listener: Listener) -> Moments:

@@ -24,7 +24,10 @@ from flagfall.store.chunked import BlockArray
 
 ROUNDING_SLACK = 1e-9  # a count times a share can land just above the whole number that it should be
 COUNT_SECONDS_PER_ROW = 5e-9
+ASSIGN_SECONDS_PER_ROW = 2e-8
 Result = TypeVar("Result")
+# Given a chunk's number, its stored values and some of its rows: the part that each of those rows is in.
+Assignment = Callable[[int, Array, Array], Array]
 
 
 class _Division(NamedTuple):
@@ -135,6 +138,20 @@ class Subset:
         quotas = np.dstack([quotas, in_no_fold])
         return [self._stratified(quotas, seed, fold) for fold in range(count)]
 
+    def parts(self, assign: Assignment, wanted: range, engine: Engine) -> list[tuple[Self, Self]]:
+        """For each of the `wanted` parts that `assign` gives: the other rows, and its own. One pass on `engine`."""
+        count = partial(_count_parts, self.dataset.arrays.features, assign, wanted.stop)
+        sizes = self.gather("split", count, engine, ASSIGN_SECONDS_PER_ROW)
+        pairs = []
+        for part in wanted:
+            divisions = []
+            for selected, by_part in zip(self.chunks, sizes, strict=True):
+                select = partial(_by_part, assign, selected.chunk, part)
+                outside = selected.size - int(by_part[part])
+                divisions.append(_Division(outside, partial(select, False), partial(select, True)))
+            pairs.append(self._divided(divisions))
+        return pairs
+
     def class_counts(self, engine: Engine) -> Array:
         """A (chunk, class) array of rows, from one pass on `engine`. Rows without classes are all of one."""
         dataset = self.dataset
@@ -195,6 +212,15 @@ def _by_fold(
     """Assign the rows to folds at random, and keep those inside one fold, or those outside it."""
     draws = np.random.default_rng(key).random(len(rows))
     return assign_folds(_classes(column, values, rows), draws, quotas.copy(), fold, inside)
+
+
+def _by_part(assign: Assignment, chunk: int, part: int, inside: bool, values: Array, rows: Array) -> Array:
+    return np.flatnonzero((assign(chunk, values, rows) == part) == inside)
+
+
+def _count_parts(array: BlockArray, assign: Assignment, parts: int, selected: SelectedRows) -> Array:
+    values = array.read(selected.chunk)
+    return np.bincount(assign(selected.chunk, values, selected.rows(values)), minlength=parts)
 
 
 def _classes(column: int | None, values: Array, rows: Array) -> Array:

@@ -21,7 +21,7 @@ from tests.support.tables import make_table
 IMAGE = (2, 2)
 WIDTH = 4
 SCHEMA = SimpleNamespace(classes=["a"], scale="none", target_scaling=lambda scaled: (0, 1))
-PLAN = SimpleNamespace(seed=3, architecture=SimpleNamespace(schema=SCHEMA, width=WIDTH))
+PLAN = SimpleNamespace(seed=3, mean_weight=None, architecture=SimpleNamespace(schema=SCHEMA, width=WIDTH))
 UNEQUAL_BLOCKS = [40, 3, 64, 64, 1, 17, 64, 30, 64, 9, 64, 55, 2, 64]
 THREAD = local()
 
@@ -44,6 +44,9 @@ class NumberedBlock:
 
     def targets(self):
         return self.numbers
+
+    def fit_weights(self):
+        return self.numbers[:, 0] * 4.0
 
 
 def numbered_blocks(sizes):
@@ -168,3 +171,12 @@ def test_four_real_ranks_each_read_a_quarter_and_finish_what_one_began(small_blo
     assert len(reads_alone) > 3 * len(set(reads_alone))  # in each epoch, and for validation
     assert sorted(chunk for chunks in reads for chunk in set(chunks)) == sorted(set(reads_alone))
     assert max(map(len, reads)) <= 1.2 * len(reads_alone) / 4
+
+
+@pytest.mark.parametrize("sizes", [[40, 3, 64], UNEQUAL_BLOCKS], ids=["one pool", "many pools"])
+def test_weights_stay_with_their_rows(sizes, batches_of_ranks, monkeypatch):
+    plain = batches_of_ranks(numbered_blocks(sizes), 3, epoch=0, batch_size=32)
+    monkeypatch.setattr(PLAN, "mean_weight", 2.0)
+    weighted = batches_of_ranks(numbered_blocks(sizes), 3, epoch=0, batch_size=32)
+    assert joined(weighted) == joined(plain)
+    assert all(part.weights.tolist() == (2 * part.targets).tolist() for step in weighted for part in step)

@@ -22,10 +22,14 @@ def add_level_sums(indices: Array, columns: Doubles, sums: Doubles) -> None:
 
 
 @kernel
-def add_gram_product(indices: Array, vectors: Doubles, sums: Doubles) -> None:
-    """Add `Z.T @ Z @ vectors` to `sums`, where `indices` gives `Z`. Both arrays are (indicator, column)."""
+def add_gram_product(indices: Array, vectors: Doubles, weights: Doubles, sums: Doubles) -> None:
+    """Add `Z.T @ diag(weights) @ Z @ vectors` to `sums`, where `indices` gives `Z`.
+
+    `vectors` and `sums` are (indicator, column) arrays. `weights` has one for each row, or is empty if all are 1.
+    """
     product_row = np.empty(vectors.shape[1])  # one row of `Z @ vectors`
     for i in range(indices.shape[1]):
+        weight = weights[i] if len(weights) else 1.0
         product_row[:] = 0
         for category in range(len(indices)):
             indicator = indices[category, i]
@@ -36,4 +40,4 @@ def add_gram_product(indices: Array, vectors: Doubles, sums: Doubles) -> None:
             indicator = indices[category, i]
             if indicator >= 0:
                 for column in range(len(product_row)):
-                    sums[indicator, column] += product_row[column]
+                    sums[indicator, column] += weight * product_row[column]

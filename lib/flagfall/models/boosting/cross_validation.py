@@ -1,5 +1,6 @@
 """Choose the number of rounds for a small table by cross-validation, on one rank."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,11 @@ class _FoldBooster(NamedTuple):
     booster: xgboost.Booster
     train: xgboost.DMatrix
     validation: xgboost.DMatrix
+
+    @property
+    def validation_weight(self) -> float:
+        weights = self.validation.get_weight()
+        return float(weights.sum()) if len(weights) else self.validation.num_row()
 
     def validation_loss(self, rounds_done: int) -> float:
         return measure(self.booster, {"validation": self.validation}, rounds_done)["validation loss"]
@@ -53,7 +59,7 @@ def _validation_curves(
     patience = folds[0].patience
     types = feature_types(folds[0].schema)
     boosters = [_start_fold(rank, plan, types, cupy) for plan in folds]
-    fold_sizes = [fold.validation.num_row() for fold in boosters]
+    fold_sizes = [fold.validation_weight for fold in boosters]
     rows_per_round = sum(plan.rows for plan in folds)
     mean_losses: list[float] = []
     fold_losses: list[list[float]] = []
@@ -72,8 +78,10 @@ def _validation_curves(
 
 
 def _start_fold(rank: Rank, plan: BoostingPlan, types: list[str], cupy: Any) -> _FoldBooster:
-    in_memory = MatrixStorage()
-    train = BlockIterator(plan.blocks, types, cupy, in_memory).binned(rank.threads)
-    validation = BlockIterator(plan.validation, types, cupy, in_memory).binned(rank.threads, train)
+    in_memory = partial(
+        BlockIterator, types=types, cupy=cupy, storage=MatrixStorage(), mean_weight=plan.mean_weight
+    )
+    train = in_memory(plan.blocks).binned(rank.threads)
+    validation = in_memory(plan.validation).binned(rank.threads, train)
     booster = xgboost.Booster(booster_parameters(rank, plan), [train, validation])
     return _FoldBooster(booster, train, validation)

@@ -9,6 +9,7 @@ from msgspec import Meta
 from flagfall.dataset.matrix import Matrix
 from flagfall.dataset.problem import Problem
 from flagfall.dataset.splits import Split
+from flagfall.dataset.weights import mean_weight
 from flagfall.engine.worker_slots import WorkerSlot
 from flagfall.models.boosting.gpus import XGBOOST, training_time
 from flagfall.models.boosting.model import TREES_FILE, BoostedTrees
@@ -105,6 +106,8 @@ class XgboostSettings(SupervisedSettings):
             seed=problem.seed,
             checkpoint_seconds=self.checkpoint_seconds,
             checkpoint_folder=problem.work,
+            class_weights=problem.matrix.encoding.class_weights,
+            mean_weight=mean_weight(problem.matrix),
         )
 
     def _plan_as_set(self, problem: Problem) -> tuple[BoostingPlan, list[str]]:
@@ -116,22 +119,21 @@ class XgboostSettings(SupervisedSettings):
     def _plan_with_chosen_rounds(self, problem: Problem) -> tuple[BoostingPlan, list[str]]:
         """The plan for a job that sets neither, and the note on how it stops. Choosing may run other fits."""
         stopping = plan_stopping(problem, self.validation_fraction)
-        trials = [self._plan_with_early_stopping(problem, split) for split in stopping.splits]
+        whole = self._plan_on_all_rows(problem)
+        trials = [self._plan_with_early_stopping(problem, whole, split) for split in stopping.splits]
         if not stopping.refit:
             [(_, held_out)] = stopping.splits
             return trials[0], [problem.held_out_note(held_out)]
         rounds = self._best_rounds(problem, trials)
-        plan = replace(self._plan_on_all_rows(problem), rounds=rounds)
-        return plan, [refit_note(problem, stopping, rounds)]
+        return replace(whole, rounds=rounds), [refit_note(problem, stopping, rounds)]
 
-    def _plan_with_early_stopping(self, problem: Problem, split: Split) -> BoostingPlan:
+    def _plan_with_early_stopping(self, problem: Problem, whole: BoostingPlan, split: Split) -> BoostingPlan:
         train, held_out = split
         blocks = list(problem.matrix_of(train).blocks)
         validation = list(problem.matrix_of(held_out).blocks)
         # The base score must not know the held-out rows, or it would seem better than it is.
         schema = Problem.of(train, problem.data, self, problem.seed, problem.matrix.engine.host).schema
-        plan = self._plan_on_all_rows(problem)
-        return replace(plan, schema=schema, blocks=blocks, validation=validation, patience=PATIENCE)
+        return replace(whole, schema=schema, blocks=blocks, validation=validation, patience=PATIENCE)
 
     def _best_rounds(self, problem: Problem, trials: list[BoostingPlan]) -> int:
         """Run the trials. The result is 0 if no round improves on the baseline."""

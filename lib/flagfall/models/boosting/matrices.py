@@ -29,16 +29,24 @@ class BlockIterator(xgboost.DataIter):
         cupy: The `cupy` module, to copy rows and labels to its current GPU, or None.
         storage: Where XGBoost keeps the binned rows.
         cache: The prefix of the paths of external memory's files.
+        mean_weight: What the rows' weights are divided by, if they have any.
     """
 
     def __init__(
-        self, blocks: list[BlockHandle], types: list[str], cupy: Any, storage: MatrixStorage, cache: str = ""
+        self,
+        blocks: list[BlockHandle],
+        types: list[str],
+        cupy: Any,
+        storage: MatrixStorage,
+        cache: str = "",
+        mean_weight: float = 1,
     ) -> None:
         step = _blocks_per_page(blocks, len(types)) if storage.external else 1
         self.pages = [blocks[start : start + step] for start in range(0, len(blocks), step)]
         self.types = types
         self.cupy = cupy
         self.external = storage.external
+        self.mean_weight = mean_weight
         self.position = 0
         super().__init__(
             cache_prefix=cache if storage.external else None,
@@ -50,12 +58,10 @@ class BlockIterator(xgboost.DataIter):
         """Pass the next page to XGBoost's callback `input_data`. Returns False if there was none left."""
         if self.position == len(self.pages):
             return False
-        rows, targets = _load_page(self.pages[self.position])
-        labels = np.ascontiguousarray(targets, np.float32)
+        page = _load_page(self.pages[self.position], self.mean_weight)
         if self.cupy:
-            rows = self.cupy.asarray(rows)
-            labels = self.cupy.asarray(labels)
-        input_data(data=rows, label=labels, feature_types=self.types)
+            page = {name: self.cupy.asarray(values) for name, values in page.items()}
+        input_data(**page, feature_types=self.types)
         self.position += 1
         return True
 
@@ -118,17 +124,20 @@ def _sample_with_extremes(block: Block, fraction: float, seed: int) -> Array:
     return unencoded_rows(replace(block, size=sample.shape[1], values=sample))
 
 
-def _load_page(page: list[BlockHandle]) -> tuple[Array, Array]:
-    """The rows and targets of the blocks, end to end."""
-    rows = []
-    targets = []
-    for handle in page:
-        block = handle.load()
-        rows.append(unencoded_rows(block))
-        targets.append(block.targets())
-    if len(page) == 1:  # saves a copy
-        return rows[0], targets[0]
-    return np.concatenate(rows), np.concatenate(targets)
+def _load_page(page: list[BlockHandle], mean_weight: float) -> dict[str, Array]:
+    """The rows, targets and any weights of the blocks, end to end, under XGBoost's names for them."""
+    blocks = [_block_arrays(handle.load(), mean_weight) for handle in page]
+    if len(blocks) == 1:  # saves a copy
+        return blocks[0]
+    return {name: np.concatenate([arrays[name] for arrays in blocks]) for name in blocks[0]}
+
+
+def _block_arrays(block: Block, mean_weight: float) -> dict[str, Array]:
+    arrays = {"data": unencoded_rows(block), "label": np.ascontiguousarray(block.targets(), np.float32)}
+    weights = block.fit_weights()
+    if weights is not None:
+        arrays["weight"] = (weights / mean_weight).astype(np.float32)
+    return arrays
 
 
 def _blocks_per_page(blocks: list[BlockHandle], columns: int) -> int:

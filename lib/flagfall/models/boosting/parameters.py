@@ -20,11 +20,11 @@ def booster_parameters(rank: Rank, plan: BoostingPlan) -> dict[str, Any]:
         "seed": plan.seed,
         "nthread": rank.threads,
         "device": "cpu" if rank.gpu is None else f"cuda:{rank.gpu}",
-        **_objective_parameters(plan.schema),
+        **_objective_parameters(plan.schema, plan.class_weights),
     }
 
 
-def _objective_parameters(schema: Schema) -> dict[str, Any]:
+def _objective_parameters(schema: Schema, class_weights: tuple[float, ...]) -> dict[str, Any]:
     """The base score is given, and not left to XGBoost, so that it can be measured before the first round."""
     if not schema.classes:
         means = [target.mean or 0.0 for target in schema.targets]
@@ -32,7 +32,7 @@ def _objective_parameters(schema: Schema) -> dict[str, Any]:
             "objective": "reg:squarederror",
             "base_score": base_score.as_parameter(means, xgboost.__version__),
         }
-    counts = np.array(schema.targets[0].counts)
+    counts = np.multiply(schema.targets[0].class_totals, class_weights or 1)
     priors = np.clip(counts / counts.sum(), MIN_PRIOR, 1 - MIN_PRIOR)
     if len(schema.classes) == 2:
         return {

@@ -28,6 +28,9 @@ class BoostingPlan:
     checkpoint_seconds: float
     checkpoint_folder: Path | None
     checkpoint_name: str = "xgboost.checkpoint"
+    class_weights: tuple[float, ...] = ()  # see `Encoding.class_weights`
+    # Rows' weights are divided by this, so that `min_child_weight` and `reg_lambda` still count in rows.
+    mean_weight: float = 1
 
     @property
     def rows(self) -> int:

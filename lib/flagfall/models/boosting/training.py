@@ -44,11 +44,13 @@ def _train(rank: Rank, plan: BoostingPlan, cupy: Any, cache: str) -> BoostingOut
     bins = None
     if rank.gpu is None and plan.rows > 2 * BIN_ROWS:
         bins = bins_from_sample(own_blocks, BIN_ROWS / plan.rows, plan.seed, types, rank.threads)
-    train_blocks = BlockIterator(own_blocks, types, cupy, storage, f"{cache}/train")
+    train_blocks = BlockIterator(own_blocks, types, cupy, storage, f"{cache}/train", plan.mean_weight)
     matrices = {"train": train_blocks.binned(rank.threads, bins)}
     if plan.validation:
         own_validation = blocks_read_by(rank.index, plan.validation, readers.validation)
-        validation_blocks = BlockIterator(own_validation, types, cupy, storage, f"{cache}/validation")
+        validation_blocks = BlockIterator(
+            own_validation, types, cupy, storage, f"{cache}/validation", plan.mean_weight
+        )
         matrices["validation"] = validation_blocks.binned(rank.threads, matrices["train"])
 
     booster = xgboost.Booster(booster_parameters(rank, plan), list(matrices.values()), saved_trees)

@@ -31,6 +31,7 @@ class TrainingSample(NamedTuple):
     seed: int
     threads: int
     listener: Listener
+    weights: Doubles | None = None  # each row's, from `Block.fit_weights`. All are above 0.
 
     @property
     def has_classes(self) -> bool:
@@ -145,16 +146,31 @@ def scaled_targets(schema: Schema, block: Block) -> Array:
 
 
 def _as_training_sample(problem: Problem, drawn: ClassSample) -> TrainingSample:
-    targets = scaled_targets(problem.schema, drawn.block)
+    block = _without_weightless_rows(drawn.block)
+    targets = scaled_targets(problem.schema, block)
     classes = np.unique(targets) if problem.schema.classes else np.empty(0, int)
     # Without over-sampling the weights differ only by rounding, which would break ties between classes.
     class_weights = drawn.weights[classes] if drawn.oversampled.any() else np.ones(len(classes))
     return TrainingSample(
-        rows=drawn.block.dense(),
+        rows=block.dense(),
         targets=targets,
         classes=classes,
         class_weights=class_weights,
         seed=problem.seed,
         threads=min(problem.matrix.engine.threads, usable_cores()),
         listener=problem.matrix.listener,
+        weights=block.fit_weights(),
     )
+
+
+def _without_weightless_rows(block: Block) -> Block:
+    """A row of weight 0 would still take a neighbour's place, or count towards a leaf's size."""
+    weights = block.fit_weights()
+    if weights is None or weights.all():
+        return block
+    if not weights.any():
+        raise UserError(
+            f"All {block.size:,} sampled rows have the weight 0. "
+            "Drop such rows with a keep rule, or raise model.max_rows."
+        )
+    return block.take(np.flatnonzero(weights))

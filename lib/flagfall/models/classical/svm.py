@@ -86,7 +86,7 @@ class SvmSettings(SampledSettings):
         gamma = self._resolve_gamma(sample.rows)
         estimator_type = SVC if sample.has_classes else SVR
         estimator = estimator_type(kernel=self.kernel, C=self.C, gamma=gamma)
-        estimator.fit(sample.rows, sample.targets)
+        estimator.fit(sample.rows, sample.targets, sample.weights)
         vectors = estimator.support_vectors_
         is_pairwise = len(sample.classes) > 2
         weights = _dual_coefficients_by_pair(estimator) if is_pairwise else estimator.dual_coef_.T

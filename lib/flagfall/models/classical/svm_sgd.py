@@ -7,6 +7,7 @@ import numpy as np
 
 from flagfall.dataset.matrix import BlockHandle
 from flagfall.dataset.problem import Problem
+from flagfall.dataset.weights import mean_weight
 from flagfall.kernels.arrays import Array
 from flagfall.models.classical.sampled import scaled_targets
 from flagfall.schema.features import Schema
@@ -18,18 +19,39 @@ def fit_by_sgd(problem: Problem, c: float, epochs: int) -> Any:
     Returns:
         scikit-learn's fitted `SGDClassifier` or `SGDRegressor`.
     """
+    fit_options = {}
+    if problem.schema.classes:  # one block may not have them all
+        fit_options["classes"] = np.arange(len(problem.schema.classes))
+    if problem.matrix.is_weighted:
+        return _fit_weighted(problem, c, epochs, fit_options)
+
     import dask
     from dask_ml.wrappers import Incremental
 
     rows, targets = _as_dask_arrays(problem)
     incremental = Incremental(_sgd_estimator(problem, c), random_state=np.random.RandomState(problem.seed))
-    fit_options = {}
-    if problem.schema.classes:  # one block may not have them all
-        fit_options["classes"] = np.arange(len(problem.schema.classes))
     with dask.config.set(scheduler="synchronous"):  # each block needs the model that the last one left
         for _ in range(epochs):
             incremental.partial_fit(rows, targets, **fit_options)
     return incremental.estimator_
+
+
+def _fit_weighted(problem: Problem, c: float, epochs: int, fit_options: dict[str, Any]) -> Any:
+    """Dask-ML's `Incremental` cannot give each block its own weights."""
+    # Large weights would make the steps too long, so their scale goes into the penalty.
+    scale = mean_weight(problem.matrix)
+    estimator = _sgd_estimator(problem, c * scale)
+    blocks = problem.matrix.blocks
+    rng = np.random.default_rng(problem.seed)
+    for _ in range(epochs):
+        for index in rng.permutation(len(blocks)).tolist():
+            block = blocks[index].load()
+            weights = block.fit_weights()
+            if weights is not None and weights.any():
+                rows = block.dense().astype(float)
+                targets = scaled_targets(problem.schema, block)
+                estimator.partial_fit(rows, targets, sample_weight=weights / scale, **fit_options)
+    return estimator
 
 
 def _sgd_estimator(problem: Problem, c: float) -> Any:

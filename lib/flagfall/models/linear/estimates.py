@@ -55,7 +55,7 @@ class Solution(NamedTuple):
 
         Args:
             total_squares: The target's sum of squares, about its mean if there is an intercept.
-            rows: How many were fitted.
+            rows: How many were fitted, without those whose weight is 0.
             absorbed_rank: The degrees of freedom that went to fixed effects.
 
         Returns:

@@ -1,7 +1,7 @@
 """One pass reduces any number of rows to their Gram matrix, or to a triangular factor of it.
 
 The factor is the `R` of the rows' QR decomposition. Its few rows have the same Gram matrix as all of the data,
-so a least-squares problem on them has the same solution.
+so a least-squares problem on them has the same solution. If the rows have weights, the Gram matrix is weighted.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,18 +12,20 @@ from typing import TypeVar
 
 import numpy as np
 
+from flagfall.dataset.groups import GroupPartition
 from flagfall.dataset.matrix import Block, Matrix
 from flagfall.engine.passes import one_blas_thread
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.linear.design import Design, require_narrow
 from flagfall.models.linear.sparse_sum import SparseSum
-from flagfall.models.linear.tiles import Tile
+from flagfall.models.linear.tiles import Tile, weighted, weights_of
 
 MAX_ROWS_SHUFFLED = 20_000
 WELL_CONDITIONED = 1e-3  # the least part of a column, by length, that the columns before it leave unexplained
 REDUNDANT = {"float32": 1e-6, "float64": 1e-11}  # of a column's length: less is rounding
 MAX_PRODUCTS_FILLED = 1e10  # up to here, filling in the indicators for QR takes under a second
 Result = TypeVar("Result")
+_FoldsOf = Callable[[Block], Iterator[Block]]
 
 
 @dataclass(frozen=True)
@@ -70,14 +72,20 @@ class Factoriser:
         """The Gram matrix of `matrix`'s rows, from one pass."""
         return self.fold_grams(matrix, folds=1, seed=0)[0]
 
-    def fold_grams(self, matrix: Matrix, folds: int, seed: int) -> Doubles:
-        """Split `matrix`'s rows into so many `folds` by `seed`, and stack their Gram matrices, in one pass."""
+    def fold_grams(
+        self, matrix: Matrix, folds: int, seed: int, groups: GroupPartition | None = None
+    ) -> Doubles:
+        """Split `matrix`'s rows into so many `folds`, and stack their Gram matrices, in one pass.
+
+        The folds are those of `groups`, or else are drawn by `seed`.
+        """
         require_narrow(self.design)
+        folds_of = partial(_group_folds, groups, folds) if groups else partial(_block_folds, folds, seed)
         is_sparse = self.design.has_indicators(matrix.encoding) and matrix.encoding.is_sparse
         with one_blas_thread():
             if not is_sparse:
-                return self._reduce(matrix, partial(self._dense_grams, folds, seed), np.add, folds)
-            triangles = self._reduce(matrix, partial(self._sparse_grams, folds, seed), _merge_by_fold, folds)
+                return self._reduce(matrix, partial(self._dense_grams, folds_of), np.add, folds)
+            triangles = self._reduce(matrix, partial(self._sparse_grams, folds_of), _merge_by_fold, folds)
         grams = np.array([triangle.dense() for triangle in triangles])
         for gram in grams:
             gram += np.triu(gram, 1).T
@@ -113,17 +121,18 @@ class Factoriser:
         nanoseconds_per_row = 20 + 2 * width + width**2 / 50 + result_cost
         return matrix.reduce("fit", function, merge, nanoseconds_per_row, result_bytes=8 * folds * width**2)
 
-    def _dense_grams(self, folds: int, seed: int, block: Block) -> Doubles:
-        return np.array([self._block_gram(fold) for fold in _block_folds(block, folds, seed)])
+    def _dense_grams(self, folds_of: _FoldsOf, block: Block) -> Doubles:
+        return np.array([self._block_gram(fold) for fold in folds_of(block)])
 
-    def _sparse_grams(self, folds: int, seed: int, block: Block) -> list[SparseSum]:
+    def _sparse_grams(self, folds_of: _FoldsOf, block: Block) -> list[SparseSum]:
         """The upper triangles. Most pairs of levels never meet in one block."""
-        return [SparseSum.of(np.triu(self._block_gram(fold))) for fold in _block_folds(block, folds, seed)]
+        return [SparseSum.of(np.triu(self._block_gram(fold))) for fold in folds_of(block)]
 
     def _block_gram(self, block: Block) -> Doubles:
         half = np.zeros((self.width, self.width))
+        weights = weights_of(block)
         for tile in self.tiles(block):
-            tile.add_gram(half)
+            tile.add_gram(half, weights[tile.part])
         if not np.isfinite(half.diagonal()).all():
             raise ValueError("Input contains NaN, infinity or a value too large.")
         return half + half.T
@@ -138,7 +147,8 @@ class Factoriser:
             factor[nonzero] = np.linalg.cholesky(gram[nonzero]).T
             if (factor.diagonal() >= WELL_CONDITIONED * lengths).all():
                 return factor
-        rows_by_tile = (tile.filled().T for tile in self.tiles(block))
+        roots = np.sqrt(weights_of(block))
+        rows_by_tile = (weighted(tile.filled(), roots[tile.part]).T for tile in self.tiles(block))
         return reduce(_stacked, rows_by_tile, np.zeros_like(gram))
 
 
@@ -146,7 +156,13 @@ def _merge_by_fold(left: list[SparseSum], right: list[SparseSum]) -> list[Sparse
     return list(map(SparseSum.merge, left, right))
 
 
-def _block_folds(block: Block, folds: int, seed: int) -> Iterator[Block]:
+def _group_folds(groups: GroupPartition, folds: int, block: Block) -> Iterator[Block]:
+    row_folds = groups.of_block(block)
+    for fold in range(folds):
+        yield block.take(np.flatnonzero(row_folds == fold))
+
+
+def _block_folds(folds: int, seed: int, block: Block) -> Iterator[Block]:
     """The block's rows of each fold."""
     if folds == 1:
         yield block

@@ -19,6 +19,7 @@ from flagfall.kernels.linear.indicators import add_gram_product, add_level_sums
 from flagfall.models.linear.design import MAX_COLUMNS, Design
 from flagfall.models.linear.factors import REDUNDANT, Factoriser, gram_factor
 from flagfall.models.linear.sparse_sum import SparseSum
+from flagfall.models.linear.tiles import weighted, weights_of
 from flagfall.schema.features import MAX_INDICATORS
 
 FEW_COLUMNS = 1000  # up to here, factoring every column takes about a second
@@ -60,7 +61,7 @@ class FixedEffects:
     The columns of `fits` and `factor` are those of the factoriser: the intercept, its design, the outputs.
     """
 
-    counts: Doubles  # each level's rows
+    counts: Doubles  # each level's rows, or their total weight
     fits: Doubles  # each column's regression on the levels
     factor: Doubles  # the triangular factor of what those regressions leave
     squares: Doubles  # each column's sum of squares before them
@@ -103,7 +104,7 @@ def _conjugate_gradients(
 
     `A` is singular with several categories, but the equations are consistent, so one solution is found.
     """
-    preconditioner = 1 / diagonal.clip(1)[:, None]
+    preconditioner = 1 / np.where(diagonal > 0, diagonal, 1)[:, None]
     solution = np.zeros_like(right)
     residuals = right.copy()
     directions = preconditioner * residuals
@@ -145,10 +146,13 @@ def _block_sums(add: _AddSums, absorbed: list[int], columns: int, block: Block) 
 
 def _level_sums(factoriser: Factoriser, block: Block, indices: Array, sums: Doubles) -> None:
     """Each level's number of rows, and then its sum of each column."""
+    weights = weights_of(block)
     for tile in factoriser.tiles(block):
         columns = np.vstack([np.ones(tile.numbers.shape[1]), tile.numbers])
-        add_level_sums(np.ascontiguousarray(indices[:, tile.part]), columns, sums)
+        add_level_sums(
+            np.ascontiguousarray(indices[:, tile.part]), weighted(columns, weights[tile.part]), sums
+        )
 
 
 def _gram_product(vectors: Doubles, block: Block, indices: Array, sums: Doubles) -> None:
-    add_gram_product(indices, np.require(vectors, requirements=["C", "W"]), sums)
+    add_gram_product(indices, np.require(vectors, requirements=["C", "W"]), weights_of(block), sums)

@@ -12,14 +12,14 @@ DIVERGED = 10  # times the first loss
 
 
 def descend(
-    inputs: Doubles, outputs: Doubles, rows: int, learning_rate: float, steps: int
+    inputs: Doubles, outputs: Doubles, rows: float, learning_rate: float, steps: int
 ) -> tuple[Doubles, dict[str, list[float]]]:
     """Descend from zero weights. Each step is the one that all rows would give, as the Gram matrix is the same.
 
     Args:
         inputs: The factor's columns for the intercept and the design.
         outputs: Its columns for the targets.
-        rows: How many rows the factor stands for.
+        rows: How many rows the factor stands for, or their total weight.
         learning_rate: Multiplies the gradient of the loss, which is half the mean squared error.
         steps: How many to take.
 

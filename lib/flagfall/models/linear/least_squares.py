@@ -9,6 +9,7 @@ import numpy as np
 
 from flagfall.dataset.encoding import Encoding
 from flagfall.dataset.problem import Problem
+from flagfall.dataset.weights import WeightSums
 from flagfall.errors import some_of
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.contract import Fitted
@@ -52,7 +53,7 @@ def fit_by_factoring(problem: Problem, design: Design) -> Fitted:
 
     summary = model.coefficients(problem.schema)
     summary |= _left_out_summary(solution.left_out, references)
-    summary |= solution.inference(factored.total_squares, problem.matrix.size)
+    summary |= solution.inference(factored.total_squares, WeightSums.of(problem.matrix).rows)
     return Fitted(model, summary, _left_out_notes(summary["redundant"], references, design))
 
 
@@ -88,7 +89,8 @@ def fit_with_fixed_effects(problem: Problem, design: Design, absorbed: list[int]
         left_out += [references[category] for category in absorbed]
     summary = layout.whole_model(weights, effects).coefficients(problem.schema)
     summary |= _left_out_summary(left_out, references)
-    summary |= solution.inference(fixed.squares[-1], problem.matrix.size, _absorbed_rank(fixed, absorbed))
+    rows = WeightSums.of(problem.matrix).rows
+    summary |= solution.inference(fixed.squares[-1], rows, _absorbed_rank(fixed, absorbed))
     notes = _left_out_notes(summary["redundant"], references, design)
     notes += _fixed_effect_notes(encoding, absorbed, fixed, layout.levels)
     return Fitted(model, summary, notes)

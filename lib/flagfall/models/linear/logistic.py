@@ -9,6 +9,7 @@ import numpy as np
 from flagfall.dataset.matrix import Matrix
 from flagfall.dataset.problem import Problem
 from flagfall.dataset.samples import sample_classes
+from flagfall.dataset.weights import mean_weight
 from flagfall.engine.passes import Threads, one_blas_thread
 from flagfall.errors import UserError
 from flagfall.events import ignore
@@ -88,23 +89,24 @@ class LogisticSettings(LinearKind):
 
     def solve(self, matrix: Matrix, design: Design, classes: int, seed: int) -> LogisticSolution:
         """Fit `design`'s columns of `matrix`, whose target has so many `classes`. `seed` draws the sample."""
-        objective = PenalisedLogLoss(matrix, design, 1 / self.C)
+        objective = PenalisedLogLoss(matrix, design, 1 / self.C, mean_weight(matrix))
         with one_blas_thread():
-            start = self._start(matrix, design, classes, seed)
+            start = self._start(objective, classes, seed)
             weights, converged = self._minimise(objective, start)
         if classes > 2:
             weights = weights - weights.mean(0)  # adding the same to every class changes no probability
         return LogisticSolution(weights.T, objective.losses, converged)
 
-    def _start(self, matrix: Matrix, design: Design, classes: int, seed: int) -> Doubles:
+    def _start(self, objective: PenalisedLogLoss, classes: int, seed: int) -> Doubles:
         """A sample's optimum, where a sample is much smaller than the rows but enough for the weights."""
-        zeros = np.zeros((_outputs(classes), 1 + len(design.names)))
+        matrix = objective.matrix
+        zeros = np.zeros((_outputs(classes), 1 + len(objective.design.names)))
         size = min(MAX_SAMPLE_ROWS, MAX_SAMPLE_VALUES // matrix.width)
         if matrix.size <= MIN_ROWS_PER_SAMPLED_ROW * size or size < zeros.size:
             return zeros
         sample = sample_classes(matrix, classes, size, seed)
         sample_matrix = replace(matrix, blocks=[sample.block], engine=Threads(1), listener=ignore)
-        weights, _ = self._minimise(PenalisedLogLoss(sample_matrix, design, 1 / self.C), zeros)
+        weights, _ = self._minimise(replace(objective, matrix=sample_matrix, losses=[]), zeros)
         # Over-sampling a class moves only its intercept, by the log of the factor.
         shifts = np.log(sample.weights)
         if classes == 2:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from flagfall.dataset.encoding import Encoding
 from flagfall.dataset.problem import Problem
+from flagfall.dataset.weights import WeightSums
 from flagfall.errors import UserError
 from flagfall.inputs.config import DataSettings, Kind, listed
 from flagfall.models.contract import Count, Fitted, Positive
@@ -74,9 +75,8 @@ class LinearSettings(LinearKind):
 
     def _fit_by_descent(self, problem: Problem, design: Design) -> Fitted:
         factored = factor_rows(problem, design)
-        weights, history = descend(
-            factored.inputs, factored.outputs, problem.matrix.size, self.learning_rate, self.steps
-        )
+        rows = WeightSums.of(problem.matrix).total
+        weights, history = descend(factored.inputs, factored.outputs, rows, self.learning_rate, self.steps)
         model = LinearModel(design, weights.tolist())
         summary = model.coefficients(problem.schema) | {"cost": history["loss"][-1], "history": history}
         return Fitted(model, summary, [])

@@ -8,9 +8,11 @@ import numpy as np
 from msgspec import Meta
 
 from flagfall.dataset.encoding import OneHot
+from flagfall.dataset.groups import GroupPartition
 from flagfall.dataset.matrix import Block, Matrix
 from flagfall.dataset.problem import Problem
 from flagfall.engine.passes import Threads, one_blas_thread, usable_cores
+from flagfall.errors import UserError
 from flagfall.kernels.arrays import Doubles
 from flagfall.models.contract import Fitted, Positive
 from flagfall.models.linear.calendar import without_false_trends
@@ -18,6 +20,7 @@ from flagfall.models.linear.design import Design
 from flagfall.models.linear.factors import Factoriser
 from flagfall.models.linear.model import LinearKind, LinearModel
 from flagfall.models.linear.penalty_path import PenaltyPath
+from flagfall.models.linear.tiles import weighted, weights_of
 from flagfall.schema.features import MAX_INDICATORS, Schema
 
 PATHS_KEPT = 30  # in the summary: those of the columns whose weights grow largest
@@ -63,7 +66,7 @@ class PenalisedSettings(LinearKind):
         has_classes = bool(problem.schema.classes)
         design, notes = without_false_trends(Design.of(matrix.encoding), problem)
         factoriser = Factoriser(design, _output_means(problem.schema), has_classes)
-        solution = self.solve(matrix, factoriser, problem.seed)
+        solution = self.solve(matrix, factoriser, problem.seed, self._group_folds(problem))
         model = LinearModel(design, solution.weights.tolist(), "shares" if has_classes else "identity")
         notes += _search_notes(solution)
 
@@ -80,11 +83,16 @@ class PenalisedSettings(LinearKind):
         summary["alpha"] = solution.alpha
         return Fitted(model, summary, notes)
 
-    def solve(self, matrix: Matrix, factoriser: Factoriser, seed: int = 0) -> PenalisedSolution:
-        """Fit `factoriser`'s columns of `matrix` in one pass. `seed` draws the folds, if `alpha` is unset."""
+    def solve(
+        self, matrix: Matrix, factoriser: Factoriser, seed: int = 0, groups: GroupPartition | None = None
+    ) -> PenalisedSolution:
+        """Fit `factoriser`'s columns of `matrix` in one pass.
+
+        If `alpha` is unset, the folds that choose it are those of `groups`, or else are drawn by `seed`.
+        """
         path = PenaltyPath(self.lasso_share, outputs=len(factoriser.means))
-        folds = 1 if self.alpha else min(self.folds, matrix.size)
-        fold_grams = factoriser.fold_grams(matrix, folds, seed)
+        folds = 1 if self.alpha else min(self.folds, groups.count if groups else matrix.size)
+        fold_grams = factoriser.fold_grams(matrix, folds, seed, groups)
         gram = fold_grams.sum(0)
 
         search = None
@@ -103,6 +111,15 @@ class PenalisedSettings(LinearKind):
         weights[0] += factoriser.means
         return PenalisedSolution(weights, float(alpha), search)
 
+    def _group_folds(self, problem: Problem) -> GroupPartition | None:
+        groups = None if self.alpha else problem.group_folds(self.folds)
+        if groups and groups.count == 1:
+            raise UserError(
+                f"The training rows all have the same {problem.data.group_by}, so there are no folds to choose the "
+                "penalty on. Set model.alpha, or give rows of more groups."
+            )
+        return groups
+
     def _rare_amounts(
         self, matrix: Matrix, factoriser: Factoriser, model: LinearModel, one_hot: OneHot, alpha: float
     ) -> Doubles:
@@ -113,10 +130,11 @@ class PenalisedSettings(LinearKind):
         counts = totals[0, RARE_CODES]
         residuals = totals[1:, RARE_CODES]
         # The lasso's alpha goes with the mean squared error, and ridge's with the sum.
-        penalty = alpha * matrix.size if self.lasso_share else alpha
+        penalty = alpha * totals[0].sum() if self.lasso_share else alpha
         soft_thresholded = np.sign(residuals) * (np.abs(residuals) - penalty * self.lasso_share).clip(0)
         amounts = np.zeros_like(totals[1:])
-        amounts[:, RARE_CODES] = soft_thresholded / np.maximum(counts + penalty * (1 - self.lasso_share), 1)
+        curvatures = counts + penalty * (1 - self.lasso_share)
+        amounts[:, RARE_CODES] = soft_thresholded / np.where(curvatures > 0, curvatures, 1)
         return amounts
 
 
@@ -167,13 +185,12 @@ def _cross_validate(path: PenaltyPath, gram: Doubles, fold_grams: Doubles, max_t
 
 
 def _residuals_by_code(factoriser: Factoriser, model: LinearModel, one_hot: OneHot, block: Block) -> Doubles:
-    """A line of each code's rows, and then, for each output, a line of each code's total residual."""
+    """A line of each code's total weight, and then, for each output, a line of its weighted total residual."""
     residuals = factoriser.outputs(block) + factoriser.means[:, None] - model.scores(block)
     code_count = len(one_hot.columns)
     codes = one_hot.look_up(np.arange(code_count), block.values, slice(0, block.size))
-    counts = np.bincount(codes, minlength=code_count)
-    totals = [np.bincount(codes, of_output, code_count) for of_output in residuals]
-    return np.array([counts, *totals], float)
+    lines = weighted(np.vstack([np.ones(block.size), residuals]), weights_of(block))
+    return np.array([np.bincount(codes, line, code_count) for line in lines], float)
 
 
 def _path_summary(search: AlphaSearch, design: Design) -> dict[str, Any]:

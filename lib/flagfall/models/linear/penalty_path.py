@@ -1,7 +1,8 @@
 """Ridge, lasso and elastic net from a Gram matrix alone, along a path of penalties.
 
 A Gram matrix here is a `Factoriser`'s: its columns are the intercept, the inputs, and then the outputs.
-Its first entry is therefore the number of rows, and the rest of its first row holds the columns' sums.
+Its first entry is therefore the number of rows, or their total weight, and the rest of its first row holds the
+columns' sums.
 """
 
 from dataclasses import dataclass

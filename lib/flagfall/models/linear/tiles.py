@@ -4,10 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flagfall.dataset.matrix import Block
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.kernels.linear.gram import add_indicator_products, symmetric_product
 
 NO_WEIGHTS = np.empty(0)
+
+
+def weights_of(block: Block) -> Doubles:
+    """The `fit_weights` of `block` as kernels take them: empty if all are 1, and so also for any slice of them."""
+    weights = block.fit_weights()
+    return NO_WEIGHTS if weights is None else weights
+
+
+def weighted(values: Doubles, weights: Doubles) -> Doubles:
+    """`values`, whose last axis is the rows, times the rows' `weights` if there are any."""
+    return values * weights if len(weights) else values
 
 
 class Tile(NamedTuple):
@@ -51,8 +63,7 @@ class Tile(NamedTuple):
 
     def add_gram(self, half: Doubles, row_weights: Doubles = NO_WEIGHTS) -> None:
         """Add to `half`, so that `half + half.T` gains the columns' Gram matrix under the `row_weights`, if any."""
-        weighted = self.numbers * row_weights if len(row_weights) else self.numbers
-        gram = symmetric_product(weighted, self.numbers)
+        gram = symmetric_product(weighted(self.numbers, row_weights), self.numbers)
         if len(self.indices):
             half[np.ix_(self._number_columns, self._number_columns)] += gram / 2
             add_indicator_products(self.indices, self.numbers, self.indicators.start, row_weights, half)

@@ -29,6 +29,7 @@ class TrainingBatch(NamedTuple):
     rows: Tensor  # (row, encoded value)
     targets: Tensor  # a class index for each row, or (row, target) scaled targets
     global_size: int  # the rows of the batch on all ranks together
+    weights: Tensor | None = None  # of the rows. Their mean over the training rows is 1.
 
 
 class BatchLoader:
@@ -46,6 +47,7 @@ class BatchLoader:
         self._blocks = blocks
         self._readers = readers
         self._seed = plan.seed
+        self._is_weighted = plan.mean_weight is not None
         self._device = device_of(rank.gpu)
         self.size = sum(block.size for block in blocks)
 
@@ -55,7 +57,7 @@ class BatchLoader:
         self.pool_capacity = min(self.size, max(affordable_rows, largest_block))
         is_one_pool = self.pool_capacity == self.size
         pool_type = ReplicatedPool if is_one_pool or rank.count == 1 else ShardedPool
-        self._pool = pool_type(plan.architecture, self.pool_capacity, rank)
+        self._pool = pool_type(plan.architecture, self.pool_capacity, rank, plan.mean_weight)
         self._loaded_pool: list[int] = []
 
     def batches(
@@ -101,9 +103,13 @@ class BatchLoader:
             draws = torch.from_numpy(augmentation.draw(rng, pool_size)).to(self._device)
         starts = range(skip, pool_size, batch_size)
         for start, (rows, targets, positions) in zip(starts, self._pool.slices(order, starts), strict=True):
+            weights = None
+            if self._is_weighted:
+                weights = rows[:, -1].clone()
+                rows = rows[:, :-1].contiguous()
             if augmentation:
                 rows = augmentation.apply(rows, draws[positions])
-            yield TrainingBatch(rows, targets, min(batch_size, pool_size - start))
+            yield TrainingBatch(rows, targets, min(batch_size, pool_size - start), weights)
 
     def _pools(self, epoch: int) -> Iterator[list[int]]:
         """Each pool's block indices. Pools are about equal, so that the last is as well mixed as the others."""

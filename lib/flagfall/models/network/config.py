@@ -83,6 +83,11 @@ class NetworkConfig(SupervisedSettings):
         self._check_module()
         self._check_functions()
         self._check_optimisation()
+        if callable(self.loss) and (data.weight or self.class_weight):
+            raise UserError(
+                "data.weight and model.class_weight cannot go with your own model.loss, which gives only a batch's "
+                "mean. Leave them out, or use a built-in loss."
+            )
 
     def check_against_rows(self, schema: Schema, width: int) -> None:
         """Raise `UserError` for settings that do not suit rows of `schema` encoded as `width` values."""

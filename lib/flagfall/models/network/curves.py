@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from flagfall.engine.gang.rank import Rank
+from flagfall.errors import UserError
 from flagfall.models.network.batches import BatchLoader
 from flagfall.models.network.checkpoint import TrainingState
 from flagfall.models.network.losses import Criterion, LossAccumulator, LossSums
@@ -103,6 +104,11 @@ class LearningCurves:
                 point[name] = None
         elif self._validation:
             validation_sums = self._evaluate(self._validation, self._validation.size)
+            if not validation_sums.rows:
+                raise UserError(
+                    "Every row that was held out to decide when to stop has the weight 0. "
+                    "Drop such rows with a keep rule, or unset model.patience."
+                )
             point.update(self._means("validation", validation_sums))
             self._keep_if_best(epoch, point["validation loss"])
         for name, value in point.items():
@@ -139,7 +145,8 @@ class LearningCurves:
         return sums
 
     def _means(self, split: str, sums: LossSums) -> dict[str, float]:
-        means = {f"{split} loss": sums.loss / sums.rows}
+        rows = sums.rows or 1  # a few batches may have only rows of weight 0
+        means = {f"{split} loss": sums.loss / rows}
         if self._has_classes:
-            means[f"{split} accuracy"] = sums.correct / sums.rows
+            means[f"{split} accuracy"] = sums.correct / rows
         return means

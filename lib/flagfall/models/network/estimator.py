@@ -10,6 +10,7 @@ from typing import ClassVar
 from flagfall.dataset.encoding import Encoding
 from flagfall.dataset.matrix import Matrix
 from flagfall.dataset.problem import Problem
+from flagfall.dataset.weights import mean_weight
 from flagfall.engine.passes import Engine
 from flagfall.engine.worker_slots import WorkerSlot
 from flagfall.models.contract import Fitted, Model
@@ -76,6 +77,7 @@ class NetworkSettings(NetworkConfig):
             epochs=self._epochs(train.size),
             seed=problem.seed,
             checkpoint_folder=problem.work,
+            mean_weight=mean_weight(problem.matrix) if problem.matrix.is_weighted else None,
         )
         return plan, notes
 

@@ -16,11 +16,12 @@ from flagfall.models.network.plan import TrainingPlan
 
 MAX_PENDING_BATCHES = 256
 MAX_PENDING_VALUES = 1 << 20
-LossFunction = Callable[[Tensor, Tensor], Tensor]  # from a batch's outputs and targets to its mean loss
+# From a batch's outputs and targets to its mean loss. A built-in one also takes torch's `reduction`.
+LossFunction = Callable[..., Tensor]
 
 
 class LossSums(NamedTuple):
-    """The sums from which a mean loss and an accuracy are worked out."""
+    """The sums from which a mean loss and an accuracy are worked out. A row counts by its weight, if it has one."""
 
     loss: float = 0
     correct: float = 0  # rows whose class was predicted; 0 for regression
@@ -40,12 +41,12 @@ class LossAccumulator:
     def __init__(self, has_classes: bool, start: LossSums | None = None) -> None:
         self._has_classes = has_classes
         self._sums = start or LossSums()
-        self._pending: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._pending: list[tuple[Tensor, Tensor, Tensor, Tensor | None]] = []
         self._pending_values = 0
 
-    def add(self, loss: Tensor, outputs: Tensor, targets: Tensor) -> None:
-        """Add a batch's mean `loss`, with its `outputs` and `targets`, which must not change afterwards."""
-        self._pending.append((loss.detach(), outputs.detach(), targets))
+    def add(self, loss: Tensor, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> None:
+        """Add a batch's mean `loss`, with its `outputs`, `targets` and any `weights`, which must not change later."""
+        self._pending.append((loss.detach(), outputs.detach(), targets, weights))
         self._pending_values += outputs.numel()
         if len(self._pending) >= MAX_PENDING_BATCHES or self._pending_values >= MAX_PENDING_VALUES:
             self._flush()
@@ -57,15 +58,18 @@ class LossAccumulator:
         return self._sums
 
     def _flush(self) -> None:
-        losses, outputs, targets = zip(*self._pending, strict=True)
+        losses, outputs, targets, batch_weights = zip(*self._pending, strict=True)
         loss, correct, rows = self._sums
         mean_losses = torch.stack(losses).flatten().tolist()
         for mean_loss, batch_targets in zip(mean_losses, targets, strict=True):
             loss += mean_loss * len(batch_targets)
-            rows += len(batch_targets)
+        weights = None if batch_weights[0] is None else torch.cat(batch_weights)
+        rows += sum(map(len, targets)) if weights is None else weights.sum().item()
         if self._has_classes:
             is_correct = torch.cat(outputs).argmax(1) == torch.cat(targets)
-            correct += int(is_correct.count_nonzero())
+            correct += (
+                int(is_correct.count_nonzero()) if weights is None else weights[is_correct].sum().item()
+            )
         self._sums = LossSums(loss, correct, rows)
         self._pending = []
         self._pending_values = 0
@@ -93,8 +97,13 @@ class Criterion:
             outputs = layers.forward(module, self._architecture, batch.rows)
         if len(batch.rows) == 0:
             return outputs.sum()  # zero, but with a graph, so that this rank still joins the backward pass
-        loss = self._function(outputs, batch.targets)
-        accumulator.add(loss, outputs, batch.targets)
+        if batch.weights is None:
+            loss = self._function(outputs, batch.targets)
+        else:
+            # It is not divided by this slice's own weight, which would depend on the number of ranks.
+            losses = self._function(outputs, batch.targets, reduction="none")
+            loss = (losses.reshape(len(outputs), -1) * batch.weights[:, None]).mean()
+        accumulator.add(loss, outputs, batch.targets, batch.weights)
         return loss
 
 
@@ -110,7 +119,7 @@ def _loss_function(config: NetworkConfig, has_classes: bool, device: torch.devic
     return partial(functional.cross_entropy, label_smoothing=config.label_smoothing)
 
 
-def _brier_score(outputs: Tensor, targets: Tensor) -> Tensor:
+def _brier_score(outputs: Tensor, targets: Tensor, reduction: str = "mean") -> Tensor:
     class_count = outputs.shape[1]
     one_hot = functional.one_hot(targets, class_count).float()
-    return class_count * functional.mse_loss(outputs.softmax(1), one_hot)
+    return class_count * functional.mse_loss(outputs.softmax(1), one_hot, reduction=reduction)

@@ -21,6 +21,7 @@ class TrainingPlan:
     epochs: int  # at most
     seed: int
     checkpoint_folder: Path | None
+    mean_weight: float | None = None  # of the rows, if they have weights. Each is divided by it.
 
     @property
     def rows(self) -> int:

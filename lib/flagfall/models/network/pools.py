@@ -39,14 +39,20 @@ class Slice(NamedTuple):
 class Pool(ABC):
     """What `rank` holds of a pool of at most `capacity` rows, encoded for `architecture`.
 
+    If the rows have weights, each is divided by `mean_weight` and travels as its row's last value.
     All ranks must make the same calls.
     """
 
-    def __init__(self, architecture: Architecture, capacity: int, rank: Rank) -> None:
+    def __init__(
+        self, architecture: Architecture, capacity: int, rank: Rank, mean_weight: float | None
+    ) -> None:
         self._schema = architecture.schema
         self._rank = rank
         self._device = device_of(rank.gpu)
-        self._rows = torch.empty(capacity, architecture.width, device=self._device)
+        self._mean_weight = mean_weight
+        self._width = architecture.width
+        weight_columns = 0 if mean_weight is None else 1
+        self._rows = torch.empty(capacity, self._width + weight_columns, device=self._device)
         if self._schema.classes:
             self._targets = torch.empty(capacity, dtype=torch.int64, device=self._device)
         else:
@@ -69,7 +75,9 @@ class Pool(ABC):
         """Encode a block into `part` of the held rows."""
         block = handle.load()
         mean, std = self._schema.target_scaling(self._schema.scale == "standard")
-        self._rows[part] = as_tensor(block.dense())
+        self._rows[part, : self._width] = as_tensor(block.dense())
+        if self._mean_weight is not None:
+            self._rows[part, -1] = torch.as_tensor(block.fit_weights()) / self._mean_weight
         targets = torch.from_numpy((block.targets() - mean) / std)
         self._targets[part] = targets.view(self._targets[part].shape)
 

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct
 
 from flagfall.errors import UserError
-from flagfall.inputs.config import DataSettings
+from flagfall.inputs.config import DataSettings, listed
 from flagfall.inputs.source import Input
 from flagfall.io import arrays
 from flagfall.models.contract import Count, Settings
 from flagfall.models.kinds import default_kind, settings_type
+from flagfall.models.supervised import SupervisedSettings
 from flagfall.pipeline.config.job_files import read_job_file
 from flagfall.pipeline.config.overrides import assign
 from flagfall.pipeline.config.validation import check_data, convert
@@ -21,6 +23,9 @@ from flagfall.report.config import ReportSettings
 from flagfall.store.fingerprints import to_builtins
 
 JobSource = str | Path | Mapping[str, Any]  # a built-in job's name, a job file, or a job's table
+TuneMetric = Literal[
+    "accuracy", "log_loss", "auc", "average_precision", "f1", "balanced_accuracy", "r2", "rmse", "mae"
+]
 
 
 class TuneSettings(Struct, kw_only=True):
@@ -29,7 +34,7 @@ class TuneSettings(Struct, kw_only=True):
     grid: dict[str, Any] | list[dict[str, Any]] = {}
     folds: Annotated[int, Meta(ge=2, le=100)] = 5
     trials: Count | None = None
-    metric: Literal["accuracy", "log_loss", "r2", "rmse", "mae"] | None = None
+    metric: TuneMetric | None = None
 
 
 class Job(Struct, kw_only=True):
@@ -130,23 +135,52 @@ def _check_table(table: dict[str, Any], origin: str) -> JobDraft:
         return JobDraft(_with_model(job, str(model["kind"]), model, origin), None, origin)
     if not data.target:
         return JobDraft(_with_model(job, default_kind(data, has_images=False), model, origin), None, origin)
-    _check_test_input(data, origin)
+    _check_split(data, origin)
     return JobDraft(job, model, origin)
 
 
 def _with_model(job: Job, kind: str, table: Any, origin: str) -> Job:
-    model = convert(table, settings_type(kind), "model.", origin)
+    model = convert(_with_class_names_as_text(table), settings_type(kind), "model.", origin)
     model = msgspec.structs.replace(model, kind=kind)
     data = model.data_for(job.data)
     model.check(data)
-    _check_test_input(data, origin)
+    _check_split(data, origin)
+    if data.weight and not isinstance(model, SupervisedSettings):
+        raise UserError(
+            f"The model kind {kind} cannot weight its rows. Leave data.weight out of {origin}, or choose another kind."
+        )
     return msgspec.structs.replace(job, data=data, model=model)
 
 
-def _check_test_input(data: DataSettings, origin: str) -> None:
+def _with_class_names_as_text(table: Any) -> Any:
+    """From Python, the keys of `class_weight` can be numbers or booleans, and its values NumPy's."""
+    if not (isinstance(table, dict) and isinstance(table.get("class_weight"), dict)):
+        return table
+    weights = {
+        str(name): float(weight) if isinstance(weight, np.number) else weight
+        for name, weight in table["class_weight"].items()
+    }
+    return table | {"class_weight": weights}
+
+
+def _check_split(data: DataSettings, origin: str) -> None:
     if data.test_input and (data.split_by or not data.target):
         raise UserError(
             f"data.test_input in {origin} needs a target, and cannot go with data.split_by. Leave one out."
+        )
+    if not data.group_by:
+        return
+    if not data.target:
+        raise UserError(f"data.group_by in {origin} needs a target, or no rows are held out. Leave it out.")
+    if data.group_by in listed(data.target):
+        raise UserError(
+            f"data.group_by in {origin} is the target. Name a column like a customer's identifier."
+        )
+    if data.split_by or not data.shuffle:
+        ordering = "data.split_by" if data.split_by else "data.shuffle = false"
+        raise UserError(
+            f"data.group_by in {origin} cannot go with {ordering}, because a group can have both early and late "
+            "rows. Leave one out."
         )
 
 
