@@ -15,7 +15,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import flagfall.kernels
 from flagfall.kernels.arrays import read_only
-from flagfall.kernels.columns import encoding, errors, packing, raster, rows, running_sums, stratified_split
+from flagfall.kernels.columns import (
+    encoding,
+    errors,
+    packing,
+    raster,
+    row_keys,
+    rows,
+    running_sums,
+    stratified_split,
+)
 from flagfall.kernels.columns import filtering as column_filtering
 from flagfall.kernels.columns.moments import Moments, new_sums
 from flagfall.kernels.columns.rows import TILE, UNWEIGHTED, ScaledRows
@@ -125,6 +134,26 @@ def check_rows(rng):
     stored = with_gaps(rng, (3, 7))
     for indices in (np.array([6, 0, 6]), np.empty(0, int)):
         assert_array_equal(rows.gather(stored, indices), stored[:, indices])
+
+
+@checks(row_keys)
+def check_row_keys(rng):
+    stored = rng.choice([-1.2, -1.1, 0.1, 0.4, 7.0, np.nan], (3, 90))
+    columns = np.array([2, 0])
+    for size in (0, 1, 90):
+        chosen = rng.permutation(90)[:size].astype(np.uint32)
+        with np.errstate(over="ignore"):
+            keys = row_keys.hash_rows(stored, chosen, columns, np.full(2, 0.5), np.full(2, 2.0))
+        cells = np.nan_to_num(np.floor(2 * stored[columns][:, chosen] + 1), nan=99)
+        are_equal = (cells[:, :, None] == cells[:, None]).all(0)
+        assert_array_equal(keys[:, None] == keys, are_equal)
+
+        wanted = keys[:9].tolist()
+        expected = [wanted.index(key) if key in wanted else -1 for key in keys.tolist()]
+        assert row_keys.find_keys(keys, keys[:9]).tolist() == expected
+
+    in_last_slot = np.array([63 << 32, (63 << 32) + 1, (63 << 32) + 2], np.uint64)
+    assert row_keys.find_keys(in_last_slot, in_last_slot[:2]).tolist() == [0, 1, -1]
 
 
 @checks(stratified_split)
@@ -374,11 +403,14 @@ def check_indicators(rng):
         indices, filled = category_indices(rng, size, 0, [3, 1, 2])
         columns = rng.normal(size=(width, size))
         vectors = rng.normal(size=(6, width))
-        level_sums, products = np.ones((2, 6, width))
+        weights = rng.random(size)
+        level_sums, products, weighted = np.ones((3, 6, width))
         indicators.add_level_sums(indices, columns, level_sums)
-        indicators.add_gram_product(indices, vectors, products)
+        indicators.add_gram_product(indices, vectors, np.empty(0), products)
+        indicators.add_gram_product(indices, vectors, weights, weighted)
         assert_allclose(level_sums, 1 + filled.T @ columns.T)
         assert_allclose(products, 1 + filled.T @ filled @ vectors)
+        assert_allclose(weighted, 1 + (filled.T * weights) @ filled @ vectors)
 
 
 @checks(traversal)
