@@ -9,6 +9,7 @@ from flagfall.models.transformer import Transformer
 from flagfall.schema.features import Schema
 from flagfall.tasks.classification import ClassificationTask
 from flagfall.tasks.clustering import ClusteringTask
+from flagfall.tasks.quantiles import QuantileTask
 from flagfall.tasks.regression import RegressionTask
 from flagfall.tasks.supervised import SupervisedTask
 from flagfall.tasks.task import Task
@@ -34,4 +35,6 @@ def supervised_task_for(model: Model, schema: Schema) -> SupervisedTask[Any]:
     """The task of a `model` whose `schema` has a target."""
     if schema.classes:
         return ClassificationTask(model, schema)
+    if model.predicted_quantiles():
+        return QuantileTask(model, schema)
     return RegressionTask(model, schema)
