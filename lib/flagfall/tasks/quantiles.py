@@ -14,6 +14,7 @@ from flagfall.io import arrays
 from flagfall.kernels.arrays import Array, Doubles
 from flagfall.models.calibration.names import quantile_columns, quantile_name
 from flagfall.tasks.findings import Importance, Part, RegressionFindings
+from flagfall.tasks.probe import weights_or_ones
 from flagfall.tasks.regression import RegressionSums, RegressionTask
 from flagfall.tasks.scores import Metrics, Scores
 from flagfall.tasks.task import Outcome
@@ -75,9 +76,7 @@ class QuantileTask(RegressionTask):
         lowest = bounds[..., 0]
         highest = bounds[..., -1]
         actual = block.targets()
-        weights = block.row_weights()
-        if weights is None:
-            weights = np.ones(block.size)
+        weights = weights_or_ones(block)
         return QuantileSums(
             errors=super()._sum_predictions(block, outputs),
             weight=weights.sum() * target_count,

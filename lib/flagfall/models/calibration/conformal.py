@@ -14,7 +14,7 @@ import numpy as np
 from flagfall.engine.passes import Engine
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.models.calibration.held_out import HeldOutRows, Wanted
-from flagfall.models.calibration.quantiles import Curve, ErrorModel, QuantileModel, tree_columns
+from flagfall.models.calibration.quantiles import Curve, ErrorModel, QuantileModel, TreeInputs
 from flagfall.models.trees.from_lightgbm import from_lightgbm
 from flagfall.schema.features import Schema
 
@@ -25,6 +25,7 @@ MIN_BOOSTED_ROWS = 80  # with fewer, every row gets the same width
 MIN_TAIL_ROWS = 20  # beyond a quantile. With fewer, it is the same multiple of every row's scale.
 MIN_GAIN = 0.005  # the share of the held-out loss that trees must remove to be kept
 ERROR_FLOOR = 0.01  # of the mean absolute error. It is added to each, because the gamma loss takes no zero.
+PREDICTION_STEP = 0.25  # of the median absolute error
 MAX_ROUNDS = 200
 PATIENCE = 10
 ROWS_PER_LEAF_ROW = 50
@@ -45,7 +46,7 @@ PARAMETERS = {
 class _Sample(NamedTuple):
     """What the trees of one curve learn from."""
 
-    columns: Floats  # from `tree_columns`
+    columns: Floats  # from `TreeInputs`
     categorical: list[int]  # which of them hold codes
     labels: Doubles
     weights: Doubles
@@ -83,19 +84,20 @@ def fit_quantiles(
     columns = rows_wanted(schema).columns
     code_columns = {slot.start for feature, slot in schema.slots() if feature.kind == "categorical"}
     categorical = [index for index, column in enumerate(columns) if column in code_columns]
-    errors = []
+    by_target = []
     for targets, predictions in zip(rows.targets.T, rows.predictions.T, strict=True):
-        centres = _centres(np.column_stack([rows.inputs, predictions]), categorical)
+        errors = targets - predictions
+        tree_inputs = _tree_inputs(rows.inputs, predictions, errors, categorical)
         sample = _Sample(
-            columns=tree_columns(rows.inputs, predictions, centres),
+            columns=tree_inputs.columns(rows.inputs, predictions),
             categorical=categorical,
-            labels=targets - predictions,
+            labels=errors,
             weights=rows.weights,
             folds=rows.folds,
             seed=seed,
         )
-        errors.append(ErrorModel(centres, *_fit_curves(quantiles, sample, engine)))
-    return QuantileModel(tuple(quantiles), columns, errors)
+        by_target.append(ErrorModel(tree_inputs, *_fit_curves(quantiles, sample, engine)))
+    return QuantileModel(tuple(quantiles), columns, by_target)
 
 
 def conformal_quantile(values: Doubles, weights: Doubles, quantile: float) -> float:
@@ -111,12 +113,12 @@ def conformal_quantile(values: Doubles, weights: Doubles, quantile: float) -> fl
     return float(np.interp(quantile, positions, values[order]))
 
 
-def _centres(rows: Doubles, categorical: list[int]) -> Doubles:
-    """The median of each column of numbers, and zero for codes."""
-    present = (column[np.isfinite(column)] for column in rows.T)
+def _tree_inputs(inputs: Doubles, predictions: Array, errors: Doubles, categorical: list[int]) -> TreeInputs:
+    """Numbers are centred on their medians, and codes are left as they are."""
+    present = (column[np.isfinite(column)] for column in (*inputs.T, predictions))
     centres = np.array([np.median(values) if len(values) else 0.0 for values in present])
     centres[categorical] = 0
-    return centres
+    return TreeInputs(centres, step=PREDICTION_STEP * float(np.median(np.abs(errors))))
 
 
 def _fit_curves(quantiles: Sequence[float], errors: _Sample, engine: Engine) -> tuple[Curve, list[Curve]]:

@@ -12,6 +12,25 @@ from flagfall.models.trees.ensemble import TreeEnsemble
 COLUMN_NANOSECONDS = 3  # to gather an input or to sort a quantile, for a row
 
 
+class TreeInputs(NamedTuple):
+    """How a row's inputs and its prediction are given to the trees.
+
+    The prediction is rounded. A model with few distinct predictions gives slightly different ones in each fold,
+    and again in the end, so trees that told rows apart by such details would misplace new rows.
+    """
+
+    centres: Doubles  # subtracted from the inputs and the prediction, so that float32 keeps their detail
+    step: float  # what the prediction is rounded to, unless it is zero
+
+    def columns(self, inputs: Doubles, predictions: Array) -> Floats:
+        """A (column, row) array of the (row, column) `inputs`, and then of the `predictions`."""
+        columns = np.empty((len(self.centres), len(predictions)), np.float32)
+        columns[:-1] = inputs.T - self.centres[:-1, None]
+        centred = predictions - self.centres[-1]
+        columns[-1] = np.rint(centred / self.step) if self.step else centred
+        return columns
+
+
 class Curve(NamedTuple):
     """A number for each row: a constant, plus the sum of any trees."""
 
@@ -19,7 +38,7 @@ class Curve(NamedTuple):
     trees: TreeEnsemble | None = None
 
     def at(self, columns: Floats) -> Doubles:
-        """Its values for a (column, row) array from `tree_columns`."""
+        """Its values for a (column, row) array from `TreeInputs`."""
         if self.trees is None:
             return np.full(columns.shape[1], self.constant)
         return self.constant + self.trees.sums(columns)[0]
@@ -41,13 +60,13 @@ class Curve(NamedTuple):
 class ErrorModel(NamedTuple):
     """One target's errors. Each quantile of a row is `prediction + exp(log_scale) * multiple`."""
 
-    centres: Doubles  # subtracted from the inputs and the prediction, so that float32 keeps their detail
+    tree_inputs: TreeInputs
     log_scale: Curve  # of the absolute error
     multiples: list[Curve]  # one for each quantile
 
     def quantiles(self, inputs: Doubles, predictions: Array) -> Doubles:
         """A (row, quantile) array, for rows with these (row, column) `inputs` and these `predictions`."""
-        columns = tree_columns(inputs, predictions, self.centres)
+        columns = self.tree_inputs.columns(inputs, predictions)
         scale = np.exp(self.log_scale.at(columns))
         multiples = np.column_stack([curve.at(columns) for curve in self.multiples])
         # Each curve is fitted alone, so two can cross. Sorting them never makes the pinball loss worse.
@@ -85,7 +104,8 @@ class QuantileModel:
         arrays = {
             "quantiles": np.array(self.quantiles),
             "columns": np.array(self.columns, int),
-            "centres": np.array([errors.centres for errors in self.errors]),
+            "centres": np.array([errors.tree_inputs.centres for errors in self.errors]),
+            "steps": np.array([errors.tree_inputs.step for errors in self.errors]),
         }
         for target, errors in enumerate(self.errors):
             arrays |= errors.log_scale.arrays(f"{target}.log_scale")
@@ -99,17 +119,10 @@ class QuantileModel:
         quantiles = tuple(arrays["quantiles"].tolist())
         errors = []
         for target, centres in enumerate(arrays["centres"]):
+            tree_inputs = TreeInputs(centres, float(arrays["steps"][target]))
             log_scale = Curve.from_arrays(arrays, f"{target}.log_scale")
             multiples = [
                 Curve.from_arrays(arrays, f"{target}.multiple{index}") for index in range(len(quantiles))
             ]
-            errors.append(ErrorModel(centres, log_scale, multiples))
+            errors.append(ErrorModel(tree_inputs, log_scale, multiples))
         return cls(quantiles, arrays["columns"].tolist(), errors)
-
-
-def tree_columns(inputs: Doubles, predictions: Array, centres: Doubles) -> Floats:
-    """The (column, row) array that the trees read: the `inputs`, then the `predictions`, less their `centres`."""
-    columns = np.empty((len(centres), len(predictions)), np.float32)
-    columns[:-1] = inputs.T - centres[:-1, None]
-    columns[-1] = predictions - centres[-1]
-    return columns
