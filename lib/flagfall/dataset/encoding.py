@@ -1,7 +1,8 @@
 """From stored columns to a model's columns: impute, scale and one-hot encode, as blocks are read.
 
 The encoded columns come in this order: the scaled numbers, a flag for each number that has missing values,
-and then an indicator for each level of each category column.
+and then an indicator for each level of each category column. Text and hashed categories have no encoded
+columns here: `models.encoders` turns them into numbers.
 """
 
 from dataclasses import dataclass, replace
@@ -76,7 +77,7 @@ class Encoding:
     def of(cls, schema: Schema) -> Self:
         """The encoding of `schema`'s inputs, by its statistics, its `scale` and its `max_indicators`."""
         slots = list(schema.slots())[: len(schema.inputs)]
-        slots = [(feature, slot) for feature, slot in slots if not feature.hashed]
+        slots = [(feature, slot) for feature, slot in slots if not feature.needs_encoder]
         numeric = [(feature, slot) for feature, slot in slots if feature.kind != "categorical"]
         categorical = [(feature, slot) for feature, slot in slots if feature.kind == "categorical"]
         names: list[str] = []
@@ -128,8 +129,9 @@ class Encoding:
 
     @property
     def only_scales(self) -> bool:
-        """Whether there are no flags and no indicators."""
-        return self.width == len(self.sources)
+        """Whether the columns are the first stored ones, with no flags, no indicators and no hashes between."""
+        skips_columns = len(self.sources) > 0 and self.sources[-1] >= len(self.sources)
+        return self.width == len(self.sources) and not skips_columns
 
     @property
     def numbers(self) -> int:

@@ -13,7 +13,7 @@ from flagfall.store import chunked
 
 @dataclass(frozen=True)
 class Offsets:
-    """A (block, stored column) table. Pixels have no offset and are left out: images make it very wide."""
+    """A (block, stored column) table. Pixels and words have no offset and are left out: they make it very wide."""
 
     width: int  # the number of stored columns
     columns: Array  # those that have offsets
@@ -51,6 +51,6 @@ class Offsets:
 
 
 def columns_with_offsets(schema: Schema) -> Array:
-    """The indices of `schema`'s stored columns that are not pixels."""
-    slots = [slot for feature, slot in schema.slots() if not feature.shape]
+    """The indices of `schema`'s stored columns that are neither pixels nor words."""
+    slots = [slot for feature, slot in schema.slots() if not feature.shape and feature.kind != "text"]
     return np.array([column for slot in slots for column in range(slot.start, slot.stop)], np.intp)

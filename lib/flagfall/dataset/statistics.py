@@ -48,6 +48,8 @@ def block_moments(block: Block) -> Moments:
 
 
 def _measure(feature: Feature, moments: Moments, rows: int) -> Feature:
+    if feature.kind == "text":  # its first stored column counts its words
+        return replace(feature, missing=rows - int(moments.present[0]))
     feature = replace(feature, missing=rows - int(moments.present.min()))
     if feature.kind == "categorical":
         return feature

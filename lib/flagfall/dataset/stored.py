@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from flagfall.dataset.offsets import Offsets
+from flagfall.dataset.offsets import Offsets, columns_with_offsets
 from flagfall.errors import UserError
 from flagfall.inputs.planning import Plan
 from flagfall.io.table import InputFile
@@ -54,6 +54,28 @@ class BlockArrays(NamedTuple):
         return cls(features, BlockArray(path / "kept", "uint8", (capacity // 8,)))
 
 
+def write_small_arrays(
+    path: Path, schema: Schema, rows: list[int], source_rows: list[int], offsets: Doubles, moments: Moments
+) -> None:
+    """Write the arrays that a `Dataset` reads at once.
+
+    Args:
+        path: Its folder.
+        schema: Its columns.
+        rows: For each chunk, the rows that it holds.
+        source_rows: For each chunk, the rows that were read for it.
+        offsets: By chunk, those of `columns_with_offsets`.
+        moments: Of the stored columns.
+    """
+    columns = columns_with_offsets(schema)
+    chunked.write_small(path / "rows", np.array(rows), ["block"])
+    chunked.write_small(path / "source_rows", np.array(source_rows), ["block"])
+    Offsets(schema.stored_width, columns, offsets.reshape(len(rows), len(columns))).write(path / "offset")
+    chunked.write_small(path / "moments", np.array(moments), ["moment", "feature"])
+    chunked.write_names(path / "moment", Moments._fields)
+    chunked.write_names(path / "feature", schema.stored_names)
+
+
 class Dataset:
     """An opened `data.zarr`. Only its small arrays are read at once.
 
@@ -61,6 +83,7 @@ class Dataset:
         path: Its folder.
         cache: For a folder in an object store, where each worker keeps the features that it has read.
         chunks_path: Another `data.zarr` of the same rows, if that holds the chunks of `arrays`.
+        scratch: A folder that all workers see, for datasets that are derived from this one.
 
     Attributes:
         manifest: Its attributes.
@@ -74,8 +97,15 @@ class Dataset:
         UserError: It is missing or damaged.
     """
 
-    def __init__(self, path: Path, cache: Cache | None = None, chunks_path: Path | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        cache: Cache | None = None,
+        chunks_path: Path | None = None,
+        scratch: Path | None = None,
+    ) -> None:
         self.path = path
+        self.scratch = scratch
         self.cache = cache
         try:
             manifest = msgspec.convert(chunked.read_attributes(path), Manifest)

@@ -17,6 +17,7 @@ from flagfall.kernels.columns.running_sums import add_rows_to_sums
 from flagfall.schema.features import Schema
 
 LARGEST_VALUE = 1e18  # its square still fits in float32
+MAX_WORDS_AT_ONCE = 1 << 22
 
 
 class ColumnGroup(NamedTuple):
@@ -43,8 +44,8 @@ class BlockBuffer:
         self._width = schema.stored_width
         self._first_offsets = np.full(self._width, np.nan)  # NaN until the block's first values choose one
         for feature, slot in self._slots:
-            if feature.shape or feature.kind == "categorical":
-                self._first_offsets[slot] = 0  # pixels and codes are stored exactly
+            if feature.shape or feature.kind in ("categorical", "text"):
+                self._first_offsets[slot] = 0  # pixels, codes and hashes are stored exactly
         self.values = np.empty((self._width, capacity), dtype)
         self.kept = np.empty(capacity, bool)
         self.clear()
@@ -114,6 +115,16 @@ class BlockBuffer:
         add_rows_to_sums(by_row, self._offsets[slot], self._sums[slot])
 
 
+def batch_parts(schema: Schema, batch: Batch, kept: Array) -> Iterator[tuple[Batch, Array]]:
+    """Yield `batch` with its `kept` flags, in parts if `schema` has texts, which are far larger once padded."""
+    words = sum(feature.max_words for feature in schema.inputs)
+    max_rows = max(MAX_WORDS_AT_ONCE // words, 1) if words else batch.size
+    start = 0
+    for part in batch.split(max_rows):
+        yield part, kept[start : start + part.size]
+        start += part.size
+
+
 def batch_blocks(
     schema: Schema, encoding: Encoding, batch: Batch, kept: Array, dtype: str
 ) -> Iterator[Block]:
@@ -129,6 +140,13 @@ def batch_blocks(
     Yields:
         Consecutive blocks, each no longer than the encoding's window.
     """
+    for part, part_kept in batch_parts(schema, batch, kept):
+        yield from _part_blocks(schema, encoding, part, part_kept, dtype)
+
+
+def _part_blocks(
+    schema: Schema, encoding: Encoding, batch: Batch, kept: Array, dtype: str
+) -> Iterator[Block]:
     buffer = BlockBuffer(schema, dtype, batch.size)
     buffer.add(buffer.column_groups(batch), 0, kept)
     buffer.check_range(batch.origin)

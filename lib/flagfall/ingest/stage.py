@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from flagfall.dataset.offsets import Offsets, columns_with_offsets
 from flagfall.dataset.statistics import merge_notes
-from flagfall.dataset.stored import BlockArrays, Manifest
+from flagfall.dataset.stored import BlockArrays, Manifest, write_small_arrays
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener
@@ -21,7 +20,6 @@ from flagfall.inputs.partitions import Partition
 from flagfall.inputs.passes import reduce_partitions
 from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
-from flagfall.kernels.columns.moments import Moments
 from flagfall.schema.features import Schema
 from flagfall.schema.inference import infer_schema
 from flagfall.store import chunked
@@ -45,6 +43,7 @@ def ingest(
     data: DataSettings,
     carried: list[str],
     *,
+    with_encoders: bool,
     fingerprint: str,
     path: Path,
     work_for: Callable[[str, str], Path],
@@ -57,6 +56,7 @@ def ingest(
         source: The input.
         data: The job's `[data]` table.
         carried: Columns to store for the report or the split, though no model reads them.
+        with_encoders: Whether the model can use free text, and categories with too many levels to list.
         fingerprint: Identifies the input and the settings, so that a later run can reuse the result.
         path: Where `data.zarr` goes.
         work_for: From a purpose and a fingerprint, gives a folder that a killed run finds again.
@@ -66,7 +66,7 @@ def ingest(
 
     def attempt() -> None:
         row_filter = RowFilter.of(data, source)
-        schema = infer_schema(source, data, row_filter, carried, engine, listener)
+        schema = infer_schema(source, data, row_filter, carried, engine, listener, with_encoders)
         row_filter = row_filter.for_features(schema.input_names, data)
         parts = work_for("parts", digest(fingerprint, schema, source.column_types.readings))
         _store(source, schema, row_filter, fingerprint, path, parts, engine, listener)
@@ -135,7 +135,9 @@ def _store(
     )
     require_rows(source, sum(manifest.file_rows), manifest.dropped)
     destination.finish(stats.partition_blocks, engine)
-    _write_small_arrays(path, schema, stats)
+    write_small_arrays(
+        path, schema, stats.rows, stats.source_rows, np.frombuffer(stats.offsets), stats.moments
+    )
     chunked.write_group(path, manifest)
     remove(parts)
 
@@ -180,14 +182,3 @@ def _rows_by_file(source: Input, partitions: list[Partition], stats: PartitionSt
     for fragment, rows in zip(fragments, stats.fragment_rows, strict=True):
         by_path[fragment.table.file.path] += rows
     return [by_path[table.file.path] for table in source.tables]
-
-
-def _write_small_arrays(path: Path, schema: Schema, stats: PartitionStats) -> None:
-    columns = columns_with_offsets(schema)
-    offsets = np.frombuffer(stats.offsets).reshape(len(stats.rows), len(columns))
-    chunked.write_small(path / "rows", np.array(stats.rows), ["block"])
-    chunked.write_small(path / "source_rows", np.array(stats.source_rows), ["block"])
-    Offsets(schema.stored_width, columns, offsets).write(path / "offset")
-    chunked.write_small(path / "moments", np.array(stats.moments), ["moment", "feature"])
-    chunked.write_names(path / "moment", Moments._fields)
-    chunked.write_names(path / "feature", schema.stored_names)

@@ -11,7 +11,7 @@ import numpy as np
 from flagfall.dataset.offsets import columns_with_offsets
 from flagfall.dataset.stored import BlockArrays
 from flagfall.ingest.destination import Destination
-from flagfall.ingest.packing import BlockBuffer
+from flagfall.ingest.packing import BlockBuffer, batch_parts
 from flagfall.inputs.partitions import Partition
 from flagfall.inputs.row_filter import RowFilter
 from flagfall.io.batch import Batch
@@ -92,7 +92,8 @@ class IngestTask:
                 rows_read += batch.size
                 if is_test:
                     stats.unfamiliar.merge(Unfamiliar.of(self.schema.stored, batch, kept))
-                writer.add(batch, kept)
+                for part, part_kept in batch_parts(self.schema, batch, kept):
+                    writer.add(part, part_kept)
             stats.fragment_rows.append(rows_read)
         writer.finish(partition.fragments[-1].table.file.path)
         stats.dropped = dropped.tolist()

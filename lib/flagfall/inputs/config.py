@@ -9,13 +9,14 @@ from msgspec import Meta, Struct
 from flagfall.inputs.conversion.column_type import Expectation, Role
 from flagfall.io.table import ReadOptions
 
-Kind = Literal["continuous", "categorical", "date", "ignored"]
+Kind = Literal["continuous", "categorical", "date", "text", "ignored"]
 Side = Annotated[int, Meta(ge=1)]  # of an image, in pixels
 
 _HINT_ROLES: dict[Kind, Role] = {
     "continuous": "numbers",
     "categorical": "codes",
     "date": "times",
+    "text": "text",
     "ignored": "infer",
 }
 _TASK_ROLES: dict[str, Role] = {"classification": "codes", "regression": "numbers"}

@@ -104,6 +104,7 @@ class Settings(Struct, kw_only=True):
     supervised: ClassVar[bool] = True  # it needs a target
     by_codes: ClassVar[bool] = False  # it reads categories as codes, and not as filled-in indicators
     pools_levels: ClassVar[bool] = True  # it cannot tell apart the levels that share an indicator
+    takes_encoders: ClassVar[bool] = False  # it can use free text, and categories with any number of levels
     reads_hashes: ClassVar[bool] = False  # it encodes hashed categories itself
     gives_held_out: ClassVar[bool] = False  # its `fit` returns `Fitted.held_out`
     extra: ClassVar[str] = ""  # the optional part of Flagfall that brings its `packages`

@@ -57,7 +57,7 @@ def describe_input(source: Input, data: DataSettings, engine: Engine, listener: 
     measure = partial(profile_columns, source, names, None, engine, listener, shows_unreadable=True)
     profiles = source.with_settled_types(measure, engine, listener)
 
-    inference = TypeInference(source, data)
+    inference = TypeInference(source, data, with_encoders=True)
     features = inference.with_units(_feature(inference, name, profile) for name, profile in profiles.items())
     columns = [_describe_column(feature, profiles[feature.name]) for feature in features]
     rows = next(iter(profiles.values())).rows if profiles else 0
@@ -103,6 +103,8 @@ def _describe_column(feature: Feature, profile: ColumnProfile) -> ColumnDescript
         missing=profile.rows - profile.present - unreadable.rows,
         unreadable=unreadable if unreadable.rows else None,
     )
+    if feature.needs_encoder:
+        return column
     if feature.kind == "categorical":
         return replace(column, category_counts=[count for _, count in profile.categories().counts])
     is_measurable = profile.holds in ({"numbers"}, {"times"}, {"images"})

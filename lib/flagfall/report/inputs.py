@@ -36,6 +36,12 @@ def kind_text(feature: Feature) -> str:
         return f"ignored: {feature.reason}"
     if feature.shape:
         return f"image, {' × '.join(map(str, feature.shape))}"
+    if feature.hashed and feature.distinct:
+        return f"categorical, about {feature.distinct:,}, hashed"
+    if feature.hashed:
+        return "categorical, hashed"
+    if feature.max_words:
+        return f"text, up to {feature.max_words:,} words"
     if feature.categories:
         return f"categorical, {len(feature.categories):,}"
     return feature.kind

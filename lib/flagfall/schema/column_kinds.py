@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from flagfall.errors import UserError, counted
 from flagfall.inputs.config import Kind
 from flagfall.io.names import ID_NAME
-from flagfall.schema.features import IDENTIFIER, MAX_FLOAT_DIGITS, CategoryValues, Feature
+from flagfall.schema.features import FREE_TEXT, IDENTIFIER, MAX_FLOAT_DIGITS, CategoryValues, Feature
 from flagfall.schema.profile import MAX_CATEGORIES, ColumnProfile
 
 INDEX_NAME = re.compile(
@@ -27,7 +27,7 @@ BRIGHTEST_BYTE = 255.0
 def infer_feature(
     name: str, profile: ColumnProfile, hint: Kind | None, is_requested: bool, is_first: bool, label: str
 ) -> Feature:
-    """Decide how a model uses a column.
+    """Decide how a model uses a column, without encoders.
 
     Args:
         name: The column.
@@ -43,8 +43,10 @@ def infer_feature(
     Raises:
         UserError: It has to be categorical, and cannot be.
     """
+    if hint == "text":
+        return Feature(name, "ignored", reason=FREE_TEXT)
     if hint is None and not is_requested:
-        reason = _reason_to_ignore(name, profile, is_first)
+        reason = reason_to_ignore(name, profile, is_first)
         if reason:
             return Feature(name, "ignored", reason=reason)
     if profile.holds == {"images"}:
@@ -99,7 +101,7 @@ def infer_target(
 
 def is_row_index(name: str, profile: ColumnProfile) -> bool:
     """Whether the column's `name` and `profile` show that it only numbers the rows."""
-    return _reason_to_ignore(name, profile, is_first=False) == ROW_INDEX
+    return reason_to_ignore(name, profile, is_first=False) == ROW_INDEX
 
 
 # The next two functions spare most columns of numbers the profile pass. They must change with the rules
@@ -156,15 +158,17 @@ def _categorical_feature(name: str, profile: ColumnProfile, label: str) -> Featu
     if not profile.countable:
         raise UserError(
             f"Column {name!r} of {label} has more than {MAX_CATEGORIES:,} different values, which is the limit "
-            "for categories. Take it out of the job, or group its values."
+            "for classes, and for this model's categories. Take it out of the job, or group its values. "
+            "With a target, the model kind auto takes a feature with any number."
         )
     counts, merged = profile.categories()
     categories = [level for level, _ in counts]
-    holds = _category_values(profile.holds, categories)
+    holds = category_values(profile.holds, categories)
     return Feature(name, "categorical", categories=categories, merged=merged, holds=holds)
 
 
-def _category_values(holds: set[str], categories: list[str]) -> CategoryValues:
+def category_values(holds: set[str], categories: list[str]) -> CategoryValues:
+    """What a column's values were before they were text, from what it `holds` and some of its `categories`."""
     if holds == {"booleans"}:
         return "booleans"
     if holds == {"numbers"}:
@@ -176,8 +180,11 @@ def _category_values(holds: set[str], categories: list[str]) -> CategoryValues:
     return "text"
 
 
-def _reason_to_ignore(name: str, profile: ColumnProfile, is_first: bool) -> str:
-    """Why no model can learn from the column, or "" if one can."""
+def reason_to_ignore(name: str, profile: ColumnProfile, is_first: bool) -> str:
+    """Why a model with no encoders cannot learn from a column, or "" if it can.
+
+    `infer_feature` explains `name`, `profile` and `is_first`.
+    """
     holds = profile.holds
     if not profile.present:
         return "empty"
@@ -201,7 +208,7 @@ def _reason_to_ignore_text(name: str, profile: ColumnProfile) -> str:
     if not (mostly_differ or is_named_identifier):
         return ""
     with_spaces = sum(" " in text.strip() for text in profile.texts)
-    return "free text" if 2 * with_spaces > len(profile.texts) else IDENTIFIER
+    return FREE_TEXT if 2 * with_spaces > len(profile.texts) else IDENTIFIER
 
 
 def _reason_to_ignore_whole_numbers(name: str, profile: ColumnProfile, is_first: bool) -> str:

@@ -16,9 +16,12 @@ from flagfall.io.batch import Batch
 from flagfall.kernels.arrays import Array, Doubles, read_only
 from flagfall.schema.categories import CategoryIndex
 from flagfall.schema.hashing import HASH_COLUMNS, level_hashes
+from flagfall.schema.words import word_hashes
 
 CategoryValues = Literal["text", "numbers", "booleans"]
-IDENTIFIER = "identifier"  # a reason to ignore a column
+# Two reasons to ignore a column.
+IDENTIFIER = "identifier"
+FREE_TEXT = "free text"
 CALENDAR_PARTS = ("year", "month", "day", "weekday", "hour")
 DATE_PARTS = (*CALENDAR_PARTS, "elapsed")  # the last is days since 1970
 MAX_INDICATORS = 500
@@ -39,6 +42,8 @@ class Feature(Struct, omit_defaults=True):
         missing: How many rows have no value.
         categories: The commonest first, or for a target in sorted order. A category's code is its index.
         hashed: It is categorical with too many levels to list, so each value is stored as a hash.
+        distinct: About how many levels a hashed column has, or 0 if that is not known.
+        max_words: How many of a text's words are stored.
         merged: Other spellings, each with its category. None in format 1, which did not list them.
         counts: The rows of each of a target's classes.
         holds: What the categories were before they were text.
@@ -47,6 +52,7 @@ class Feature(Struct, omit_defaults=True):
         shape: The shape of one image.
         brightest: What an image's pixels are divided by.
         reason: Why the column is ignored.
+        encodable: A model with encoders would take it as text or as a hashed category, and this one has none.
         unit: The unit of its values, where the layout knows it.
     """
 
@@ -59,6 +65,8 @@ class Feature(Struct, omit_defaults=True):
     missing: int | None = None
     categories: list[str] = []
     hashed: bool = False
+    distinct: int = 0
+    max_words: int = 0
     merged: dict[str, str] | None = None
     counts: list[int] = []
     holds: CategoryValues = "text"
@@ -67,15 +75,23 @@ class Feature(Struct, omit_defaults=True):
     shape: tuple[int, ...] = ()
     brightest: float = 0
     reason: str = ""
+    encodable: bool = False
     unit: str = ""
 
     @property
+    def needs_encoder(self) -> bool:
+        """Whether its stored columns are hashes, which mean nothing until an encoder has learned from them."""
+        return self.hashed or self.kind == "text"
+
+    @property
     def stored_names(self) -> list[str]:
-        """The names of its stored columns: one for each pixel or date part, or else just its own."""
+        """The names of its stored columns: one for each pixel, word or date part, or else just its own."""
         if self.shape:
             return [f"{self.name}[{pixel}]" for pixel in range(prod(self.shape))]
         if self.hashed:
             return [f"{self.name}.hash{part}" for part in range(HASH_COLUMNS)]
+        if self.kind == "text":
+            return [f"{self.name}.words", *(f"{self.name}.word{word}" for word in range(self.max_words))]
         if self.kind == "date":
             return [f"{self.name}.{part}" for part in self.date_parts]
         return [self.name]
@@ -83,6 +99,8 @@ class Feature(Struct, omit_defaults=True):
     @property
     def stored_width(self) -> int:
         """How many stored columns it takes."""
+        if self.kind == "text":
+            return 1 + self.max_words
         return prod(self.shape) if self.shape else len(self.stored_names)
 
     def stored_values(self, batch: Batch) -> Array:
@@ -95,6 +113,8 @@ class Feature(Struct, omit_defaults=True):
             return read_only(dates.date_parts(batch.times(self.name), parts))
         if self.hashed:
             return level_hashes(batch, self.name)
+        if self.kind == "text":
+            return word_hashes(batch, self.name, self.max_words)
         if self.kind == "categorical":
             indices, _ = batch.levels(self.name)
             codes = self.level_codes(batch)[indices]

@@ -14,19 +14,28 @@ from flagfall.events import Listener
 from flagfall.inputs.config import DataSettings, Kind, listed
 from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
+from flagfall.io import arrays
 from flagfall.io.names import lookalikes
 from flagfall.schema.column_kinds import certain_kind, infer_feature, infer_target, is_certainly_regression
+from flagfall.schema.encoded_kinds import encoded_feature
 from flagfall.schema.features import DATE_PARTS, Feature, Schema
 from flagfall.schema.profile import ColumnProfile, profile_columns, profile_first_rows
+from flagfall.schema.text_widths import with_text_widths
 
 MAX_REASONS_LISTED = 8
 
 
 class TypeInference:
-    """Type inference for the columns of `source`, under the job's settings `data`."""
+    """Type inference for the columns of `source`, under the job's settings `data`.
 
-    def __init__(self, source: Input, data: DataSettings) -> None:
+    Free text and categories with too many levels are features only for a model `with_encoders`.
+    """
+
+    def __init__(self, source: Input, data: DataSettings, with_encoders: bool = False) -> None:
         self._source = source
+        self._with_encoders = with_encoders
+        self._drops_missing = data.missing == "drop"
+        self._has_images = any(map(arrays.is_image, source.tables[0].columns.values()))
         self._requested = set(data.features)
         self._targets = listed(data.target)
         self._task = "regression" if len(self._targets) > 1 else data.task
@@ -96,7 +105,11 @@ class TypeInference:
         """The feature for the column `name`, from the `profile` of all its rows."""
         is_requested = name in self._requested
         hint = self._hint(name) if profile.present or is_requested else None
-        return infer_feature(name, profile, hint, is_requested, self._is_first(name), self._source.label)
+        column = (name, profile, hint, is_requested, self._is_first(name), self._source.label)
+        encoded = encoded_feature(*column) if hint or is_requested or self._can_add(profile) else None
+        if encoded and self._with_encoders:
+            return encoded
+        return replace(infer_feature(*column), encodable=encoded is not None)
 
     def guess_target(self, name: str, profile: ColumnProfile) -> Feature:
         """The target for the column `name`, from the `profile` of all its rows."""
@@ -106,6 +119,11 @@ class TypeInference:
         """Copies of `features` with the units that the input's layout knows."""
         units = self._source.units
         return [replace(feature, unit=units.get(feature.name, "")) for feature in features]
+
+    def _can_add(self, profile: ColumnProfile) -> bool:
+        """Whether an encoded column that nobody asked for would cost neither rows nor a network's convolutions."""
+        costs_rows = self._drops_missing and profile.present < profile.rows
+        return not (costs_rows or self._has_images)
 
     def _input_name(self, name: str) -> str:
         return self._source.find(name) or name
@@ -129,6 +147,7 @@ def infer_schema(
     carried: Sequence[str],
     engine: Engine,
     listener: Listener,
+    with_encoders: bool = False,
 ) -> Schema:
     """Decide the kind of each of a job's columns.
 
@@ -142,6 +161,7 @@ def infer_schema(
         carried: Columns to store for the report or the split, though no model reads them.
         engine: Runs the profile pass, if one is needed.
         listener: Is told of its progress.
+        with_encoders: Whether the model can use free text, and categories with too many levels to list.
 
     Returns:
         The schema, whose statistics are left to be filled in from the training rows.
@@ -154,7 +174,7 @@ def infer_schema(
     carried = [*numbers_carried, *listed(data.group_by)]
     source.require([*data.features, *target_names, *row_filter.columns, *carried])
     source.require(list(data.hints), in_every_file=False)
-    inference = TypeInference(source, data)
+    inference = TypeInference(source, data, with_encoders)
     feature_names = _feature_names(source, data)
     candidates = [name for name in feature_names if not inference.left_out(name)]
     source.resolve([*candidates, *target_names, *row_filter.columns, *carried])
@@ -175,6 +195,7 @@ def infer_schema(
             return Schema([Feature(name, "categorical") for name in unsettled])
 
     features = [settled[name] or inference.guess(name, profiles[name]) for name in feature_names]
+    features = with_text_widths(features, source, row_filter, engine, listener)
     if len(target_names) > 1 and data.task == "classification":
         raise UserError(f"Classification takes one target, but there are {len(target_names)}. Choose one.")
     targets = [settled[name] or inference.guess_target(name, profiles[name]) for name in target_names]
@@ -219,4 +240,7 @@ def _require_inputs(schema: Schema, label: str) -> None:
     if not schema.inputs:
         ignored = schema.features[:MAX_REASONS_LISTED]
         reasons = "; ".join(f"{feature.name}: {feature.reason}" for feature in ignored)
-        raise UserError(f"{label} has no column to learn from ({reasons}). Name some in data.features.")
+        remedy = "Name some in data.features"
+        if any(feature.encodable for feature in schema.features):
+            remedy += ", or give a target and use the model kind auto, which reads text and codes"
+        raise UserError(f"{label} has no column to learn from ({reasons}). {remedy}.")

@@ -19,9 +19,11 @@ from flagfall.inputs.row_filter import RowFilter
 from flagfall.inputs.source import Input
 from flagfall.io import arrays
 from flagfall.io.batch import Batch
+from flagfall.io.names import ID_NAME
 from flagfall.kernels.arrays import LONG_NUMBER, Array, Doubles
 from flagfall.kernels.columns.moments import Moments
 from flagfall.schema.categories import Categories, merge_spellings
+from flagfall.schema.distinct_sketch import DistinctSketch
 from flagfall.schema.quantile_sketch import QuantileSketch
 from flagfall.schema.unfamiliar import EXAMPLE_LENGTH, Finding
 
@@ -63,6 +65,8 @@ class ColumnProfile:
     unreadable: Finding = field(default_factory=Finding)
     shape: tuple[int, ...] = ()
     _sketches: list[QuantileSketch] = field(default_factory=list)  # merged lazily, since each merge sorts
+    _distinct_texts: DistinctSketch | None = None  # once `texts` has stopped counting
+    _distinct_numbers: DistinctSketch = field(default_factory=DistinctSketch)  # of a column named like an id
 
     @property
     def sketch(self) -> QuantileSketch | None:
@@ -89,6 +93,16 @@ class ColumnProfile:
         numbers, _ = self._number_counts()
         return len(numbers)
 
+    @property
+    def estimated_distinct(self) -> int:
+        """The number of distinct values, within a few percent if it is not `countable`.
+
+        Beyond that, numbers count only if they are long or the column is named like an id.
+        """
+        if self.countable:
+            return self.distinct
+        return min(self._text_sketch().estimate() + self._distinct_numbers.estimate(), self.present)
+
     def categories(self) -> Categories:
         """The values of a countable column as categories."""
         counts = self.texts.copy()
@@ -109,6 +123,8 @@ class ColumnProfile:
         elif arrays.is_time(type_) or arrays.is_number(type_):
             self._add_numbers(batch.numbers(name)[kept])
             self._add_long_numbers(batch, name, kept)
+            if ID_NAME.fullmatch(name):
+                self._add_distinct_numbers(batch.numbers(name)[kept])
         else:
             self.present += int(np.count_nonzero(batch.present(name)[kept]))
         if self.present > present_before:
@@ -130,7 +146,10 @@ class ColumnProfile:
             unreadable=copy(self.unreadable),
             shape=self.shape or other.shape,
             _sketches=list(self._sketches),
+            _distinct_numbers=self._distinct_numbers.merge(other._distinct_numbers),
         )
+        if self._has_too_many_texts or other._has_too_many_texts:
+            total._distinct_texts = self._text_sketch().merge(other._text_sketch())
         total.unreadable.add(other.unreadable.rows, other.unreadable.examples)
         total._add_sketches(other._sketches)
         if len(total._sketches) > MAX_SKETCHES_SENT:
@@ -149,6 +168,24 @@ class ColumnProfile:
     @property
     def _needs_sketches(self) -> bool:
         return self.with_quantiles or all(sketch.exact for sketch in self._sketches)
+
+    def _text_sketch(self) -> DistinctSketch:
+        """No text is hashed until there are too many to count, and most columns never have."""
+        if self._distinct_texts is not None:
+            return self._distinct_texts
+        if not self.texts:
+            return DistinctSketch()
+        return DistinctSketch().with_texts(arrays.from_texts(list(self.texts)))
+
+    def _add_distinct_texts(self, batch: Batch, name: str, rows: Array | slice) -> None:
+        column = batch.arrow(name)
+        if not isinstance(rows, slice):
+            column = column.take(arrays.from_numpy(rows))
+        self._distinct_texts = self._text_sketch().with_texts(column)
+
+    def _add_distinct_numbers(self, values: Doubles) -> None:
+        limit = LONG_NUMBER if self.has_long_numbers else np.inf  # long numbers count as texts
+        self._distinct_numbers = self._distinct_numbers.with_numbers(values[np.abs(values) < limit])
 
     def _number_counts(self) -> tuple[Doubles, Doubles]:
         """The numbers that `texts` does not count, and their counts."""
@@ -208,12 +245,14 @@ class ColumnProfile:
     def _add_texts(self, batch: Batch, name: str, kept: Array | slice) -> None:
         if self._has_too_many_texts:
             self.present += int(np.count_nonzero(arrays.has_text(batch.arrow(name))[kept]))
+            self._add_distinct_texts(batch, name, kept)
         else:
             self.present += self._count_levels(batch, name, kept)
 
     def _count_levels(self, batch: Batch, name: str, rows: Array | slice) -> int:
         """Add `rows` to `texts`, and return how many of them have a value."""
         if self._has_too_many_texts:
+            self._add_distinct_texts(batch, name, rows)
             return 0
         indices, levels = batch.levels(name)
         counts = np.bincount(indices[rows], minlength=len(levels))
@@ -222,6 +261,7 @@ class ColumnProfile:
         for index in np.flatnonzero(counts).tolist():
             self.texts[levels[index] or ""] += int(counts[index])
             if len(self.texts) > MAX_CATEGORIES:
+                self._add_distinct_texts(batch, name, rows)
                 break
         return int(counts.sum())
 

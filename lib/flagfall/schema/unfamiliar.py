@@ -13,6 +13,7 @@ from flagfall.io.batch import Batch
 from flagfall.io.table import input_name
 from flagfall.kernels.arrays import Array
 from flagfall.schema.features import MAX_FLOAT_DIGITS, UNSEEN, Feature
+from flagfall.schema.words import word_counts
 
 MAX_EXAMPLES = 5
 EXAMPLE_LENGTH = 40  # characters
@@ -44,13 +45,18 @@ class Unfamiliar(Struct):
     unseen: dict[str, Finding] = field(default_factory=dict)  # categories that training never saw
     respelt: dict[str, Finding] = field(default_factory=dict)  # new spellings of known categories
     far: dict[str, Finding] = field(default_factory=dict)  # numbers and dates far outside training's range
+    cut: dict[str, Finding] = field(default_factory=dict)  # texts with more words than are stored
 
     @classmethod
     def of(cls, features: Sequence[Feature], batch: Batch, kept: Array) -> Self:
         """What is unfamiliar to `features` in the rows of `batch` that `kept` flags."""
         unfamiliar = cls()
         for feature in features:
-            if feature.kind == "categorical":
+            if feature.hashed:  # its levels are not listed, and new ones are to be expected
+                continue
+            if feature.kind == "text":
+                unfamiliar._add_cut(feature, batch, kept)
+            elif feature.kind == "categorical":
                 unfamiliar._add_levels(feature, batch, kept)
             elif feature.low is not None and feature.high is not None:
                 unfamiliar._add_far(feature, feature.low, feature.high, batch, kept)
@@ -61,6 +67,7 @@ class Unfamiliar(Struct):
         _merge_findings(self.unseen, other.unseen)
         _merge_findings(self.respelt, other.respelt)
         _merge_findings(self.far, other.far)
+        _merge_findings(self.cut, other.cut)
 
     def plus(self, other: Self) -> "Unfamiliar":
         """These findings and those of `other`, with both left as they are."""
@@ -95,7 +102,16 @@ class Unfamiliar(Struct):
             )
         for name, finding in self.respelt.items():
             notes.append(f"{rows_have(finding)} another spelling of a category of {name}: {finding.text}.")
+        for name, finding in self.cut.items():
+            notes.append(
+                f"{rows_have(finding)} more words of {name} than the model reads. It takes the first {finding.text}."
+            )
         return notes
+
+    def _add_cut(self, feature: Feature, batch: Batch, kept: Array) -> None:
+        rows = np.count_nonzero(word_counts(batch, feature.name)[kept] > feature.max_words)
+        if rows:
+            self.cut[feature.name] = Finding(int(rows), [f"{feature.max_words:,}"])
 
     def _add_levels(self, feature: Feature, batch: Batch, kept: Array) -> None:
         indices, levels = batch.levels(feature.name)

@@ -60,6 +60,7 @@ def build_result(
         *outlier_notes(manifest.schema, dataset.moments),
         *_absent_class_notes(card.schema),
         *_pooled_level_notes(job, card.schema),
+        *_encodable_notes(card.schema),
         *card.notes,
         *outcome.notes,
     ]
@@ -121,6 +122,16 @@ def _pooled_level_notes(job: Job, schema: Schema) -> list[str]:
                 f"indicator each, and the other {pooled:,} share one, so the model cannot tell them apart."
             )
     return notes
+
+
+def _encodable_notes(schema: Schema) -> list[str]:
+    names = [feature.name for feature in schema.features if feature.encodable and feature.kind == "ignored"]
+    if not (names and schema.targets):
+        return []
+    return [
+        f"This model leaves out {some_of(names)}. The model kind auto can learn from free text, and from "
+        "codes with many values."
+    ]
 
 
 def _installed_packages() -> str:

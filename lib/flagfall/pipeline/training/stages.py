@@ -12,14 +12,14 @@ import msgspec
 from flagfall import __version__
 from flagfall.dataset.problem import Problem
 from flagfall.dataset.splits import split_rows
-from flagfall.dataset.stored import BlockArrays, Dataset
+from flagfall.dataset.stored import BlockArrays, Dataset, Manifest
 from flagfall.engine.options import Device
 from flagfall.engine.passes import Engine
 from flagfall.errors import UserError
 from flagfall.events import Listener, Notice
 from flagfall.ingest.stage import ingest
 from flagfall.inputs.source import Input
-from flagfall.models.encoders.fitting import fit_encoded
+from flagfall.models.encoders.fitting import fit_encoded, uses_encoders
 from flagfall.models.placement import Placement, device_name
 from flagfall.pipeline.config.job import Job
 from flagfall.pipeline.reporting import run_report
@@ -130,18 +130,20 @@ class Stages:
     @property
     def ingest_key(self) -> str:
         """A digest of all that the ingest stage depends on."""
+        return self._ingest_key(uses_encoders(self.job.model))
+
+    def _ingest_key(self, with_encoders: bool) -> str:
         # Scaling and most of the split are applied as blocks are read, so ingest does not depend on them.
         data = msgspec.structs.replace(self.job.data, scale="none", test_fraction=0, shuffle=False)
         files = [table.file for table in self.source.tables]
-        return fingerprint(__version__, data, files, self._carried_columns())
+        return fingerprint(__version__, data, files, self._carried_columns(), with_encoders)
 
     def ingest(self, path: Path) -> Dataset:
         """Store the input's rows at `path`, or link to those of an earlier run. Returns the dataset."""
-        key = self.ingest_key
         for earlier in dict.fromkeys([path, *self.folder.earlier(DATA)]):
             with suppress(UserError):
                 dataset = Dataset(earlier)
-                if dataset.manifest.fingerprint == key and dataset.is_whole():
+                if self._can_reuse(dataset.manifest) and dataset.is_whole():
                     return self._reuse_rows(earlier, path)
         if path == self.folder.data:
             self.folder.set_shares_chunks(False)
@@ -149,13 +151,24 @@ class Stages:
             self.source,
             self.job.data,
             self._carried_columns(),
-            fingerprint=key,
+            with_encoders=uses_encoders(self.job.model),
+            fingerprint=self.ingest_key,
             path=path,
             work_for=self.folder.work_for,
             engine=self.engine,
             listener=self.listener,
         )
-        return Dataset(path, self._worker_cache)
+        return Dataset(path, self._worker_cache, scratch=self.folder.scratch)
+
+    def _can_reuse(self, manifest: Manifest) -> bool:
+        """Kinds with and without encoders store the same rows, unless a column is one that only the first can use."""
+        if manifest.fingerprint == self.ingest_key:
+            return True
+        other_key = self._ingest_key(not uses_encoders(self.job.model))
+        features = manifest.schema.features
+        return manifest.fingerprint == other_key and not any(
+            feature.needs_encoder or feature.encodable for feature in features
+        )
 
     def _reuse_rows(self, earlier: Path, path: Path) -> Dataset:
         """An object store has no links, so the features in the run folder are left there, and not copied."""
@@ -166,7 +179,7 @@ class Stages:
         if is_shared:
             left_out += [f"{array}/c.*" for array in BlockArrays._fields]
         self._reuse("ingest", earlier, path, left_out)
-        return Dataset(path, self._worker_cache, earlier if is_shared else None)
+        return Dataset(path, self._worker_cache, earlier if is_shared else None, self.folder.scratch)
 
     def _carried_columns(self) -> list[str]:
         """The columns that are stored for the split or the report's map, whether or not they are features."""
