@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 from uuid import uuid4
 
 import numpy as np
@@ -32,6 +32,8 @@ PENALTIES = (64, 16, 4, 1, 1 / 4, 1 / 16)  # in units of a row's curvature, from
 MAX_EVALUATIONS = 25  # for one penalty, or passes over all rows
 TOLERANCE = 1e-4
 PRODUCT_NANOSECONDS = 3  # for a word, a fold and an output
+MIN_LOG_RATIO = 0.1  # a term that says nothing by itself can still correct others
+Sums = TypeVar("Sums")
 
 
 class _Rows(NamedTuple):
@@ -56,6 +58,38 @@ class _Gradient(NamedTuple):
 
     def merge(self, other: "_Gradient") -> "_Gradient":
         return _Gradient(self.loss + other.loss, self.gradient + other.gradient)
+
+
+class _TermSums(NamedTuple):
+    """For each term, sums over some rows."""
+
+    squares: Floats  # of its TF-IDF
+    # (term, fold, output): its rows outside the fold that are of the class or above the mean, and its others there
+    high_rows: Floats
+    low_rows: Floats
+
+    @classmethod
+    def of(cls, rows: _Rows) -> Self:
+        tf_idf = rows.tf_idf
+        terms = tf_idf.shape[1]
+        outputs = rows.targets.shape[1]
+        has_term = tf_idf.sign().T
+        is_outside = (rows.folds[:, None] != np.arange(FOLDS)).astype(np.float32)
+        is_high = is_outside[:, :, None] * (rows.targets[:, None] > 0)
+        high_rows = (has_term @ is_high.reshape(-1, FOLDS * outputs)).reshape(terms, FOLDS, outputs)
+        low_rows = (has_term @ is_outside)[:, :, None] - high_rows
+        return cls(np.bincount(tf_idf.indices, tf_idf.data**2, terms).astype(np.float32), high_rows, low_rows)
+
+    def merge(self, other: "_TermSums") -> "_TermSums":
+        return _TermSums(*map(np.add, self, other))
+
+    def prior_variances(self) -> Floats:
+        """What each weight's penalty is divided by. It grows with the term's naive Bayes log-count ratio."""
+        high = self.high_rows + 1
+        low = self.low_rows + 1
+        ratios = high / low * (low.sum(0) / high.sum(0))
+        variances = np.abs(np.log(ratios)) + MIN_LOG_RATIO
+        return variances / variances.mean(0)
 
 
 def fold_scores(tf_idf: "csr_array", weights: Floats) -> Floats:
@@ -109,21 +143,23 @@ class TextRegression:
         draw = partial(self._sampled_rows, share)
         cost = 10 + share * words_per_row * NANOSECONDS_PER_WORD
         sample = matrix.reduce("encode", draw, _Rows.merge, cost, f"{name}, sample", 16 * SAMPLE_WORDS)
-        squares = np.bincount(sample.tf_idf.indices, sample.tf_idf.data**2, len(self.vocabulary.keys))
-
-        best = self._choose_penalty(sample, squares)
+        best = self._choose_penalty(sample)
         if best is None:
             return None
         penalty, weights = best
         if share == 1:
             return weights
 
-        def over_all_rows(weights: Floats) -> _Gradient:
-            of_block = partial(self._block_gradient, weights)
+        def over_all_rows(function: Callable[[_Rows], Sums], merge: Callable[[Sums, Sums], Sums]) -> Sums:
+            of_block = partial(self._of_block, function)
             cost = words_per_row * models * PRODUCT_NANOSECONDS
-            return matrix.reduce("encode", of_block, _Gradient.merge, cost, f"{name}, model", weights.nbytes)
+            return matrix.reduce("encode", of_block, merge, cost, f"{name}, model", 2 * weights.nbytes)
 
-        return self._minimise(over_all_rows, weights, penalty, squares / share)
+        def gradient_at(weights: Floats) -> _Gradient:
+            return over_all_rows(partial(self._gradient, weights=weights), _Gradient.merge)
+
+        sums = over_all_rows(_TermSums.of, _TermSums.merge)
+        return self._minimise(gradient_at, weights, penalty / sums.prior_variances(), sums.squares)
 
     @property
     def _outputs(self) -> int:
@@ -134,15 +170,19 @@ class TextRegression:
         """The second derivative of a row's loss, before anything is learned."""
         return 1.0 if self.classes is None else float(np.mean(self.shares * (1 - self.shares)))
 
-    def _choose_penalty(self, sample: _Rows, squares: Array) -> tuple[float, Floats] | None:
+    def _choose_penalty(self, sample: _Rows) -> tuple[float, Floats] | None:
         """Weaken the penalty while the held-out loss falls. Each fit starts from the last."""
-        weights = np.zeros((len(squares), FOLDS, self._outputs), np.float32)
+        sums = _TermSums.of(sample)
+        variances = sums.prior_variances()
+        weights = np.zeros_like(variances)
         baseline_loss = self._held_out_loss(sample, weights)
         best_loss = inf
         best = None
         for relative_penalty in PENALTIES:
             penalty = relative_penalty * self._row_curvature
-            weights = self._minimise(partial(self._gradient, sample), weights, penalty, squares)
+            weights = self._minimise(
+                partial(self._gradient, sample), weights, penalty / variances, sums.squares
+            )
             loss = self._held_out_loss(sample, weights)
             if loss >= best_loss:
                 break
@@ -151,16 +191,17 @@ class TextRegression:
         return best if best_loss < baseline_loss else None
 
     def _minimise(
-        self, gradient_at: Callable[[Floats], _Gradient], start: Floats, penalty: float, squares: Array
+        self, gradient_at: Callable[[Floats], _Gradient], start: Floats, penalties: Floats, squares: Floats
     ) -> Floats:
-        """`squares` has each term's sum of squares over the rows."""
+        """`penalties` has one for each weight, and `squares` has each term's sum of squares over the rows."""
 
         def objective(weights: Floats) -> tuple[float, Floats]:
             loss, gradient = gradient_at(weights)
-            return loss + penalty / 2 * float(np.vdot(weights, weights)), gradient + penalty * weights
+            pull = penalties * weights
+            return loss + float(np.vdot(pull, weights)) / 2, gradient + pull
 
-        curvature = (penalty + self._row_curvature * squares).astype(np.float32)
-        return minimise(objective, start, curvature[:, None, None], MAX_EVALUATIONS, TOLERANCE)
+        curvature = penalties + self._row_curvature * squares[:, None, None]
+        return minimise(objective, start, curvature, MAX_EVALUATIONS, TOLERANCE)
 
     def _losses(self, rows: _Rows, weights: Floats) -> tuple[Floats, Floats]:
         """Each row's loss under each model, and the loss's derivative by the score."""
@@ -185,15 +226,15 @@ class TextRegression:
         gradient = rows.tf_idf.T @ residuals.reshape(len(residuals), FOLDS * self._outputs)
         return _Gradient(float(losses.sum(dtype=float)), gradient.reshape(weights.shape))
 
-    def _block_gradient(self, weights: Floats, block: Block) -> _Gradient:
+    def _of_block(self, function: Callable[[_Rows], Sums], block: Block) -> Sums:
         from scipy.sparse import csr_array
 
         if kept := block.scratch.get(self.scratch_name):
-            tf_idf = csr_array(tuple(kept), shape=(block.size, len(weights)))
+            tf_idf = csr_array(tuple(kept), shape=(block.size, len(self.vocabulary.keys)))
         else:
             tf_idf = self.vocabulary.tf_idf(block, self.slot)
             block.scratch.put(self.scratch_name, [tf_idf.data, tf_idf.indices, tf_idf.indptr])
-        return self._gradient(_Rows(tf_idf, self._targets(block), self.folds.of_rows(block)), weights)
+        return function(_Rows(tf_idf, self._targets(block), self.folds.of_rows(block)))
 
     def _sampled_rows(self, share: float, block: Block) -> _Rows:
         draws = np.random.default_rng([self.folds.seed, block.index, 1]).random(block.size)
