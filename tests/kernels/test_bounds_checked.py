@@ -17,6 +17,7 @@ import flagfall.kernels
 from flagfall.kernels.arrays import read_only
 from flagfall.kernels.columns import encoding, errors, packing, raster, rows, running_sums, stratified_split
 from flagfall.kernels.columns import filtering as column_filtering
+from flagfall.kernels.columns import hashing as string_hashing
 from flagfall.kernels.columns.moments import Moments, new_sums
 from flagfall.kernels.columns.rows import TILE, UNWEIGHTED, ScaledRows
 from flagfall.kernels.jit import _LazyKernel, kernel
@@ -85,6 +86,34 @@ def check_encoding(rng):
     entries = garbage(7, np.int64)
     encoding.look_up(codes, 1, 0, np.array([10, 11, 12, -5, -6]), entries)
     assert entries.tolist() == [10, 12, -5, -6, -6, -6, -6]
+
+
+@checks(string_hashing)
+def check_hashing(rng):
+    roles = np.full(0x3001, string_hashing.LETTER)
+    roles[[ord(" "), ord("'"), 0x301, 0x3000]] = [
+        string_hashing.SEPARATOR,
+        string_hashing.SILENT,
+        string_hashing.MARK,
+        string_hashing.SINGLE,
+    ]
+    words_by_text = {
+        b"": [],
+        b" it's  ok ": ["its", "ok"],
+        "\u0301a好😀e\u0301".encode(): ["a", "好", "😀", "e\u0301"],
+        b"\xf0\x9f": [b"\xf0\x9f"],  # cut short, at the very end of the data
+    }
+
+    def buffers(strings):
+        strings = [each if isinstance(each, bytes) else each.encode() for each in strings]
+        return np.cumsum([0, *map(len, strings)]), np.frombuffer(b"".join(strings), np.uint8)
+
+    hashes = np.full((3, len(words_by_text)), -1, np.float32)
+    with np.errstate(over="ignore"):
+        counts = string_hashing.hash_words(*buffers(words_by_text), roles, hashes)
+        for stored, count, words in zip(hashes.T, counts, words_by_text.values(), strict=True):
+            expected = (string_hashing.hash_strings(*buffers(words)) >> 40).tolist()
+            assert (count, stored.tolist()) == (len(words), [*expected, -1, -1, -1][:3])
 
 
 @checks(raster)

@@ -43,12 +43,12 @@ def ingest(
     data: DataSettings,
     carried: list[str],
     *,
-    with_encoders: bool,
     fingerprint: str,
     path: Path,
     work_for: Callable[[str, str], Path],
     engine: Engine,
     listener: Listener,
+    with_encoders: bool = False,
 ) -> None:
     """Infer the input's schema, and store the rows that the job keeps.
 
@@ -56,12 +56,12 @@ def ingest(
         source: The input.
         data: The job's `[data]` table.
         carried: Columns to store for the report or the split, though no model reads them.
-        with_encoders: Whether the model can use free text, and categories with too many levels to list.
         fingerprint: Identifies the input and the settings, so that a later run can reuse the result.
         path: Where `data.zarr` goes.
         work_for: From a purpose and a fingerprint, gives a folder that a killed run finds again.
         engine: Runs the passes.
         listener: Is told of their progress.
+        with_encoders: Whether the model can use free text, and categories with too many levels to list.
     """
 
     def attempt() -> None:
