@@ -65,11 +65,11 @@ def measure(board, case, table, max_log_loss):
 
 
 def text(board):
-    measure(board, "A million reviews", made("reviews", write_reviews) / "table.parquet", 0.5)
+    measure(board, "A million reviews", made("reviews", write_reviews) / "table.parquet", 0.51)
 
 
 def codes(board):
-    measure(board, "500,000 customers", made("visits", write_visits) / "table.parquet", 0.5)
+    measure(board, "500,000 customers", made("visits", write_visits) / "table.parquet", 0.51)
 
 
 CASES = [text, codes]

@@ -75,7 +75,7 @@ def test_neighbouring_numbers_spread_evenly_and_do_not_collide():
     ("text", "words"),
     [
         ("Don't STOP,me-now", ["dont", "stop", "me", "now"]),
-        ("CAFÉ ｃａｆｅ\u0301!!", ["café", "café", "!", "!"]),
+        ("CAFÉ \uff43afe\u0301!!", ["café", "café", "!", "!"]),
         ("ОЧЕНЬ хорошо", ["очень", "хорошо"]),
         ("很好用app😀", ["很", "好", "用", "app", "😀"]),
         ("ดีมาก", ["ดี", "ม", "า", "ก"]),

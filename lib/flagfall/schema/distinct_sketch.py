@@ -42,4 +42,6 @@ class DistinctSketch(NamedTuple):
     def _with_hashes(self, hashes: Array) -> "DistinctSketch":
         if len(self.hashes) == SKETCH_SIZE:
             hashes = hashes[hashes < self.hashes[-1]]
-        return DistinctSketch(np.union1d(self.hashes, hashes)[:SKETCH_SIZE].copy())
+        # Asked for counts, NumPy sorts, which is far faster than its hash table.
+        distinct, _ = np.unique(np.concatenate([self.hashes, hashes]), return_counts=True)
+        return DistinctSketch(distinct[:SKETCH_SIZE].copy())

@@ -53,7 +53,7 @@ def _decode(data: Array, start: int, stop: int) -> tuple[int, int]:
     first = np.int64(data[start])
     if first < 0xC0:
         return first, start + 1
-    length = 2 + (first >= 0xE0) + (first >= 0xF0)
+    length = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
     end = min(start + length, stop)
     code_point = first & (0x7F >> length)
     for position in range(start + 1, end):

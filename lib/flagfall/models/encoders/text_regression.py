@@ -1,6 +1,6 @@
 """Fit the linear models of a text column: logistic for each class against the rest, or ridge for numbers.
 
-There is one for each fold and output, and all are fitted at once, as a (term, fold, output) array of weights. The
+There is a model for each fold and output, and all are fitted at once, as a (term, fold, output) array of weights. The
 penalty is chosen on a sample in memory. If there are more rows than that, passes over all of them finish the fit.
 """
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 MAX_CLASSES_SCORED = 32  # the commonest
-SAMPLE_WORDS = 1 << 21
+SAMPLE_WORDS = 1 << 20
 SAMPLE_SCORES = 1 << 22  # over all rows, folds and outputs
 PENALTIES = (64, 16, 4, 1, 1 / 4, 1 / 16)  # in units of a row's curvature, from the strongest
 MAX_EVALUATIONS = 25  # for one penalty, or passes over all rows
@@ -203,7 +203,7 @@ class TextRegression:
         curvature = penalties + self._row_curvature * squares[:, None, None]
         return minimise(objective, start, curvature, MAX_EVALUATIONS, TOLERANCE)
 
-    def _losses(self, rows: _Rows, weights: Floats) -> tuple[Floats, Floats]:
+    def _losses(self, rows: _Rows, weights: Floats) -> tuple[Array, Array]:
         """Each row's loss under each model, and the loss's derivative by the score."""
         scores = fold_scores(rows.tf_idf, weights)
         targets = rows.targets[:, None]

@@ -14,7 +14,7 @@ from flagfall.models.encoders.levels import commonest, merge_commonest
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-MAX_TERMS_COUNTED = 1 << 21  # at once. A merge forgets the rarest of any more.
+MAX_TERMS_COUNTED = 1 << 20  # at once. A merge forgets the rarest of any more.
 MIN_ROWS_PER_TERM = 2  # a term of one row can tell no other row anything
 NANOSECONDS_PER_WORD = 150
 NO_TERM = -1
@@ -28,7 +28,7 @@ class TermCounts(NamedTuple):
     cut_rows: int  # that have more words than are stored
 
     @classmethod
-    def of(cls, matrix: Matrix, slot: slice, name: str) -> Self:
+    def of(cls, matrix: Matrix, slot: slice, name: str) -> "TermCounts":
         """Count in one pass over `matrix`, for the column `name`, which is stored in `slot`."""
         width = slot.stop - slot.start
         return matrix.reduce(
