@@ -43,6 +43,8 @@ def _stored_columns(dataset: Dataset, chunk: int) -> dict[str, Any]:
     values = stored + dataset.offsets.of_block(chunk)[:, None]
     columns = {}
     for feature, slot in dataset.manifest.schema.slots():
+        if feature.needs_encoder:  # only its hashes are stored
+            continue
         if feature.kind == "categorical":
             codes = np.nan_to_num(values[slot.start], nan=-1).astype(int)
             columns[feature.name] = pd.Categorical.from_codes(codes, feature.categories)

@@ -46,6 +46,8 @@ class BlockBuffer:
         for feature, slot in self._slots:
             if feature.shape or feature.kind in ("categorical", "text"):
                 self._first_offsets[slot] = 0  # pixels, codes and hashes are stored exactly
+        if schema.weight_column is not None:
+            self._first_offsets[schema.weight_column] = 0  # so that 0 and tiny weights survive rounding
         self.values = np.empty((self._width, capacity), dtype)
         self.kept = np.empty(capacity, bool)
         self.clear()

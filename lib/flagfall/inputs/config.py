@@ -95,6 +95,7 @@ class DataSettings(Struct, kw_only=True):
         if self.task:
             expected += [(name, Expectation(_TASK_ROLES[self.task])) for name in listed(self.target)]
         expected += [(name, Expectation(_HINT_ROLES[kind])) for name, kind in self.hints.items()]
+        expected += [(name, Expectation("numbers")) for name in listed(self.weight)]
         return expected
 
 

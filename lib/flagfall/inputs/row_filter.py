@@ -31,12 +31,12 @@ class RowFilter:
 
     @classmethod
     def of(cls, data: DataSettings, source: Input) -> Self:
-        """The filter that requires the target of `data`, and applies its rules and those of `source`'s layout."""
+        """The filter that requires the target and weight of `data`, and applies its rules and `source`'s layout's."""
         rules = [parse_rule(text) for text in dict.fromkeys(data.keep)]
         if not source.is_new_data:  # `predict` skips the rules whose columns its input need not have
             for rule in rules:
                 source.require_columns_of(rule.expression)
-        return cls(listed(data.target), source.layout.keep_rules(rules, source.find))
+        return cls([*listed(data.target), *listed(data.weight)], source.layout.keep_rules(rules, source.find))
 
     def requiring(self, names: list[str]) -> Self:
         """A filter that also requires a value in the columns `names`."""

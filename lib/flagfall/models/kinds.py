@@ -15,6 +15,7 @@ ENTRY_POINT_GROUP = "flagfall.models"
 # Listed here and not in the package's metadata, so that a job finds its kind without searching every
 # installed package, and so that no other package can take over one of these names.
 KINDS = {
+    "auto": "flagfall.models.auto.estimator:AutoSettings",
     "kmeans": "flagfall.models.clustering.kmeans:KMeansSettings",
     "kmedoids": "flagfall.models.clustering.kmedoids:KMedoidsSettings",
     "hierarchical": "flagfall.models.clustering.hierarchical:HierarchicalSettings",
@@ -58,7 +59,7 @@ def default_kind(data: DataSettings, has_images: bool) -> str:
         return "kmeans"
     if has_images and find_spec("torch"):
         return "network"
-    return "xgboost" if find_spec("xgboost") else "forest"
+    return "auto"
 
 
 def _find_entry_point(kind: str) -> EntryPoint:

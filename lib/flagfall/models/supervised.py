@@ -1,7 +1,7 @@
 """The settings that all of Flagfall's kinds with a target share."""
 
 from math import isfinite
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,8 @@ class SupervisedSettings(Settings, kw_only=True):
 
     A subclass must fit with `Block.fit_weights`, or refuse weights in `check`.
     """
+
+    takes_encoders: ClassVar[bool] = True
 
     class_weight: Literal["balanced"] | dict[str, NotNegative] | None = None
     threshold: Fraction | ThresholdMetric | None = None

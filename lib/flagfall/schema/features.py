@@ -46,6 +46,7 @@ class Feature(Struct, omit_defaults=True):
         max_words: How many of a text's words are stored.
         merged: Other spellings, each with its category. None in format 1, which did not list them.
         counts: The rows of each of a target's classes.
+        weighted_counts: Their total weights, if the rows have weights. A target's `mean` is then weighted too.
         holds: What the categories were before they were text.
         date_parts: The parts of a date that are stored. Format 1 had only the default ones.
         parts: The mean and standard deviation of each of those parts.
@@ -69,6 +70,7 @@ class Feature(Struct, omit_defaults=True):
     max_words: int = 0
     merged: dict[str, str] | None = None
     counts: list[int] = []
+    weighted_counts: list[float] = []
     holds: CategoryValues = "text"
     date_parts: tuple[str, ...] = CALENDAR_PARTS
     parts: dict[str, tuple[float, float]] = {}
@@ -102,6 +104,11 @@ class Feature(Struct, omit_defaults=True):
         if self.kind == "text":
             return 1 + self.max_words
         return prod(self.shape) if self.shape else len(self.stored_names)
+
+    @property
+    def class_totals(self) -> list[float]:
+        """The weight of the training rows of each of a target's classes, which is their number if they have none."""
+        return self.weighted_counts or list(self.counts)
 
     def stored_values(self, batch: Batch) -> Array:
         """This feature in `batch`, as a (stored column, row) array. NaN is missing, and a category is its code."""

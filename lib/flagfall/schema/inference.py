@@ -19,6 +19,7 @@ from flagfall.io.names import lookalikes
 from flagfall.schema.column_kinds import certain_kind, infer_feature, infer_target, is_certainly_regression
 from flagfall.schema.encoded_kinds import encoded_feature
 from flagfall.schema.features import DATE_PARTS, Feature, Schema
+from flagfall.schema.identifiers import identifiers_to_carry
 from flagfall.schema.profile import ColumnProfile, profile_columns, profile_first_rows
 from flagfall.schema.text_widths import with_text_widths
 
@@ -178,6 +179,10 @@ def infer_schema(
     feature_names = _feature_names(source, data)
     candidates = [name for name in feature_names if not inference.left_out(name)]
     source.resolve([*candidates, *target_names, *row_filter.columns, *carried])
+    if data.weight and source.holds(data.weight) == "times":
+        raise UserError(
+            f"The weight {data.weight!r} of {source.label} holds times. Name a column of numbers."
+        )
 
     settled = {name: inference.settled(name) for name in feature_names}
     settled |= {name: inference.settled_target(name) for name in target_names}
@@ -200,6 +205,12 @@ def infer_schema(
         raise UserError(f"Classification takes one target, but there are {len(target_names)}. Choose one.")
     targets = [settled[name] or inference.guess_target(name, profiles[name]) for name in target_names]
     groups = [Feature(name, "categorical", hashed=True) for name in listed(data.group_by)]
+    if target_names and not groups and (data.test_fraction or data.test_input):
+        target_columns = {source.find(name) for name in target_names}
+        others = [
+            name for name in source.names if name not in target_columns and not inference.left_out(name)
+        ]
+        groups = identifiers_to_carry(source, others, features, profiles, engine)
     schema = Schema(
         inference.with_units(map(_with_all_date_parts, features)),
         inference.with_units(targets),

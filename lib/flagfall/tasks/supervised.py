@@ -11,6 +11,7 @@ import pyarrow as pa
 from flagfall.dataset.matrix import Block, Matrix
 from flagfall.dataset.problem import Problem
 from flagfall.dataset.samples import sample_rows
+from flagfall.dataset.splits import group_notes
 from flagfall.dataset.stored import Dataset
 from flagfall.dataset.stored_blocks import SelectedRows
 from flagfall.dataset.subsets import Subset
@@ -26,6 +27,7 @@ from flagfall.tasks.findings import Importance, LeadingColumns, Part, Supervised
 from flagfall.tasks.importance import Loss, permutation_importance
 from flagfall.tasks.leakage import leakage_notes
 from flagfall.tasks.probe import Probe, weights_or_ones
+from flagfall.tasks.overlap import overlap_notes
 from flagfall.tasks.result import RunMetrics
 from flagfall.tasks.segments import Segmenter
 from flagfall.tasks.task import Outcome, Sums, Task
@@ -117,6 +119,8 @@ class SupervisedTask(Task[Sums]):
             metrics.intervals = scores.intervals
         else:
             metrics.train = scores.metrics
+
+        notes += group_notes(problem.data, test) + overlap_notes(problem, test)
         return Outcome(
             metrics=metrics,
             train_rows=problem.rows.size,

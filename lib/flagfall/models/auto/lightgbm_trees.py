@@ -1,12 +1,12 @@
 """Grow trees with LightGBM. A fitted model holds them as a `TreeEnsemble`, and needs no LightGBM."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from flagfall.errors import UserError, first_line
-from flagfall.kernels.arrays import Doubles, Floats
+from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.models.auto.objective import Objective, Truth
 from flagfall.models.trees.ensemble import TreeEnsemble
 from flagfall.models.trees.from_lightgbm import from_lightgbm
@@ -22,7 +22,7 @@ FIXED_PARAMETERS = {
 
 
 class Examples(NamedTuple):
-    """Rows to grow trees on, or to measure them on."""
+    """Rows to grow trees on."""
 
     columns: Floats  # (column, row)
     truth: Truth
@@ -35,30 +35,28 @@ class Booster:
     Args:
         objective: What is fitted.
         parameters: LightGBM's own.
-        train: The rows that the trees learn from.
-        held_out: The rows that `held_out_loss` measures.
-        categories: The columns to split into sets of levels, and not at a threshold.
+        examples: The rows.
+        split: The indices of the rows to learn from, and of those that `held_out_loss` measures. By default the
+            trees learn from all.
     """
 
     def __init__(
         self,
         objective: Objective,
         parameters: Mapping[str, Any],
-        train: Examples,
-        held_out: Examples | None = None,
-        categories: Sequence[int] = (),
+        examples: Examples,
+        split: tuple[Array, Array] | None = None,
     ) -> None:
         lightgbm = _import_lightgbm()
         self._objective = objective
         self._boosters = []
         parameters = {**FIXED_PARAMETERS, **_objective_parameters(objective), **parameters}
-        for target in range(len(train.truth.labels)):
-            fields = self._fields(train, target)
-            dataset = lightgbm.Dataset(**fields, categorical_feature=list(categories), params=parameters)
-            booster = lightgbm.Booster(parameters, dataset)
-            if held_out:
-                fields = self._fields(held_out, target)
-                booster.add_valid(lightgbm.Dataset(**fields, reference=dataset, params=parameters), "held out")
+        for target in range(len(examples.truth.labels)):
+            # The bins come from all rows, so that the trees of all folds share their cuts, which predict faster.
+            dataset = lightgbm.Dataset(**self._fields(examples, target), params=parameters).construct()
+            booster = lightgbm.Booster(parameters, dataset.subset(split[0]) if split else dataset)
+            if split:
+                booster.add_valid(dataset.subset(split[1]), "held out")
             self._boosters.append(booster)
 
     def grow(self) -> None:

@@ -75,7 +75,7 @@ class Table:
         encodings = [self.encoding(read_key(self.block, key), fold, outputs) for key in keys]
         return joined(self.numbers.read(self.block), encodings)
 
-    def encoding(self, levels: Array, fold: int, outputs: int) -> Doubles:
+    def encoding(self, levels: Array, fold: int, outputs: int) -> Floats:
         """Encode the rows' `levels` by their first `outputs` targets, as if the rows of `fold` were new."""
         train, _ = self.split(fold)
         inner_folds = self.folds.clip(0)
@@ -84,7 +84,7 @@ class Table:
         fold_count = int(inner_folds.max()) + 1
         sums = LevelSums.of(levels[train], self.targets[train, :outputs], inner_folds[train], fold_count)
 
-        encoded = sums.table().encode(levels).astype(float)
+        encoded = sums.table.encode(levels)
         if len(sums.keys) > min(FEW_LEVELS, len(train) / MANY_ROWS_PER_LEVEL):
             encoded[:, train] = sums.out_of_fold(levels[train], inner_folds[train], self.are_random)
         if self.are_random:
@@ -96,7 +96,7 @@ class Table:
     def level_table(self, key: Key) -> LevelTable:
         """The encoding of `key` for new rows, from all of these."""
         one_fold = np.zeros(self.size, int)
-        return LevelSums.of(read_key(self.block, key), self.targets, one_fold, 1).table()
+        return LevelSums.of(read_key(self.block, key), self.targets, one_fold, 1).table
 
 
 def _assign_folds(problem: Problem, block: Block, count: int) -> tuple[Array, bool]:

@@ -41,18 +41,18 @@ class TreePart:
         held_outs = []
         for fold in folds:
             columns = table.columns(keys.all if self.reads_combinations else keys.singles, fold)
-            train, held_out = (Examples(columns[:, rows], table.truth.take(rows)) for rows in table.split(fold))
             parameters = self._parameters(table, len(columns)) | {"seed": (table.seed + fold) % (1 << 31)}
-            boosters.append(Booster(table.objective, parameters, train, held_out))
-            held_outs.append(held_out)
+            train, held_out = table.split(fold)
+            boosters.append(Booster(table.objective, parameters, Examples(columns, table.truth), (train, held_out)))
+            held_outs.append(columns[:, held_out])
 
         best, grown = _grow_until_no_gain(boosters, parameters["learning_rate"])
         tree_seconds = len(columns) * (table.size * SECONDS_PER_VALUE + SECONDS_PER_COLUMN)
         work = grown * table.objective.outputs * tree_seconds
         members = []
-        for fold, booster, held_out in zip(folds, boosters, held_outs, strict=True):
+        for fold, booster, held_out_columns in zip(folds, boosters, held_outs, strict=True):
             trees = booster.trees(best)
-            members.append(Member(fold, trees, trees.sums(held_out.columns), best, work))
+            members.append(Member(fold, trees, trees.sums(held_out_columns), best, work))
         return members
 
     def _parameters(self, table: Table, columns: int) -> dict[str, Any]:

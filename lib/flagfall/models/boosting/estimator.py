@@ -40,6 +40,7 @@ class XgboostSettings(SupervisedSettings):
     """Fits and loads gradient-boosted trees. docs/models.md describes each field."""
 
     by_codes: ClassVar[bool] = True
+    takes_encoders: ClassVar[bool] = False
     pools_levels: ClassVar[bool] = False
     extra: ClassVar[str] = "xgboost"
     packages: ClassVar[tuple[str, ...]] = ("xgboost",)

@@ -123,7 +123,7 @@ class TreeSettings(SampledSettings):
 
         estimator_type = DecisionTreeClassifier if sample.has_classes else DecisionTreeRegressor
         sample.listener(PassStarted("fit", 1, unit="trees"))
-        estimator = estimator_type(**options).fit(sample.rows, sample.targets)
+        estimator = estimator_type(**options).fit(sample.rows, sample.targets, sample.weights)
         yield _as_arrays(estimator.tree_, sample)
         sample.listener(Advanced(1))
 
@@ -144,7 +144,7 @@ class ForestSettings(TreeSettings):
         for trees_done in range(0, self.trees, batch_size):
             count = min(batch_size, self.trees - trees_done)
             forest = estimator_type(n_estimators=count, n_jobs=sample.threads, **options)
-            forest.fit(sample.rows, sample.targets)
+            forest.fit(sample.rows, sample.targets, sample.weights)
             yield from (_as_arrays(estimator.tree_, sample) for estimator in forest.estimators_)
             sample.listener(Advanced(count))
 

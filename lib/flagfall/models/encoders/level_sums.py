@@ -1,27 +1,20 @@
 """Target and count encoding: sums of the target for each level of a category, kept apart by fold."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from flagfall.dataset.matrix import Block
-from flagfall.kernels.arrays import Array, Doubles
+from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
+from flagfall.kernels.columns.keys import NOT_FOUND, find_keys, hash_table
 from flagfall.schema.features import Feature, Schema
 from flagfall.schema.hashing import MISSING_KEY, joined_hashes
 
 MAX_CLASSES_ENCODED = 8  # the commonest. Each takes a column for every encoded category.
-UNSEEN_KEY = -2
 SMOOTHING_RANGE = (0.5, 100.0)  # in rows
-
-
-def level_keys(block: Block, feature: Feature, slot: slice) -> Array:
-    """An int64 key for each row's level of a categorical `feature`, which `block` stores in `slot`."""
-    stored = block.stored(slot)
-    if feature.hashed:
-        return joined_hashes(stored)
-    codes = np.where(stored[0] < 0, UNSEEN_KEY, stored[0])
-    return np.nan_to_num(codes, nan=MISSING_KEY).astype(np.int64)
 
 
 def standard_targets(schema: Schema, block: Block) -> Doubles:
@@ -40,7 +33,28 @@ def standard_targets(schema: Schema, block: Block) -> Doubles:
     return ((targets == classes) - shares) / np.where(stds > 0, stds, 1)
 
 
-class LevelSums(NamedTuple):
+@dataclass(frozen=True)
+class LevelTable:
+    """The encoding of new rows: the logarithm of one more than the level's training rows, and its smoothed means."""
+
+    keys: Array  # of the levels
+    encodings: Floats  # (1 + output, level). One more level, of zeros, stands for all that are unknown.
+
+    def encode(self, keys: Array) -> Floats:
+        """The (1 + output, row) array for the rows that have these `keys`."""
+        return self.encodings[:, self.find(keys)]
+
+    def find(self, keys: Array) -> Array:
+        """The index of each of `keys` among the levels, or `NOT_FOUND`."""
+        return find_keys(read_only(self.keys), self._slots, read_only(keys))
+
+    @cached_property
+    def _slots(self) -> Array:
+        return read_only(hash_table(read_only(self.keys)))
+
+
+@dataclass(frozen=True)
+class LevelSums:
     """The rows of each level, and the sums of their `standard_targets`."""
 
     keys: Array  # of the levels, ascending
@@ -57,46 +71,57 @@ class LevelSums(NamedTuple):
 
     def merge(self, other: "LevelSums") -> "LevelSums":
         """The sums over these rows and those of `other`."""
-        keys = np.union1d(self.keys, other.keys)
+        # A stable sort merges two sorted runs in one sweep. `np.union1d` hashes, which takes 100 times as long.
+        both = np.sort(np.concatenate([self.keys, other.keys]), kind="stable")
+        keys = both[np.diff(both, prepend=both[:1] - 1) != 0]
         sums = np.zeros((len(keys), *self.sums.shape[1:]))
         sums[np.searchsorted(keys, self.keys)] = self.sums
         sums[np.searchsorted(keys, other.keys)] += other.sums
         return LevelSums(keys, sums)
 
-    def pooled(self) -> "LevelSums":
-        """All folds as one, which is all that new rows need."""
-        return LevelSums(self.keys, self.sums.sum(1, keepdims=True))
+    @cached_property
+    def table(self) -> LevelTable:
+        """The encoding for rows that were not summed."""
+        unknown = np.zeros((1, self.sums.shape[2]))
+        totals = np.vstack([self._totals, unknown])
+        return LevelTable(self.keys, self._encodings(totals[:, 0], totals))
 
-    def encode(self, keys: Array, folds: Array | None = None) -> Doubles:
-        """Encode the rows that have these `keys`.
+    def out_of_fold(self, keys: Array, folds: Array, are_random: bool) -> Floats:
+        """Encode rows that were summed, leaving out the targets of each one's own fold.
 
         Args:
             keys: Of each row's level.
-            folds: For rows that were summed, the fold of each. Its targets are then left out of the means.
+            folds: The fold of each row.
+            are_random: Whether rows got their folds one by one. If they are groups or periods, a row's own is
+                left out of its count too, since that of a new row is not in training either.
 
         Returns:
-            A (1 + output, row) array: the level's other training rows, and its smoothed mean of each output.
-            An unknown level has 0 for all.
+            What `LevelTable.encode` gives for a new row.
         """
-        totals = self.sums.sum(1)
-        levels = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        sums = totals[levels] * (self.keys[levels] == keys)[:, None]
-        counts = sums[:, 0].copy()
-        if folds is not None:
-            counts -= 1  # a new row does not count itself either
-            sums -= self.sums[levels, folds]
-        means = sums[:, 1:] / (sums[:, :1] + _smoothing(totals))
-        return np.vstack([counts, means.T])
+        levels = self.table.find(keys)
+        totals = self._totals[levels]
+        others = totals - self.sums[levels, folds]
+        encodings = self._encodings(totals[:, 0] - 1 if are_random else others[:, 0], others)
+        encodings[:, levels == NOT_FOUND] = 0  # too rare to keep
+        return encodings
+
+    def _encodings(self, counts: Doubles, sums: Doubles) -> Floats:
+        means = sums[:, 1:] / (sums[:, :1] + self._smoothing)
+        return np.vstack([np.log1p(counts), means.T], dtype=np.float32)
+
+    @cached_property
+    def _totals(self) -> Doubles:
+        return self.sums.sum(1)
+
+    @cached_property
+    def _smoothing(self) -> Doubles:
+        """The prior's weight for each output, by empirical Bayes: the variance within levels over that between."""
+        counts = self._totals[:, :1]
+        explained = (self._totals[:, 1:] ** 2 / counts).sum(0)
+        between = (explained - len(counts)) / max(counts.sum() - len(counts), 1)
+        return ((1 - between) / between.clip(min=1e-6)).clip(*SMOOTHING_RANGE)
 
 
 def _with_ones(targets: Doubles) -> Iterator[Doubles]:
     yield np.ones(len(targets))
     yield from targets.T
-
-
-def _smoothing(totals: Doubles) -> Doubles:
-    """For each output, the variance within levels over that between them: the empirical Bayes weight of the prior."""
-    counts = totals[:, :1]
-    explained = (totals[:, 1:] ** 2 / counts).sum(0)
-    between = (explained - len(counts)) / max(counts.sum() - len(counts), 1)
-    return ((1 - between) / between.clip(min=1e-6)).clip(*SMOOTHING_RANGE)

@@ -42,6 +42,15 @@ class TreeEnsemble:
         arrays["cut_indices"] = arrays["cut_indices"][old_indices]
         return cls.from_arrays(arrays)
 
+    @classmethod
+    def stacked(cls, ensembles: Sequence["TreeEnsemble"]) -> "TreeEnsemble":
+        """The ensemble with an output for each of these, which have one output each."""
+        arrays = cls.joined(ensembles, np.ones(len(ensembles))).arrays()
+        arrays["base"] = np.concatenate([ensemble._trees.base for ensemble in ensembles])
+        tree_counts = [ensemble.tree_count for ensemble in ensembles]
+        arrays["outputs"] = np.repeat(np.arange(len(ensembles)), tree_counts).astype(arrays["outputs"].dtype)
+        return cls.from_arrays(arrays)
+
     def arrays(self) -> dict[str, Array]:
         """All that there is to store, as read-only arrays of one dimension."""
         return self._trees._asdict()

@@ -100,7 +100,7 @@ def evaluate_model(predictor: Predictor, inputs: list[str], engine: Engine, list
         *missing_column_notes,
         *source.notes,
     ]
-    return Evaluation(msgspec.convert(source.about, InputInfo), rows, scores.metrics, scores.baseline, notes)
+    return Evaluation.of(msgspec.convert(source.about, InputInfo), rows, scores, notes)
 
 
 def _with_weights(schema: Schema, source: Input) -> tuple[Schema, list[str]]:

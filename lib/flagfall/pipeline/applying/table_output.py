@@ -79,6 +79,8 @@ def copied_columns(
     identifiers = [
         feature.name
         for feature in schema.features
-        if feature.reason == IDENTIFIER and feature.name not in taken and source.find(feature.name)
+        if (feature.reason == IDENTIFIER or feature.hashed)
+        and feature.name not in taken
+        and source.find(feature.name)
     ]
     return source.output_types([*identifiers, *requested], "copy")

@@ -86,6 +86,8 @@ def _saved_role(saved: ColumnType) -> Role:
 
 
 def _feature_role(feature: Feature, saved: ColumnType | None) -> Role:
+    if feature.kind == "text":
+        return "text"
     if feature.kind == "categorical":
         return _CATEGORY_ROLES[feature.holds]
     if feature.kind == "date" or (saved and saved.holds == "times"):

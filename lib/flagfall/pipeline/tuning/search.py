@@ -86,7 +86,8 @@ class _SharedFolds:
             raise UserError(f"{train.size} training rows are too few for {count} folds. Lower tune.folds.")
         folds = splits.folds(train, count, job.data, job.seed, self.base.engine)
         if not folds:
-            cause = f"they have one value of {job.data.split_by}" if job.data.split_by else "no class has two"
+            column = job.data.split_by or job.data.group_by
+            cause = f"they have one value of {column}" if column else "no class has two"
             raise UserError(f"The training rows cannot be cut into folds, because {cause}. Give more rows.")
         return folds
 

@@ -1,0 +1,96 @@
+"""What each `model.effort` tries."""
+
+from typing import Literal, NamedTuple
+
+from flagfall.models.auto.network_part import NetworkPart
+from flagfall.models.auto.network_recipe import Recipe
+from flagfall.models.auto.tree_part import TreePart
+
+EffortName = Literal["fast", "balanced", "best"]
+
+# LightGBM's parameters. Three ways to grow trees make different mistakes, so a blend of them beats each.
+DEEP_TREES = {
+    "num_leaves": 40,
+    "max_depth": 8,
+    "min_data_in_leaf": 3,
+    "path_smooth": 10,
+    "lambda_l2": 3,
+    "feature_fraction_bynode": 0.5,
+    "bagging_fraction": 0.75,
+    "bagging_freq": 1,
+}
+RANDOM_TREES = {
+    "extra_trees": True,
+    "num_leaves": 24,
+    "max_depth": 6,
+    "min_data_in_leaf": 2,
+    "lambda_l2": 3,
+    "feature_fraction_bynode": 0.8,
+}
+SHALLOW_TREES = DEEP_TREES | {"num_leaves": 10, "max_depth": 4, "path_smooth": 0, "bagging_fraction": 0.5}
+
+
+class Effort(NamedTuple):
+    """How much to try.
+
+    Attributes:
+        trees: The parts that are boosted trees. The first is the likeliest to be kept.
+        networks: The parts that need torch.
+        folds: How many the training rows are cut into.
+        members: Of each part, on a table that is not small: one for each of the first folds.
+        min_gain: The share by which a part must lower the blend's loss on the first fold, to get more members.
+        max_rows: With more training rows, trees are grown on samples instead.
+        samples: How many, for a million rows.
+    """
+
+    trees: list[TreePart]
+    networks: list[NetworkPart]
+    folds: int
+    members: int
+    min_gain: float
+    max_rows: int
+    samples: int
+
+
+EFFORTS: dict[EffortName, Effort] = {
+    "fast": Effort(
+        trees=[TreePart("boosted trees", 0.12, DEEP_TREES)],
+        networks=[],
+        folds=6,
+        members=4,
+        min_gain=0,
+        max_rows=150_000,
+        samples=6,
+    ),
+    "balanced": Effort(
+        trees=[
+            TreePart("boosted trees", 0.07, DEEP_TREES),
+            TreePart("randomised trees", 0.1, RANDOM_TREES, reads_combinations=False),
+        ],
+        networks=[
+            NetworkPart("smooth network", Recipe()),
+            NetworkPart("piecewise network", Recipe(learning_rate=0.005), ramps=16),
+        ],
+        folds=5,
+        members=5,
+        min_gain=0.004,
+        max_rows=150_000,
+        samples=16,
+    ),
+    "best": Effort(
+        trees=[
+            TreePart("boosted trees", 0.035, DEEP_TREES),
+            TreePart("randomised trees", 0.05, RANDOM_TREES, reads_combinations=False),
+            TreePart("shallow trees", 0.05, SHALLOW_TREES, reads_combinations=False),
+        ],
+        networks=[
+            NetworkPart("smooth network", Recipe(width=256, steps=5000, max_epochs=150)),
+            NetworkPart("piecewise network", Recipe(width=256, steps=3000, learning_rate=0.005), ramps=24),
+        ],
+        folds=8,
+        members=8,
+        min_gain=0.0005,
+        max_rows=500_000,
+        samples=48,
+    ),
+}
