@@ -1,4 +1,4 @@
-"""80% intervals on real tables, against LightGBM's quantile objective on the same split. Quality is the pinball loss."""
+"""80% intervals on real tables, against LightGBM's quantile objective. Quality is the pinball loss."""
 
 import os
 import time
@@ -69,7 +69,7 @@ def default_intervals(board):
 
 
 def xgboost_intervals(board):
-    race(board, "xgboost", "--model=xgboost")
+    race(board, "xgboost", "--model=xgboost", "--threads=1")
 
 
 CASES = [default_intervals, xgboost_intervals]

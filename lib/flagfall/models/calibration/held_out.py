@@ -200,5 +200,5 @@ def _cross_fit_note(problem: Problem, fits: int, held_rows: int) -> str:
     order = splits.order_text(problem.data)
     return (
         f"To calibrate it, the model was fitted {times}, which held out {held_rows:,} training rows, {order}. "
-        "The saved model is fitted to all of them."
+        "That does not change the saved model."
     )
