@@ -1,6 +1,7 @@
 """Whole runs with free text and hashed categories."""
 
 import inspect
+import json
 
 import numpy as np
 import pandas as pd
@@ -179,3 +180,33 @@ def test_a_damaged_encoder_is_reported(reviews):
 def test_the_wrapper_passes_on_all_that_a_model_does():
     members = {name for name, _ in inspect.getmembers(Model) if not name.startswith("_")}
     assert members <= set(vars(EncodedModel))
+
+
+def test_a_kind_that_reads_hashes_gets_them_beside_the_texts_numbers(reviews, monkeypatch):
+    rows = reviews[["shop", "review", "x", "amount"]]
+    without_shop = fit(rows.drop(columns="shop"), "knn")
+    monkeypatch.setattr("flagfall.models.classical.neighbours.KnnSettings.reads_hashes", True)
+    run = fit(rows, "knn")
+    given = json.loads((run.path / "model" / "encoded_schema.json").read_text())["features"]
+    assert [each["name"] for each in given] == ["shop", "review.words", "review.score", "x"]
+    assert given[0]["hashed"]
+    assert_allclose(run.predict(rows).prediction, without_shop.predict(rows).prediction)
+
+
+def test_a_groups_own_targets_stay_out_of_its_encoding():
+    """A coin is flipped once for each customer, and each customer has a device and a signature of their own."""
+    customers = np.repeat(np.arange(1100), 3)
+    coins = np.random.default_rng(0).normal(size=1100)
+    rows = pd.DataFrame(
+        {
+            "customer": customers,
+            "device_id": customers * 7,
+            "note": [f"order {row} for c{customer}" for row, customer in enumerate(customers)],
+            "amount": coins[customers],
+        }
+    )
+    by_row = fit(rows.drop(columns="customer"))
+    by_group = fit(rows, settings={"data.group_by": "customer"})
+    assert by_row.result["metrics"]["train"]["r2"] > 0.5
+    assert by_group.result["model"]["coefficients"]["device_id.mean"] == pytest.approx(0, abs=1e-9)
+    assert by_group.result["metrics"]["train"]["r2"] < 0.05
