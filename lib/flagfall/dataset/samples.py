@@ -1,5 +1,6 @@
 """Random samples of a matrix's rows, as one block in memory."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ def sample_rows(matrix: Matrix, size: int, seed: int) -> Block:
     """At most `size` rows of `matrix`, in one pass. Each block gives its share, drawn by `seed`."""
     quotas = _apportion(min(size, matrix.size), matrix.block_sizes)
     draw = partial(_draw_rows, quotas.tolist(), seed)
-    return _joined(matrix, matrix.gather("sample", draw, nanoseconds_per_row=10))
+    return joined_block(matrix, matrix.gather("sample", draw, nanoseconds_per_row=10))
 
 
 def sample_classes(matrix: Matrix, classes: int, size: int, seed: int) -> ClassSample:
@@ -49,7 +50,7 @@ def sample_classes(matrix: Matrix, classes: int, size: int, seed: int) -> ClassS
         [_apportion(quota, by_block) for quota, by_block in zip(class_quotas, block_counts.T, strict=True)]
     )
     draw = partial(_draw_classes, block_counts, block_quotas, seed)
-    block = _joined(matrix, matrix.gather("sample", draw, nanoseconds_per_row=20))
+    block = joined_block(matrix, matrix.gather("sample", draw, nanoseconds_per_row=20))
     return ClassSample(block, counts.clip(1) / class_quotas.clip(1), is_rare)
 
 
@@ -71,7 +72,8 @@ def _apportion(total: int, sizes: Array) -> Array:
     return np.diff(ends, prepend=0)
 
 
-def _joined(matrix: Matrix, parts: list[Array]) -> Block:
+def joined_block(matrix: Matrix, parts: Sequence[Array]) -> Block:
+    """One block of `matrix`'s encoding, from `parts` that `in_own_units` gave."""
     values = np.hstack(parts)
     return Block(0, values.shape[1], values, np.zeros(len(values)), matrix.encoding)
 
@@ -87,7 +89,7 @@ def _class_counts(classes: int, block: Block) -> Array:
 def _draw_rows(quotas: list[int], seed: int, block: Block) -> Array:
     rng = np.random.default_rng([seed, block.index])
     rows = np.sort(rng.choice(block.size, quotas[block.index], replace=False, shuffle=False))
-    return _in_own_units(block, rows)
+    return in_own_units(block, rows)
 
 
 def _draw_classes(counts: Array, quotas: Array, seed: int, block: Block) -> Array:
@@ -97,8 +99,9 @@ def _draw_classes(counts: Array, quotas: Array, seed: int, block: Block) -> Arra
     taken_and_left = np.column_stack([taken, counts[block.index] - taken])
     # The rows in the first of the two groups.
     rows = assign_folds(_classes(block), draws, taken_and_left, 0, True)
-    return _in_own_units(block, rows)
+    return in_own_units(block, rows)
 
 
-def _in_own_units(block: Block, rows: Array) -> Doubles:
+def in_own_units(block: Block, rows: Array) -> Doubles:
+    """The stored columns of these `rows` of `block`, without offsets, so that they can join other blocks'."""
     return block.values[:, rows] + block.offsets[:, None]

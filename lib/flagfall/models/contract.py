@@ -1,6 +1,7 @@
 """What every kind of model provides: settings that fit it, and a model that predicts, saves and loads."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from io import BytesIO
@@ -184,3 +185,17 @@ def load_arrays(folder: Path) -> dict[str, Array]:
     """The arrays that `save_arrays` stored in `folder`, by name."""
     content = BytesIO((folder / ARRAYS_FILE).read_bytes())
     return dict(np.load(content, allow_pickle=False))
+
+
+def ungrouped(groups: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """The arrays of several named `groups` as one set, each under the name `group.name`."""
+    return {f"{group}.{name}": array for group, arrays in groups.items() for name, array in arrays.items()}
+
+
+def grouped(arrays: Mapping[str, Array]) -> dict[str, dict[str, Array]]:
+    """The groups that `ungrouped` made these `arrays` from, in their order."""
+    groups: dict[str, dict[str, Array]] = {}
+    for path, array in arrays.items():
+        group, _, name = path.partition(".")
+        groups.setdefault(group, {})[name] = array
+    return groups

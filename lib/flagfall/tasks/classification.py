@@ -78,7 +78,7 @@ class ClassificationTask(SupervisedTask[ClassificationSums]):
 
     @property
     def _priors(self) -> Doubles:
-        counts = np.array(self.schema.targets[0].counts)
+        counts = np.array(self.schema.targets[0].class_totals)
         return counts / counts.sum()
 
     def no_outputs(self) -> Array:

@@ -26,8 +26,8 @@ from flagfall.tasks.dependence import partial_dependence
 from flagfall.tasks.findings import Importance, LeadingColumns, Part, SupervisedFindings
 from flagfall.tasks.importance import Loss, permutation_importance
 from flagfall.tasks.leakage import leakage_notes
-from flagfall.tasks.probe import Probe, weights_or_ones
 from flagfall.tasks.overlap import overlap_notes
+from flagfall.tasks.probe import Probe, weights_or_ones
 from flagfall.tasks.result import RunMetrics
 from flagfall.tasks.segments import Segmenter
 from flagfall.tasks.task import Outcome, Sums, Task

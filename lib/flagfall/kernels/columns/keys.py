@@ -63,4 +63,4 @@ def _slot(keys: Array, slots: Array, key: int) -> int:
 def _mixed(key: int) -> int:
     """No two keys give the same result."""
     product = np.uint64(np.int64(key) + 1) * MULTIPLIER
-    return np.int64(product ^ (product >> np.uint64(32)))  # type: ignore[return-value]
+    return np.int64(product ^ (product >> np.uint64(32)))

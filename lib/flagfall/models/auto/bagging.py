@@ -27,7 +27,9 @@ from flagfall.models.auto.table import Table
 from flagfall.models.contract import Fitted, HeldOut
 from flagfall.models.trees.ensemble import TreeEnsemble
 
-SMALL_ROWS = 2500  # one fold of fewer is too noisy to choose by, so every part is fitted on all folds together
+SMALL_ROWS = (
+    2500  # one fold of fewer is too noisy to choose by, so every part is fitted on all folds together
+)
 MINOR_WEIGHT = 0.3  # a part with less in the trial gets only `MINOR_MEMBERS`
 MINOR_MEMBERS = 0.6  # of the effort's
 SECONDS_PER_TASK = 2  # long enough that no two share a task

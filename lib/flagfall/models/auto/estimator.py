@@ -13,7 +13,9 @@ from flagfall.models.contract import Fitted, Model
 from flagfall.models.supervised import SupervisedSettings
 from flagfall.schema.features import Schema
 
-VALUES_PER_ROW = 100  # a table that is wider, with its classes, is bagged only if it has fewer rows in proportion
+VALUES_PER_ROW = (
+    100  # a table that is wider, with its classes, is bagged only if it has fewer rows in proportion
+)
 ALWAYS_BAGGED_ROWS = 10_000
 
 

@@ -75,11 +75,13 @@ class Booster:
 
     def column_gains(self) -> Doubles:
         """How much the splits on each column have lowered the training loss."""
-        return sum(booster.feature_importance("gain") for booster in self._boosters)
+        return np.sum([booster.feature_importance("gain") for booster in self._boosters], axis=0)
 
     def _fields(self, examples: Examples, target: int) -> dict[str, Any]:
         labels, weights = examples.truth
-        scores = np.zeros((self._objective.outputs, len(weights))) if examples.scores is None else examples.scores
+        scores = (
+            np.zeros((self._objective.outputs, len(weights))) if examples.scores is None else examples.scores
+        )
         scores = scores + self._objective.base[:, None]
         return {
             "data": examples.columns.T,

@@ -11,7 +11,7 @@ from flagfall.kernels.arrays import Array
 from flagfall.models.auto.columns import Columns, Numbers
 from flagfall.models.auto.network import Network
 from flagfall.models.auto.objective import Objective
-from flagfall.models.contract import Model, load_arrays, save_arrays
+from flagfall.models.contract import Model, grouped, load_arrays, save_arrays, ungrouped
 from flagfall.models.encoders.level_sums import LevelTable
 from flagfall.models.trees.ensemble import TreeEnsemble
 
@@ -31,11 +31,7 @@ class BlendedModel(Model):
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Read what `save` wrote into `folder`."""
-        groups: dict[str, dict[str, Array]] = {}
-        for path, array in load_arrays(folder).items():
-            group, _, name = path.partition(".")
-            groups.setdefault(group, {})[name] = array
-
+        groups = grouped(load_arrays(folder))
         stored = groups["objective"]
         objective = Objective(int(stored["classes"]), stored["base"], stored["means"], stored["stds"])
         keys = [arrays for group, arrays in groups.items() if group.startswith("key")]
@@ -45,19 +41,25 @@ class BlendedModel(Model):
             tables=[LevelTable(key["levels"], key["encodings"]) for key in keys],
         )
         trees = TreeEnsemble.from_arrays(groups["trees"]) if "trees" in groups else None
-        networks = [Network.from_arrays(arrays) for group, arrays in groups.items() if group.startswith("network")]
+        networks = [
+            Network.from_arrays(arrays) for group, arrays in groups.items() if group.startswith("network")
+        ]
         return cls(objective, columns, trees, networks)
 
     def save(self, folder: Path) -> None:
-        """Write the model into `folder` as arrays, each named `group.name`."""
+        """Write the model into `folder` as arrays."""
         groups = {"objective": vars(self.objective), "numbers": self.columns.numbers._asdict()}
         for index, (key, table) in enumerate(zip(self.columns.keys, self.columns.tables, strict=True)):
-            groups[f"key{index}"] = {"columns": np.array(key), "levels": table.keys, "encodings": table.encodings}
+            groups[f"key{index}"] = {
+                "columns": np.array(key),
+                "levels": table.keys,
+                "encodings": table.encodings,
+            }
         if self.trees:
             groups["trees"] = self.trees.arrays()
         for index, network in enumerate(self.networks):
             groups[f"network{index}"] = network.arrays()
-        save_arrays(folder, **{f"{group}.{name}": array for group, arrays in groups.items() for name, array in arrays.items()})
+        save_arrays(folder, **ungrouped(groups))
 
     def predict(self, block: Block) -> Array:
         """See `Model.predict`."""

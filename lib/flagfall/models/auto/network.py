@@ -32,7 +32,9 @@ class Network:
         """The network that gave these `arrays`."""
         inputs = NetworkInputs._make(arrays[name] for name in NetworkInputs._fields)
         depth = sum(name.startswith("weights") for name in arrays)
-        return cls(inputs, [Layer(arrays[f"weights{index}"], arrays[f"biases{index}"]) for index in range(depth)])
+        return cls(
+            inputs, [Layer(arrays[f"weights{index}"], arrays[f"biases{index}"]) for index in range(depth)]
+        )
 
     def arrays(self) -> dict[str, Array]:
         """All that there is to store."""

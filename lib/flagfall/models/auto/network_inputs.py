@@ -41,7 +41,9 @@ class NetworkInputs(NamedTuple):
             ramps_per_column: The most that a number gets. An encoding gets none.
         """
         categories = np.flatnonzero(levels)
-        indicators = [(column, code) for column in categories for code in range(min(levels[column], MAX_INDICATORS))]
+        indicators = [
+            (column, code) for column in categories for code in range(min(levels[column], MAX_INDICATORS))
+        ]
         indicator_columns, indicator_codes = np.array(indicators, int).reshape(-1, 2).T
 
         is_missing = np.isnan(columns)
@@ -53,7 +55,11 @@ class NetworkInputs(NamedTuple):
 
         numbers = scaled_columns[scaled_columns < len(levels)]
         count = min(ramps_per_column, MAX_RAMPS // max(len(numbers), 1))
-        ramps = [(column, *ramp) for column, values in zip(numbers, known, strict=False) for ramp in _ramps(values, count)]
+        ramps = [
+            (column, *ramp)
+            for column, values in zip(numbers, known, strict=False)
+            for ramp in _ramps(values, count)
+        ]
         ramp_columns, starts, widths, means = np.array(ramps, "f4").reshape(-1, 4).T
         return cls(
             scaled_columns,

@@ -40,5 +40,7 @@ class NetworkPart:
             _, held_out = table.split(fold)
             weights = sum(layer.weights.size for layer in layers)
             work = trained.steps * (SECONDS_PER_STEP + trained.batch_size * weights * SECONDS_PER_WEIGHT)
-            members.append(Member(fold, network, network.sums(fold_columns[:, held_out]), trained.epochs, work))
+            members.append(
+                Member(fold, network, network.sums(fold_columns[:, held_out]), trained.epochs, work)
+            )
         return members

@@ -20,7 +20,8 @@ from flagfall.models.auto.table import Table
 from flagfall.models.network.torch_state import flushing_denormals, has_bfloat16
 
 WARMUP_SHARE = 0.1  # of the steps. The rate then falls in a line to zero.
-BETAS = {"beta1": 0.9, "beta2": 0.95}
+MEAN_DECAY = 0.9
+SQUARE_DECAY = 0.95
 MASK_OFFSETS = 4096
 # Training ends early if the held-out loss is this far above its least, which lies this share of the epochs back.
 OVERFITTED = 1.04
@@ -69,10 +70,15 @@ class _Perceptrons:
 
     def __init__(self, count: int, widths: list[int], dtype: torch.dtype, rng: np.random.Generator) -> None:
         self._dtype = dtype
-        self.weights = [_tensor(rng.normal(0, fan_in**-0.5, (count, fan_in, fan_out))) for fan_in, fan_out in pairwise(widths)]
+        self.weights = [
+            _tensor(rng.normal(0, fan_in**-0.5, (count, fan_in, fan_out)))
+            for fan_in, fan_out in pairwise(widths)
+        ]
         self.weights[-1].zero_()  # training starts from the baseline
         self.biases = [torch.zeros(count, 1, width, dtype=torch.float32) for width in widths[1:]]
-        self.scales = torch.ones(count, 1, widths[0], dtype=torch.float32)  # lets it turn a useless input down
+        self.scales = torch.ones(
+            count, 1, widths[0], dtype=torch.float32
+        )  # lets it turn a useless input down
 
     def forward(self, inputs: Tensor, masks: Iterator[Tensor] | None = None) -> Tensor:
         """The (network, row, output) scores. Each hidden layer is multiplied by the next of the dropout `masks`."""
@@ -87,7 +93,10 @@ class _Perceptrons:
         """A copy of each network."""
         pairs = list(zip(self._scaled_weights(), self.biases, strict=True))
         return [
-            [Layer(weights[index].detach().numpy().copy(), biases[index, 0].detach().numpy().copy()) for weights, biases in pairs]
+            [
+                Layer(weights[index].detach().numpy().copy(), biases[index, 0].detach().numpy().copy())
+                for weights, biases in pairs
+            ]
             for index in range(len(self.scales))
         ]
 
@@ -108,9 +117,23 @@ class _AdamW:
     def step(self, rate: float) -> None:
         """Apply the parameters' gradients at this learning `rate`, and clear them."""
         gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
-        state = (self._means, self._squares, [], self._steps)
         with torch.no_grad():
-            adamw(self._parameters, gradients, *state, fused=True, amsgrad=False, maximize=False, eps=1e-8, lr=rate, weight_decay=self._weight_decay, **BETAS)  # type: ignore[arg-type]
+            adamw(
+                self._parameters,
+                gradients,
+                exp_avgs=self._means,
+                exp_avg_sqs=self._squares,
+                max_exp_avg_sqs=[],
+                state_steps=self._steps,
+                fused=True,
+                amsgrad=False,
+                maximize=False,
+                beta1=MEAN_DECAY,
+                beta2=SQUARE_DECAY,
+                eps=1e-8,
+                lr=rate,
+                weight_decay=self._weight_decay,
+            )
         for parameter in self._parameters:
             parameter.grad = None
 
@@ -148,7 +171,10 @@ class _Training:
         batch_size = recipe.batch_size_for(rows)
         epochs = recipe.epochs_for(rows)
         total_steps = epochs * (rows // batch_size)
-        optimisers = [_AdamW(networks.weights, recipe.weight_decay), _AdamW([*networks.biases, networks.scales], 0)]
+        optimisers = [
+            _AdamW(networks.weights, recipe.weight_decay),
+            _AdamW([*networks.biases, networks.scales], 0),
+        ]
         masks = self._dropout_masks(batch_size)
 
         best = Trained(networks.layers(), 0, 0, batch_size)

@@ -28,6 +28,10 @@ class Truth(NamedTuple):
         """The truth of only these `rows`."""
         return Truth(self.labels[:, rows], self.weights[rows])
 
+    def with_mean_weight_1(self) -> "Truth":
+        """The same truth, with weights that leave the strength of a penalty as it is."""
+        return Truth(self.labels, self.weights / (self.weights.mean() or 1))
+
 
 @dataclass(frozen=True)
 class Objective:

@@ -13,7 +13,6 @@ from typing import Any, Self
 import numpy as np
 
 from flagfall.dataset import splits
-from flagfall.dataset.matrix import Block, Matrix
 from flagfall.dataset.problem import Problem
 from flagfall.dataset.samples import sample_rows
 from flagfall.engine.passes import usable_cores
@@ -21,7 +20,7 @@ from flagfall.errors import UserError
 from flagfall.events import Measured
 from flagfall.kernels.arrays import Floats
 from flagfall.models.auto.blend import blend_weights
-from flagfall.models.auto.columns import Columns, Key, Numbers, joined, read_key
+from flagfall.models.auto.columns import Columns, Numbers, joined, read_key
 from flagfall.models.auto.effort import Effort
 from flagfall.models.auto.fresh_samples import FreshSamples, Sample
 from flagfall.models.auto.growth import Growth
@@ -29,13 +28,13 @@ from flagfall.models.auto.lightgbm_trees import Booster, Examples
 from flagfall.models.auto.model import BlendedModel
 from flagfall.models.auto.objective import Objective
 from flagfall.models.auto.selection import Keys, choose_keys
-from flagfall.models.auto.summary import PartSummary, blend_choice, summary_of
+from flagfall.models.auto.summary import PartSummary, blend_choice, key_names, summary_of
 from flagfall.models.auto.table import Table
 from flagfall.models.auto.tree_part import wide_table_parameters
 from flagfall.models.contract import Fitted, HeldOut
 from flagfall.models.encoders.folds import Folds
 from flagfall.models.encoders.level_sums import LevelSums
-from flagfall.models.encoders.levels import sum_levels
+from flagfall.models.encoders.levels import rare_level_notes, sum_levels
 from flagfall.models.trees.ensemble import TreeEnsemble
 
 SAMPLE_ROWS = 250_000
@@ -75,7 +74,7 @@ def fit_on_samples(problem: Problem, effort: Effort) -> Fitted:
     held_columns = source.columns.read(held_block)
     truth = objective.truth(held_block)
     count = ceil(effort.samples * (matrix.size / 1e6) ** SAMPLES_EXPONENT)
-    checkpoint = problem.work and problem.work / "trees.npz"
+    checkpoint = problem.work and problem.work / "trees"
     growth = _grow(source, Examples(held_columns, truth), count, checkpoint).until_best()
 
     trees = growth.joined()
@@ -86,17 +85,23 @@ def fit_on_samples(problem: Problem, effort: Effort) -> Fitted:
     rounds = ROUNDS_PER_SAMPLE * len(growth.trees)
     notes = [
         f"{rows:,} of the {problem.rows.size:,} training rows shaped the trees, which were grown on "
-        f"{len(growth.trees)} samples of at most {size:,} rows in turn. The encodings of categories count every row.",
+        f"{len(growth.trees)} samples of at most {size:,} rows in turn.",
         problem.held_out_note(held),
     ]
+    for key, sums in zip(keys.all, source.sums, strict=True):
+        notes += rare_level_notes(" × ".join(key_names(problem.schema, key)), sums, matrix.size)
     if splits.is_ordered(problem.data):
         source = _Source.of(problem, keys)
         last_trees, _ = source.grow(trees, len(growth.trees), LAST_RATE, "with the latest rows")
         trees = TreeEnsemble.joined([trees, last_trees], [1, 1])
         notes.append("One more sample, and the encodings, then drew on those latest rows too.")
 
-    part = PartSummary("boosted trees", weight, objective.error(scores, truth), f"1 model of {rounds:,} rounds")
-    choice = blend_choice([part], lacks_torch=False) + " The table is too large to bag, or to try a network on."
+    part = PartSummary(
+        "boosted trees", weight, objective.error(scores, truth), f"1 model of {rounds:,} rounds"
+    )
+    choice = (
+        blend_choice([part], lacks_torch=False) + " The table is too large to bag, or to try a network on."
+    )
     error = objective.error(weight * scores, truth)
     summary = summary_of(problem.schema, objective, keys, [part], error, choice, rows)
     steps = [ROUNDS_PER_SAMPLE * (index + 1) for index in range(len(growth.errors))]
@@ -125,7 +130,9 @@ class _Source:
         samples = FreshSamples.of(schema, matrix.size, _sample_size(problem), folds, problem.seed)
         return cls(problem, Objective.of(schema, matrix.encoding.class_weights), columns, sums, samples)
 
-    def grow(self, earlier: TreeEnsemble | None, number: int, rate: float, detail: str) -> tuple[TreeEnsemble, int]:
+    def grow(
+        self, earlier: TreeEnsemble | None, number: int, rate: float, detail: str
+    ) -> tuple[TreeEnsemble, int]:
         """The trees that follow the `earlier` ones on the sample with this `number`, and the rows new to it."""
         sample = self.samples.draw(self.problem.matrix, number, detail)
         columns = self._out_of_fold(sample)
@@ -167,7 +174,9 @@ def _grow(source: _Source, held_out: Examples, count: int, checkpoint: Path | No
         error = objective.error(scores, held_out.truth)
         growth = growth.extended(trees, error, new_rows)
         growth.save(checkpoint)
-        source.problem.matrix.listener(Measured(f"held-out {objective.metric}", (number + 1) * ROUNDS_PER_SAMPLE, error))
+        source.problem.matrix.listener(
+            Measured(f"held-out {objective.metric}", (number + 1) * ROUNDS_PER_SAMPLE, error)
+        )
     return growth
 
 

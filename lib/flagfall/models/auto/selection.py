@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flagfall.dataset.problem import Problem
 from flagfall.kernels.arrays import Array, Doubles, Floats
 from flagfall.models.auto.columns import Key, joined, read_key
 from flagfall.models.auto.lightgbm_trees import Booster, Examples
 from flagfall.models.auto.objective import Objective, Truth
 from flagfall.models.auto.table import Table
-from flagfall.schema.features import Schema
 
 NO_HELD_OUT_ROWS = 1 << 20  # a fold that no row is in
 MIN_ROWS = 200  # with fewer, no test can tell a code from noise
@@ -64,18 +64,16 @@ class Keys(NamedTuple):
         return self.singles + self.combinations
 
 
-def choose_keys(table: Table, schema: Schema, stored_dtype: str, threads: int) -> Keys:
-    """Choose by the rows of `table`, whose columns `schema` describes and were stored as `stored_dtype`.
-
-    The pilots run on so many `threads`.
-    """
+def choose_keys(problem: Problem, table: Table, threads: int) -> Keys:
+    """Choose by the rows of `table`, which are some of `problem`'s. The pilots run on so many `threads`."""
+    schema = problem.schema
     inputs = list(schema.slots())[: len(schema.inputs)]
     categories = [
         tuple(range(slot.start, slot.stop))
         for feature, slot in inputs
         if feature.hashed or len(feature.categories) > 2
     ]
-    whole = [] if schema.image_shape else _whole_numbers(table, stored_dtype)
+    whole = [] if schema.image_shape else _whole_numbers(table, problem.rows.dataset.manifest.dtype)
     if table.size < MIN_ROWS or not (whole or len(categories) > 1):
         return Keys(categories, [], [])
 

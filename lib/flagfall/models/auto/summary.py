@@ -40,8 +40,8 @@ def summary_of(
         choice: Why the blend is as it is.
         rows: How many shaped the model.
     """
-    codes = [_names(schema, key)[0] for key in keys.codes]
-    combinations = [_names(schema, key) for key in keys.combinations]
+    codes = [key_names(schema, key)[0] for key in keys.codes]
+    combinations = [key_names(schema, key) for key in keys.combinations]
     if codes:
         choice += f" The numbers in {some_of(codes)} also act as codes, so they are encoded like categories."
     if combinations:
@@ -71,7 +71,9 @@ def blend_choice(parts: list[PartSummary], lacks_torch: bool) -> str:
     if used and unused:
         sentences.append(f"The {_and(unused)} did not lower the held-out error enough to be kept.")
     if used and sum(part.weight for part in parts) < NEARLY_ALL:
-        sentences.append("The weights add up to less than 1, which draws the predictions towards the baseline.")
+        sentences.append(
+            "The weights add up to less than 1, which draws the predictions towards the baseline."
+        )
     if lacks_torch:
         sentences.append("No network was tried, because torch is not installed.")
     return " ".join(sentences)
@@ -82,11 +84,13 @@ def _and(names: list[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def _names(schema: Schema, key: Key) -> list[str]:
-    """Its columns. A hashed category has two stored columns, and a date has one for each part."""
+def key_names(schema: Schema, key: Key) -> list[str]:
+    """The names in `schema` of the columns of `key`. A hashed category is named once, and a date by its part."""
     stored_names = schema.stored_names
     names = []
     for feature, slot in schema.slots():
         columns = [column for column in key if slot.start <= column < slot.stop]
-        names += [feature.name] if columns and feature.hashed else [stored_names[column] for column in columns]
+        names += (
+            [feature.name] if columns and feature.hashed else [stored_names[column] for column in columns]
+        )
     return names

@@ -15,9 +15,6 @@ from flagfall.models.encoders.level_sums import LevelSums, LevelTable, standard_
 
 NO_FOLD = -1  # the row is in every fit
 ENCODING_FOLDS = 10
-# With so few levels, and so many rows in each, a row's own target hardly moves its level's mean.
-FEW_LEVELS = 32
-MANY_ROWS_PER_LEVEL = 50
 
 
 @dataclass(frozen=True)
@@ -49,8 +46,7 @@ class Table:
         """The rows in `block`, which are some or all of `problem`'s, in at most `fold_count` folds."""
         schema = problem.schema
         objective = Objective.of(schema, block.encoding.class_weights)
-        labels, weights = objective.truth(block)
-        truth = Truth(labels, weights / (weights.mean() or 1))
+        truth = objective.truth(block).with_mean_weight_1()
         folds, are_random = _assign_folds(problem, block, fold_count)
         targets = standard_targets(schema, block)
         return cls(block, Numbers.of(schema), objective, truth, targets, folds, are_random, problem.seed)
@@ -85,8 +81,7 @@ class Table:
         sums = LevelSums.of(levels[train], self.targets[train, :outputs], inner_folds[train], fold_count)
 
         encoded = sums.table.encode(levels)
-        if len(sums.keys) > min(FEW_LEVELS, len(train) / MANY_ROWS_PER_LEVEL):
-            encoded[:, train] = sums.out_of_fold(levels[train], inner_folds[train], self.are_random)
+        encoded[:, train] = sums.for_training(levels[train], inner_folds[train], self.are_random)
         if self.are_random:
             # Counts hold no target, so they can be on the scale that new rows will have: that of all rows.
             _, indices, counts = np.unique(levels, return_inverse=True, return_counts=True)

@@ -43,7 +43,9 @@ class TreePart:
             columns = table.columns(keys.all if self.reads_combinations else keys.singles, fold)
             parameters = self._parameters(table, len(columns)) | {"seed": (table.seed + fold) % (1 << 31)}
             train, held_out = table.split(fold)
-            boosters.append(Booster(table.objective, parameters, Examples(columns, table.truth), (train, held_out)))
+            boosters.append(
+                Booster(table.objective, parameters, Examples(columns, table.truth), (train, held_out))
+            )
             held_outs.append(columns[:, held_out])
 
         best, grown = _grow_until_no_gain(boosters, parameters["learning_rate"])

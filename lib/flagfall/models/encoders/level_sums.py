@@ -10,11 +10,20 @@ import numpy as np
 from flagfall.dataset.matrix import Block
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
 from flagfall.kernels.columns.keys import NOT_FOUND, find_keys, hash_table
-from flagfall.schema.features import Feature, Schema
-from flagfall.schema.hashing import MISSING_KEY, joined_hashes
+from flagfall.schema.features import Schema
 
 MAX_CLASSES_ENCODED = 8  # the commonest. Each takes a column for every encoded category.
 SMOOTHING_RANGE = (0.5, 100.0)  # in rows
+# A level is common if it has this share of the rows, within these bounds. A row's own target then hardly moves its
+# mean, whereas leaving a fold out would blur the order of the levels.
+COMMON_SHARE = 0.02
+COMMON_ROWS_RANGE = (50, 1000)
+
+
+def encoded_classes(schema: Schema, limit: int) -> Array:
+    """The classes of `schema` that get a column each: the second of two, or else the `limit` commonest."""
+    counts = np.array(schema.targets[0].counts)
+    return np.array([1]) if len(counts) == 2 else np.argsort(-counts, kind="stable")[:limit]
 
 
 def standard_targets(schema: Schema, block: Block) -> Doubles:
@@ -27,7 +36,7 @@ def standard_targets(schema: Schema, block: Block) -> Doubles:
         means, stds = schema.target_scaling()
         return (targets - means) / stds
     counts = np.array(schema.targets[0].counts)
-    classes = np.array([1]) if len(counts) == 2 else np.argsort(-counts, kind="stable")[:MAX_CLASSES_ENCODED]
+    classes = encoded_classes(schema, MAX_CLASSES_ENCODED)
     shares = counts[classes] / counts.sum()
     stds = np.sqrt(shares * (1 - shares))
     return ((targets == classes) - shares) / np.where(stds > 0, stds, 1)
@@ -80,14 +89,19 @@ class LevelSums:
         return LevelSums(keys, sums)
 
     @cached_property
+    def rows(self) -> int:
+        """How many rows were summed."""
+        return round(self._totals[:, 0].sum())
+
+    @cached_property
     def table(self) -> LevelTable:
         """The encoding for rows that were not summed."""
         unknown = np.zeros((1, self.sums.shape[2]))
         totals = np.vstack([self._totals, unknown])
         return LevelTable(self.keys, self._encodings(totals[:, 0], totals))
 
-    def out_of_fold(self, keys: Array, folds: Array, are_random: bool) -> Floats:
-        """Encode rows that were summed, leaving out the targets of each one's own fold.
+    def for_training(self, keys: Array, folds: Array, are_random: bool) -> Floats:
+        """Encode rows that were summed, leaving out the targets of each one's own fold unless its level is common.
 
         Args:
             keys: Of each row's level.
@@ -101,7 +115,12 @@ class LevelSums:
         levels = self.table.find(keys)
         totals = self._totals[levels]
         others = totals - self.sums[levels, folds]
-        encodings = self._encodings(totals[:, 0] - 1 if are_random else others[:, 0], others)
+        counts = others[:, 0]
+        if are_random:
+            counts = totals[:, 0] - 1
+            is_common = totals[:, :1] >= np.clip(COMMON_SHARE * self.rows, *COMMON_ROWS_RANGE)
+            others = np.where(is_common, totals, others)
+        encodings = self._encodings(counts, others)
         encodings[:, levels == NOT_FOUND] = 0  # too rare to keep
         return encodings
 

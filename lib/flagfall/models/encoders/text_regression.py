@@ -17,8 +17,7 @@ from flagfall.dataset.matrix import Block, Matrix
 from flagfall.kernels.arrays import Array, Floats
 from flagfall.models.encoders.folds import FOLDS, Folds
 from flagfall.models.encoders.lbfgs import minimise
-from flagfall.models.encoders.level_sums import standard_targets
-from flagfall.models.encoders.levels import encoded_classes
+from flagfall.models.encoders.level_sums import encoded_classes, standard_targets
 from flagfall.models.encoders.vocabulary import NANOSECONDS_PER_WORD, Vocabulary
 from flagfall.schema.features import Schema
 

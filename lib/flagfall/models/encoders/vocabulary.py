@@ -9,7 +9,7 @@ from flagfall.dataset.matrix import Block, Matrix
 from flagfall.kernels.arrays import Array, Floats
 from flagfall.kernels.columns.hashing import WORD_BITS
 from flagfall.models.encoders.level_sums import LevelSums
-from flagfall.models.encoders.levels import commonest, merge_commonest
+from flagfall.models.encoders.levels import commonest
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -50,7 +50,9 @@ class Vocabulary(NamedTuple):
     @classmethod
     def of(cls, counts: TermCounts, rows: int, limit: int) -> Self:
         """At most `limit` of the commonest terms in `counts`, which are of so many `rows`."""
-        keys, sums = commonest(counts.terms, limit)
+        terms = commonest(counts.terms, limit)
+        keys = terms.keys
+        sums = terms.sums
         frequencies = sums.ravel()
         is_kept = frequencies >= MIN_ROWS_PER_TERM
         idf = 1 + np.log((1 + rows) / (1 + frequencies[is_kept]))
@@ -101,5 +103,5 @@ def _block_counts(slot: slice, block: Block) -> TermCounts:
 
 
 def _merge_counts(left: TermCounts, right: TermCounts) -> TermCounts:
-    terms = merge_commonest(MAX_TERMS_COUNTED, left.terms, right.terms)
+    terms = commonest(left.terms.merge(right.terms), MAX_TERMS_COUNTED)
     return TermCounts(terms, left.words + right.words, left.cut_rows + right.cut_rows)

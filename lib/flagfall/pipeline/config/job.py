@@ -13,6 +13,7 @@ from flagfall.errors import UserError
 from flagfall.inputs.config import DataSettings, listed
 from flagfall.inputs.source import Input
 from flagfall.io import arrays
+from flagfall.models.calibration.checks import check_calibration
 from flagfall.models.contract import Count, Settings
 from flagfall.models.kinds import default_kind, settings_type
 from flagfall.models.supervised import SupervisedSettings
@@ -144,6 +145,7 @@ def _with_model(job: Job, kind: str, table: Any, origin: str) -> Job:
     model = msgspec.structs.replace(model, kind=kind)
     data = model.data_for(job.data)
     model.check(data)
+    check_calibration(model, data)
     _check_split(data, origin)
     if data.weight and not isinstance(model, SupervisedSettings):
         raise UserError(
