@@ -58,7 +58,7 @@ def fit_bags(problem: Problem, effort: Effort) -> Fitted:
     table = Table.of(problem, block, effort.folds)
     keys = choose_keys(problem, table, threads=min(engine.threads, usable_cores()))
     has_torch = bool(effort.networks) and _workers_have_torch(engine)
-    parts: list[Part] = [*(effort.networks if has_torch else []), *effort.trees]
+    parts: list[Part] = [*(effort.networks if has_torch else effort.substitutes), *effort.trees]
     bags = [_Bag(part) for part in parts]
     run = partial(_run, problem, table, keys)
 
@@ -66,7 +66,7 @@ def fit_bags(problem: Problem, effort: Effort) -> Fitted:
         kept = bags
         run([_Task(bag, list(range(table.fold_count))) for bag in bags], "every part")
     else:
-        run([_Task(bag, [0]) for bag in bags], "a trial of each part")
+        run(_trial(table, bags, effort), "a trial of each part")
         kept = _worth_bagging(table, bags, effort.min_gain)
         run(_further_members(table, kept, effort.members), "the parts that pay")
 
@@ -112,6 +112,16 @@ def _fit_members(table: Table, keys: Keys, task: tuple[Part, list[int]]) -> list
     return part.fit(table, keys, folds)
 
 
+def _trial(table: Table, bags: list[_Bag], effort: Effort) -> list[_Task]:
+    """The first fold of each part. The first trees are nearly always kept, so their other folds fill idle workers."""
+    tasks = [_Task(bag, [0]) for bag in bags]
+    trees_are_cheap = table.objective.outputs == 1
+    if trees_are_cheap or len(bags) == 1:
+        first_trees = next(bag for bag in bags if bag.part is effort.trees[0])
+        tasks += [_Task(first_trees, [fold]) for fold in range(1, min(effort.members, table.fold_count))]
+    return tasks
+
+
 def _worth_bagging(table: Table, bags: list[_Bag], min_gain: float) -> list[_Bag]:
     """From the costliest down, drop each part that the others can do without. A costlier one must gain more."""
     least_work = min(bag.members[0].work for bag in bags)
@@ -119,8 +129,8 @@ def _worth_bagging(table: Table, bags: list[_Bag], min_gain: float) -> list[_Bag
     loss = _weigh(table, kept, [0]).loss
     for bag in sorted(bags, key=lambda bag: -bag.members[0].work):
         others = [other for other in kept if other is not bag]
-        if not others:
-            break
+        if not others or len(bag.members) > 1:  # its work is done already
+            continue
         loss_without = _weigh(table, others, [0]).loss
         needed_gain = min_gain * (bag.members[0].work / least_work) ** 0.5
         if loss_without <= loss * (1 + needed_gain):
@@ -135,7 +145,7 @@ def _further_members(table: Table, bags: list[_Bag], members: int) -> list[_Task
     tasks = []
     for bag, weight in zip(bags, weights, strict=True):
         count = round(members * MINOR_MEMBERS) if weight < MINOR_WEIGHT else members
-        tasks += [_Task(bag, [fold]) for fold in range(1, min(count, table.fold_count))]
+        tasks += [_Task(bag, [fold]) for fold in range(len(bag.members), min(count, table.fold_count))]
     return sorted(tasks, key=lambda task: -task.bag.members[0].work)
 
 

@@ -17,6 +17,7 @@ from flagfall.models.encoders.level_sums import LevelTable
 from flagfall.schema.features import Schema
 
 Key = tuple[int, ...]  # its stored columns, ascending
+MAX_PLAIN_LEVELS = 32  # a category with no more needs no encoding: trees split its levels into two sets
 
 
 class Numbers(NamedTuple):
@@ -49,6 +50,19 @@ class Numbers(NamedTuple):
             np.add(block.values[source, : block.size], shift, out=column, casting="same_kind")
             if levels:
                 column[column < 0] = levels
+        return columns
+
+    @property
+    def plain_categories(self) -> list[int]:
+        """The indices of the categories that have no encoding, and more than two levels."""
+        return np.flatnonzero((self.levels > 2) & (self.levels <= MAX_PLAIN_LEVELS)).tolist()
+
+    def without_codes(self, columns: Floats) -> Floats:
+        """Blank the codes of encoded categories in a model's `columns`, in place, so that no tree splits on them.
+
+        Codes follow how common a level was in all training rows, and so mean something else in new ones.
+        """
+        columns[np.flatnonzero(self.levels > MAX_PLAIN_LEVELS)] = 0
         return columns
 
 

@@ -10,24 +10,17 @@ EffortName = Literal["fast", "balanced", "best"]
 
 # LightGBM's parameters. Three ways to grow trees make different mistakes, so a blend of them beats each.
 DEEP_TREES = {
-    "num_leaves": 40,
+    "num_leaves": 24,
     "max_depth": 8,
-    "min_data_in_leaf": 3,
-    "path_smooth": 10,
-    "lambda_l2": 3,
+    "max_bin": 127,
+    "min_data_in_leaf": 4,
+    "lambda_l2": 2,
     "feature_fraction_bynode": 0.5,
     "bagging_fraction": 0.75,
     "bagging_freq": 1,
 }
-RANDOM_TREES = {
-    "extra_trees": True,
-    "num_leaves": 24,
-    "max_depth": 6,
-    "min_data_in_leaf": 2,
-    "lambda_l2": 3,
-    "feature_fraction_bynode": 0.8,
-}
-SHALLOW_TREES = DEEP_TREES | {"num_leaves": 10, "max_depth": 4, "path_smooth": 0, "bagging_fraction": 0.5}
+RANDOM_TREES = {"extra_trees": True, "num_leaves": 32, "max_depth": 8, "min_data_in_leaf": 2, "lambda_l2": 2}
+SHALLOW_TREES = DEEP_TREES | {"num_leaves": 10, "max_depth": 4, "max_bin": 255, "bagging_fraction": 0.5}
 
 
 class Effort(NamedTuple):
@@ -36,6 +29,7 @@ class Effort(NamedTuple):
     Attributes:
         trees: The parts that are boosted trees. The first is the likeliest to be kept.
         networks: The parts that need torch.
+        substitutes: What is tried in their place without it.
         folds: How many the training rows are cut into.
         members: Of each part, on a table that is not small: one for each of the first folds.
         min_gain: The share by which a part must lower the blend's loss on the first fold, to get more members.
@@ -45,6 +39,7 @@ class Effort(NamedTuple):
 
     trees: list[TreePart]
     networks: list[NetworkPart]
+    substitutes: list[TreePart]
     folds: int
     members: int
     min_gain: float
@@ -56,6 +51,7 @@ EFFORTS: dict[EffortName, Effort] = {
     "fast": Effort(
         trees=[TreePart("boosted trees", 0.12, DEEP_TREES)],
         networks=[],
+        substitutes=[],
         folds=6,
         members=4,
         min_gain=0,
@@ -63,30 +59,26 @@ EFFORTS: dict[EffortName, Effort] = {
         samples=6,
     ),
     "balanced": Effort(
-        trees=[
-            TreePart("boosted trees", 0.07, DEEP_TREES),
-            TreePart("randomised trees", 0.1, RANDOM_TREES, reads_combinations=False),
-        ],
-        networks=[
-            NetworkPart("smooth network", Recipe()),
-            NetworkPart("piecewise network", Recipe(learning_rate=0.005), ramps=16),
-        ],
+        trees=[TreePart("boosted trees", 0.06, DEEP_TREES)],
+        networks=[NetworkPart("network", Recipe())],
+        substitutes=[TreePart("randomised trees", 0.1, RANDOM_TREES, reads_combinations=False)],
         folds=5,
         members=5,
-        min_gain=0.004,
+        min_gain=0.003,
         max_rows=150_000,
         samples=16,
     ),
     "best": Effort(
         trees=[
-            TreePart("boosted trees", 0.035, DEEP_TREES),
+            TreePart("boosted trees", 0.03, DEEP_TREES | {"num_leaves": 40, "max_bin": 255}),
             TreePart("randomised trees", 0.05, RANDOM_TREES, reads_combinations=False),
             TreePart("shallow trees", 0.05, SHALLOW_TREES, reads_combinations=False),
         ],
         networks=[
-            NetworkPart("smooth network", Recipe(width=256, steps=5000, max_epochs=150)),
-            NetworkPart("piecewise network", Recipe(width=256, steps=3000, learning_rate=0.005), ramps=24),
+            NetworkPart("network", Recipe(ramps=24)),
+            NetworkPart("large network", Recipe(width=256, ramps=6, steps=1500, max_epochs=100)),
         ],
+        substitutes=[],
         folds=8,
         members=8,
         min_gain=0.0005,

@@ -1,6 +1,6 @@
 """Grow trees with LightGBM. A fitted model holds them as a `TreeEnsemble`, and needs no LightGBM."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ FIXED_PARAMETERS = {
     "deterministic": True,  # with the next, the trees do not depend on the number of threads
     "force_col_wise": True,
     "min_data_in_bin": 1,
+    "min_data_per_group": 10,  # of a category's levels. The default of 100 suits only large tables.
     "num_threads": 1,
 }
 
@@ -26,6 +27,7 @@ class Examples(NamedTuple):
 
     columns: Floats  # (column, row)
     truth: Truth
+    categories: Sequence[int] = ()  # the columns whose levels are split into sets, and not at a threshold
     scores: Doubles | None = None  # that earlier trees give them
 
 
@@ -85,6 +87,7 @@ class Booster:
         scores = scores + self._objective.base[:, None]
         return {
             "data": examples.columns.T,
+            "categorical_feature": list(examples.categories),
             "label": labels[target],
             "weight": weights if np.ptp(weights) else None,
             "init_score": scores.ravel() if self._objective.classes else scores[target],

@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from flagfall.kernels.arrays import Array, Floats
+from flagfall.models.auto.columns import MAX_PLAIN_LEVELS
 
 SOFT_LIMIT = 3  # no scaled number goes beyond this many interquartile ranges
-MAX_INDICATORS = 24  # of a category's commonest levels. Its encoding tells of the others.
 MAX_RAMPS = 256  # of all columns together
 MIN_RAMPS = 3  # for a column
 MAX_ROWS_MEASURED = 5000
@@ -42,7 +42,7 @@ class NetworkInputs(NamedTuple):
         """
         categories = np.flatnonzero(levels)
         indicators = [
-            (column, code) for column in categories for code in range(min(levels[column], MAX_INDICATORS))
+            (column, code) for column in categories for code in range(min(levels[column], MAX_PLAIN_LEVELS))
         ]
         indicator_columns, indicator_codes = np.array(indicators, int).reshape(-1, 2).T
 
@@ -79,6 +79,11 @@ class NetworkInputs(NamedTuple):
         """The number of inputs."""
         kinds = (self.scaled_columns, self.ramp_columns, self.indicator_columns, self.missing_columns)
         return sum(map(len, kinds))
+
+    @property
+    def ramps(self) -> slice:
+        """Which inputs are ramps."""
+        return slice(len(self.scaled_columns), len(self.scaled_columns) + len(self.ramp_columns))
 
     def read(self, columns: Floats) -> Floats:
         """The (row, input) array for a (column, row) array. A missing number counts as a typical one."""

@@ -11,26 +11,25 @@ from flagfall.models.auto.selection import Keys
 from flagfall.models.auto.table import Table
 
 MAX_INPUT_VALUES = 1 << 26  # ramps give way to keep the rows times the inputs near this
-SECONDS_PER_STEP = 3e-4
+SECONDS_PER_STEP = 1.5e-3
 SECONDS_PER_WEIGHT = 3e-11  # for each row of a step
 
 
 @dataclass(frozen=True)
 class NetworkPart:
-    """Each number gets at most `ramps` of them: see `network_inputs`."""
+    """Networks of one `recipe`."""
 
     unit: ClassVar[str] = "epoch"
 
     name: str
     recipe: Recipe
-    ramps: int = 0
 
     def fit(self, table: Table, keys: Keys, folds: list[int]) -> list[Member]:
         """See `Part.fit`."""
         from flagfall.models.auto.network_training import train_networks
 
         columns = [table.columns(keys.all, fold) for fold in folds]
-        ramps = min(self.ramps, MAX_INPUT_VALUES // columns[0].size)
+        ramps = min(self.recipe.ramps, MAX_INPUT_VALUES // columns[0].size)
         inputs = NetworkInputs.of(columns[0], table.numbers.levels, ramps)
         trained = train_networks(self.recipe, table, folds, inputs, columns)
 

@@ -10,18 +10,22 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional
-from torch.optim.adamw import adamw
 
 from flagfall.kernels.arrays import Floats
 from flagfall.models.auto.network import ROWS_AT_ONCE, Layer
 from flagfall.models.auto.network_inputs import NetworkInputs
 from flagfall.models.auto.network_recipe import Recipe
+from flagfall.models.auto.optimisers import AdamW, Muon
 from flagfall.models.auto.table import Table
 from flagfall.models.network.torch_state import flushing_denormals, has_bfloat16
 
 WARMUP_SHARE = 0.1  # of the steps. The rate then falls in a line to zero.
-MEAN_DECAY = 0.9
-SQUARE_DECAY = 0.95
+# The peak learning rates.
+HIDDEN_RATE = 0.1  # Muon's
+OUTPUT_RATE = 0.01
+SCALE_RATE = 0.1  # of the biases and the inputs' scales
+WEIGHT_DECAY = 0.1
+FIRST_RAMP_SCALE = 0.25  # so that the network starts smooth, and sharpens where that pays
 MASK_OFFSETS = 4096
 # Training ends early if the held-out loss is this far above its least, which lies this share of the epochs back.
 OVERFITTED = 1.04
@@ -104,40 +108,6 @@ class _Perceptrons:
         return [self.weights[0] * self.scales.mT, *self.weights[1:]]
 
 
-class _AdamW:
-    """Torch's fused step without `torch.optim.AdamW`, whose first use imports a compiler for over a second."""
-
-    def __init__(self, parameters: list[Tensor], weight_decay: float) -> None:
-        self._parameters = [parameter.requires_grad_() for parameter in parameters]
-        self._weight_decay = weight_decay
-        self._means = [torch.zeros_like(parameter) for parameter in parameters]
-        self._squares = [torch.zeros_like(parameter) for parameter in parameters]
-        self._steps = [torch.zeros((), dtype=torch.float32) for _ in parameters]
-
-    def step(self, rate: float) -> None:
-        """Apply the parameters' gradients at this learning `rate`, and clear them."""
-        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
-        with torch.no_grad():
-            adamw(
-                self._parameters,
-                gradients,
-                exp_avgs=self._means,
-                exp_avg_sqs=self._squares,
-                max_exp_avg_sqs=[],
-                state_steps=self._steps,
-                fused=True,
-                amsgrad=False,
-                maximize=False,
-                beta1=MEAN_DECAY,
-                beta2=SQUARE_DECAY,
-                eps=1e-8,
-                lr=rate,
-                weight_decay=self._weight_decay,
-            )
-        for parameter in self._parameters:
-            parameter.grad = None
-
-
 class _Training:
     """See `train_networks`."""
 
@@ -163,17 +133,20 @@ class _Training:
         self._held_out = torch.from_numpy(np.array([np.resize(rows, longest) for rows in held_out]))
         widths = [inputs.width, *[recipe.width] * recipe.depth, table.objective.outputs]
         self._networks = _Perceptrons(len(folds), widths, self._dtype, self._rng)
+        self._networks.scales[..., inputs.ramps] = FIRST_RAMP_SCALE
 
     def run(self) -> Trained:
         recipe = self._recipe
         networks = self._networks
         rows = max(map(len, self._train_rows))
-        batch_size = recipe.batch_size_for(rows)
-        epochs = recipe.epochs_for(rows)
+        batch_size = recipe.batch_size(rows)
+        epochs = recipe.epochs(rows)
         total_steps = epochs * (rows // batch_size)
-        optimisers = [
-            _AdamW(networks.weights, recipe.weight_decay),
-            _AdamW([*networks.biases, networks.scales], 0),
+        *hidden, output = networks.weights
+        optimisers: list[tuple[Muon | AdamW, float]] = [
+            (Muon(hidden, WEIGHT_DECAY, self._dtype), HIDDEN_RATE),
+            (AdamW([output], WEIGHT_DECAY), OUTPUT_RATE),
+            (AdamW([*networks.biases, networks.scales], weight_decay=0), SCALE_RATE),
         ]
         masks = self._dropout_masks(batch_size)
 
@@ -184,8 +157,8 @@ class _Training:
             for batch in self._batches(batch_size, rows // batch_size):
                 step += 1
                 self._loss(batch, masks).backward()
-                for optimiser in optimisers:
-                    optimiser.step(recipe.learning_rate * _rate_factor(step, total_steps))
+                for optimiser, rate in optimisers:
+                    optimiser.step(rate * _rate_factor(step, total_steps))
             if (epochs - epoch) % max(epochs // MEASUREMENTS, 1):
                 continue
             loss = self._held_out_loss()

@@ -47,6 +47,9 @@ HELD_OUT_CLASS_ROWS = 1000  # a rare class gets more rows held out, up to a few 
 MAX_HELD_OUT_SAMPLES = 2
 MAX_HELD_OUT_SHARE = 0.1
 
+# A row's own target hardly moves the mean of so many, whereas leaving a fold out would blur the levels' order.
+COMMON_ROWS = 1000
+
 ROUNDS_PER_SAMPLE = 30
 SAMPLES_EXPONENT = 0.1  # ten times the rows get a quarter more samples
 PATIENCE = 3  # samples
@@ -135,14 +138,18 @@ class _Source:
     ) -> tuple[TreeEnsemble, int]:
         """The trees that follow the `earlier` ones on the sample with this `number`, and the rows new to it."""
         sample = self.samples.draw(self.problem.matrix, number, detail)
-        columns = self._out_of_fold(sample)
+        columns = self.columns.numbers.without_codes(self._out_of_fold(sample))
         scores = np.zeros((self.objective.outputs, sample.block.size)) + self.samples.score_offsets()
         if earlier:
             scores += earlier.sums(columns)
         parameters: dict[str, Any] = TREES | wide_table_parameters(len(columns))
         parameters |= {"learning_rate": rate, "num_threads": _threads(self.problem), "seed": number}
         truth = self.objective.truth(sample.block).with_mean_weight_1()
-        booster = Booster(self.objective, parameters, Examples(columns, truth, scores))
+        booster = Booster(
+            self.objective,
+            parameters,
+            Examples(columns, truth, self.columns.numbers.plain_categories, scores),
+        )
         for _ in range(ROUNDS_PER_SAMPLE):
             booster.grow()
         return booster.trees(), sample.new_rows
@@ -150,10 +157,13 @@ class _Source:
     def _out_of_fold(self, sample: Sample) -> Floats:
         block = sample.block
         are_random = self.samples.folds.are_random(block)
-        encodings = [
-            sums.for_training(read_key(block, key), sample.folds, are_random)
-            for key, sums in zip(self.columns.keys, self.sums, strict=True)
-        ]
+        encodings = []
+        for key, sums in zip(self.columns.keys, self.sums, strict=True):
+            levels = read_key(block, key)
+            encoding = sums.out_of_fold(levels, sample.folds, are_random)
+            if are_random:
+                encoding = np.where(encoding[0] > np.log(COMMON_ROWS), sums.table.encode(levels), encoding)
+            encodings.append(encoding)
         return joined(self.columns.numbers.read(block), encodings)
 
 

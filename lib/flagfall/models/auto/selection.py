@@ -1,4 +1,4 @@
-"""Choose the keys to encode: every category, the whole numbers that are codes, and the combinations that help.
+"""Choose the keys to encode: large categories, the whole numbers that are codes, and the combinations that help.
 
 A small pilot model explains what it can of the target. A column is a code if rows with the same number still err
 alike, which its order cannot explain. A combination helps if a second pilot, given every candidate, uses it.
@@ -12,7 +12,7 @@ import numpy as np
 
 from flagfall.dataset.problem import Problem
 from flagfall.kernels.arrays import Array, Doubles, Floats
-from flagfall.models.auto.columns import Key, joined, read_key
+from flagfall.models.auto.columns import MAX_PLAIN_LEVELS, Key, joined, read_key
 from flagfall.models.auto.lightgbm_trees import Booster, Examples
 from flagfall.models.auto.objective import Objective, Truth
 from flagfall.models.auto.table import Table
@@ -71,24 +71,27 @@ def choose_keys(problem: Problem, table: Table, threads: int) -> Keys:
     categories = [
         tuple(range(slot.start, slot.stop))
         for feature, slot in inputs
-        if feature.hashed or len(feature.categories) > 2
+        if feature.hashed or len(feature.categories) > MAX_PLAIN_LEVELS
     ]
+    plain = [(source,) for source in table.numbers.sources[table.numbers.plain_categories].tolist()]
     whole = [] if schema.image_shape else _whole_numbers(table, problem.rows.dataset.manifest.dtype)
-    if table.size < MIN_ROWS or not (whole or len(categories) > 1):
+    if table.size < MIN_ROWS or not (whole or len(categories + plain) > 1):
         return Keys(categories, [], [])
 
     search = _Search(table, threads)
-    search.explain(categories)
+    search.explain([])
     whole = sorted(whole, key=search.gain, reverse=True)
     codes = [key for key in whole if search.is_code(key)][:MAX_CODES]
     singles = categories + codes
-    if codes:
+    if singles:
         search.explain(singles)
 
-    large = sorted(singles, key=search.level_count, reverse=True)
+    large = sorted(singles + plain, key=search.level_count, reverse=True)
     tested = list(dict.fromkeys(large + whole))[:MAX_TESTED_KEYS]
     large = [key for key in large[:MAX_LARGE_KEYS] if search.level_count(key) >= MIN_LARGE_LEVELS]
-    candidates = search.combinations_of_all(large) + search.combinations_that_pass(tested)
+    candidates = search.combinations_of_all(large)
+    if table.targets.shape[1] == 1:  # the test is of one output, and each further one costs a column
+        candidates += search.combinations_that_pass(tested)
     return Keys(categories, codes, search.most_used(singles, list(dict.fromkeys(candidates))))
 
 
@@ -183,9 +186,10 @@ class _Search:
         for key in keys:
             if key not in self._encodings:
                 self._encodings[key] = self._table.encoding(self._levels_of(key), NO_HELD_OUT_ROWS, outputs=1)
-        columns = joined(self._numbers, [self._encodings[key] for key in keys])
+        numbers = self._table.numbers
+        columns = numbers.without_codes(joined(self._numbers, [self._encodings[key] for key in keys]))
         parameters = PILOT | {"num_threads": self._threads, "feature_fraction_bynode": 0.5}
-        pilot = Booster(PILOT_OBJECTIVE, parameters, Examples(columns, self._truth))
+        pilot = Booster(PILOT_OBJECTIVE, parameters, Examples(columns, self._truth, numbers.plain_categories))
         for _ in range(PILOT_ROUNDS):
             pilot.grow()
         return pilot, columns

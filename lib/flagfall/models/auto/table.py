@@ -1,6 +1,6 @@
 """Training rows in memory, cut into folds, with the columns that each fold's model is fitted on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -80,18 +80,21 @@ class Table:
         fold_count = int(inner_folds.max()) + 1
         sums = LevelSums.of(levels[train], self.targets[train, :outputs], inner_folds[train], fold_count)
 
+        # New rows are encoded from all rows, so the members must learn on that smoothing and those counts.
+        of_all_rows = self._sums_of_all_rows(levels, outputs)
+        sums = replace(sums, fixed_smoothing=of_all_rows.smoothing)
         encoded = sums.table.encode(levels)
-        encoded[:, train] = sums.for_training(levels[train], inner_folds[train], self.are_random)
+        encoded[:, train] = sums.out_of_fold(levels[train], inner_folds[train], self.are_random)
         if self.are_random:
-            # Counts hold no target, so they can be on the scale that new rows will have: that of all rows.
-            _, indices, counts = np.unique(levels, return_inverse=True, return_counts=True)
-            encoded[0] = np.log(counts[indices])
+            encoded[0] = of_all_rows.out_of_fold(levels, np.zeros_like(levels), are_random=True)[0]
         return encoded
 
     def level_table(self, key: Key) -> LevelTable:
         """The encoding of `key` for new rows, from all of these."""
-        one_fold = np.zeros(self.size, int)
-        return LevelSums.of(read_key(self.block, key), self.targets, one_fold, 1).table
+        return self._sums_of_all_rows(read_key(self.block, key), self.targets.shape[1]).table
+
+    def _sums_of_all_rows(self, levels: Array, outputs: int) -> LevelSums:
+        return LevelSums.of(levels, self.targets[:, :outputs], np.zeros(self.size, int), 1)
 
 
 def _assign_folds(problem: Problem, block: Block, count: int) -> tuple[Array, bool]:

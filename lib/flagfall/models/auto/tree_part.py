@@ -20,8 +20,11 @@ USUAL_VALUES = 500_000  # rows times columns times outputs. With more, the rate 
 RATE_EXPONENT = 0.25
 USUAL_COLUMNS = 100  # with more, each tree sees only some, in fewer bins
 FEW_BINS = 63
-SECONDS_PER_VALUE = 2e-9  # of one tree, for each row and column
-SECONDS_PER_COLUMN = 1e-5
+# With many classes, most rows are soon sure of each. Their small Hessians need a weak penalty, and a limit on steps.
+MANY_CLASSES = {"lambda_l2": 0.1, "min_sum_hessian_in_leaf": 0.02, "min_data_in_leaf": 10, "max_delta_step": 1.5}
+MANY_CLASSES_RATE = 1.5  # times the usual one
+SECONDS_PER_VALUE = 1.5e-9  # of one tree, for each row and column
+SECONDS_PER_COLUMN = 4e-5
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,11 @@ class TreePart:
         held_outs = []
         for fold in folds:
             columns = table.columns(keys.all if self.reads_combinations else keys.singles, fold)
+            columns = table.numbers.without_codes(columns)
             parameters = self._parameters(table, len(columns)) | {"seed": (table.seed + fold) % (1 << 31)}
+            examples = Examples(columns, table.truth, table.numbers.plain_categories)
             train, held_out = table.split(fold)
-            boosters.append(
-                Booster(table.objective, parameters, Examples(columns, table.truth), (train, held_out))
-            )
+            boosters.append(Booster(table.objective, parameters, examples, (train, held_out)))
             held_outs.append(columns[:, held_out])
 
         best, grown = _grow_until_no_gain(boosters, parameters["learning_rate"])
@@ -59,8 +62,12 @@ class TreePart:
 
     def _parameters(self, table: Table, columns: int) -> dict[str, Any]:
         size = table.size * min(columns, USUAL_COLUMNS) * table.objective.outputs / USUAL_VALUES
-        rate = min(self.learning_rate * max(size, 1) ** RATE_EXPONENT, MAX_RATE)
-        return {**self.parameters, "learning_rate": rate, **wide_table_parameters(columns)}
+        rate = self.learning_rate * max(size, 1) ** RATE_EXPONENT
+        parameters = {**self.parameters, **wide_table_parameters(columns)}
+        if table.objective.classes > 2:
+            parameters |= MANY_CLASSES
+            rate *= MANY_CLASSES_RATE
+        return parameters | {"learning_rate": min(rate, MAX_RATE)}
 
 
 def wide_table_parameters(columns: int) -> dict[str, Any]:

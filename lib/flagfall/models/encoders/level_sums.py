@@ -14,10 +14,6 @@ from flagfall.schema.features import Schema
 
 MAX_CLASSES_ENCODED = 8  # the commonest. Each takes a column for every encoded category.
 SMOOTHING_RANGE = (0.5, 100.0)  # in rows
-# A level is common if it has this share of the rows, within these bounds. A row's own target then hardly moves its
-# mean, whereas leaving a fold out would blur the order of the levels.
-COMMON_SHARE = 0.02
-COMMON_ROWS_RANGE = (50, 1000)
 
 
 def encoded_classes(schema: Schema, limit: int) -> Array:
@@ -68,6 +64,7 @@ class LevelSums:
 
     keys: Array  # of the levels, ascending
     sums: Doubles  # (level, fold, 1 + output): the rows, and then each output's sum
+    fixed_smoothing: Doubles | None = None  # in place of the estimate from these sums
 
     @classmethod
     def of(cls, keys: Array, targets: Doubles, folds: Array, fold_count: int) -> Self:
@@ -100,8 +97,8 @@ class LevelSums:
         totals = np.vstack([self._totals, unknown])
         return LevelTable(self.keys, self._encodings(totals[:, 0], totals))
 
-    def for_training(self, keys: Array, folds: Array, are_random: bool) -> Floats:
-        """Encode rows that were summed, leaving out the targets of each one's own fold unless its level is common.
+    def out_of_fold(self, keys: Array, folds: Array, are_random: bool) -> Floats:
+        """Encode rows that were summed, leaving out the targets of each one's own fold.
 
         Args:
             keys: Of each row's level.
@@ -115,17 +112,12 @@ class LevelSums:
         levels = self.table.find(keys)
         totals = self._totals[levels]
         others = totals - self.sums[levels, folds]
-        counts = others[:, 0]
-        if are_random:
-            counts = totals[:, 0] - 1
-            is_common = totals[:, :1] >= np.clip(COMMON_SHARE * self.rows, *COMMON_ROWS_RANGE)
-            others = np.where(is_common, totals, others)
-        encodings = self._encodings(counts, others)
+        encodings = self._encodings(totals[:, 0] - 1 if are_random else others[:, 0], others)
         encodings[:, levels == NOT_FOUND] = 0  # too rare to keep
         return encodings
 
     def _encodings(self, counts: Doubles, sums: Doubles) -> Floats:
-        means = sums[:, 1:] / (sums[:, :1] + self._smoothing)
+        means = sums[:, 1:] / (sums[:, :1] + self.smoothing)
         return np.vstack([np.log1p(counts), means.T], dtype=np.float32)
 
     @cached_property
@@ -133,8 +125,10 @@ class LevelSums:
         return self.sums.sum(1)
 
     @cached_property
-    def _smoothing(self) -> Doubles:
+    def smoothing(self) -> Doubles:
         """The prior's weight for each output, by empirical Bayes: the variance within levels over that between."""
+        if self.fixed_smoothing is not None:
+            return self.fixed_smoothing
         counts = self._totals[:, :1]
         explained = (self._totals[:, 1:] ** 2 / counts).sum(0)
         between = (explained - len(counts)) / max(counts.sum() - len(counts), 1)

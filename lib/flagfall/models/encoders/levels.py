@@ -78,7 +78,7 @@ class LevelEncoder:
         if not folds:
             return self.table.encode(keys).astype(float)
         assert self.sums
-        return self.sums.for_training(keys, folds.of_rows(block), folds.are_random(block)).astype(float)
+        return self.sums.out_of_fold(keys, folds.of_rows(block), folds.are_random(block)).astype(float)
 
 
 def fit_levels(
