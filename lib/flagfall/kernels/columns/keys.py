@@ -30,11 +30,8 @@ def combined_keys(values: Array, size: int, offsets: Doubles, columns: Array) ->
 
 @kernel
 def hash_table(keys: Array) -> Array:
-    """An open-addressing table of the indices of distinct int64 `keys`, at most half full."""
-    size = 2
-    while size < 2 * len(keys):
-        size *= 2
-    slots = np.full(size, NOT_FOUND, np.int32)
+    """An open-addressing table of the indices of distinct int64 `keys`."""
+    slots = _empty_slots(len(keys))
     for index in range(len(keys)):
         slots[_slot(keys, slots, keys[index])] = index
     return slots
@@ -47,6 +44,32 @@ def find_keys(keys: Array, slots: Array, wanted: Array) -> Array:
     for i in range(len(wanted)):
         indices[i] = slots[_slot(keys, slots, wanted[i])]
     return indices
+
+
+@kernel
+def factorise(keys: Array) -> tuple[Array, Array]:
+    """The distinct int64 `keys` in the order that they first come, and the index of each of `keys` among them."""
+    slots = _empty_slots(len(keys))
+    distinct = np.empty(len(keys), np.int64)
+    indices = np.empty(len(keys), np.intp)
+    count = 0
+    for i in range(len(keys)):
+        slot = _slot(distinct, slots, keys[i])
+        if slots[slot] == NOT_FOUND:
+            slots[slot] = count
+            distinct[count] = keys[i]
+            count += 1
+        indices[i] = slots[slot]
+    return distinct[:count].copy(), indices
+
+
+@inlined
+def _empty_slots(keys: int) -> Array:
+    """A power of two of them, of which so many `keys` fill at most half."""
+    size = 2
+    while size < 2 * keys:
+        size *= 2
+    return np.full(size, NOT_FOUND, np.int32)
 
 
 @inlined

@@ -30,17 +30,21 @@ from flagfall.models.trees.ensemble import TreeEnsemble
 SMALL_ROWS = (
     2500  # one fold of fewer is too noisy to choose by, so every part is fitted on all folds together
 )
-MINOR_WEIGHT = 0.3  # a part with less in the trial gets only `MINOR_MEMBERS`
-MINOR_MEMBERS = 0.6  # of the effort's
+FEW_MEMBERS = 0.6  # of the effort's, for a part that gains less than `LARGE_GAIN` times what it must
+LARGE_GAIN = 15
 SECONDS_PER_TASK = 2  # long enough that no two share a task
 
 
-@dataclass
+@dataclass(eq=False)
 class _Bag:
     """A part, and its members so far."""
 
     part: Part
     members: dict[int, Member] = field(default_factory=dict)  # by fold
+
+    @property
+    def work(self) -> float:
+        return self.members[0].work
 
     def scores(self, folds: Sequence[int]) -> Doubles:
         return np.hstack([self.members[fold].scores for fold in folds])
@@ -67,8 +71,9 @@ def fit_bags(problem: Problem, effort: Effort) -> Fitted:
         run([_Task(bag, list(range(table.fold_count))) for bag in bags], "every part")
     else:
         run(_trial(table, bags, effort), "a trial of each part")
-        kept = _worth_bagging(table, bags, effort.min_gain)
-        run(_further_members(table, kept, effort.members), "the parts that pay")
+        shares = _members_worth_fitting(table, bags, effort.min_gain)
+        kept = list(shares)
+        run(_further_members(shares, min(effort.members, table.fold_count)), "the parts that pay")
 
     weights = _weigh(table, kept, _shared_folds(kept)).weights
     model = _blended_model(table, keys, kept, weights)
@@ -122,31 +127,34 @@ def _trial(table: Table, bags: list[_Bag], effort: Effort) -> list[_Task]:
     return tasks
 
 
-def _worth_bagging(table: Table, bags: list[_Bag], min_gain: float) -> list[_Bag]:
-    """From the costliest down, drop each part that the others can do without. A costlier one must gain more."""
-    least_work = min(bag.members[0].work for bag in bags)
-    kept = bags
-    loss = _weigh(table, kept, [0]).loss
-    for bag in sorted(bags, key=lambda bag: -bag.members[0].work):
-        others = [other for other in kept if other is not bag]
+def _members_worth_fitting(table: Table, bags: list[_Bag], min_gain: float) -> dict[_Bag, float]:
+    """The bags to keep, each with its share of the effort's members, by how much the blend loses without it.
+
+    The costliest part is judged first, and a costlier one must gain more.
+    """
+    least_work = min(bag.work for bag in bags)
+    shares = dict.fromkeys(bags, 1.0)
+    loss = _weigh(table, bags, [0]).loss
+    for bag in sorted(bags, key=lambda bag: -bag.work):
+        others = [other for other in shares if other is not bag]
         if not others or len(bag.members) > 1:  # its work is done already
             continue
         loss_without = _weigh(table, others, [0]).loss
-        needed_gain = min_gain * (bag.members[0].work / least_work) ** 0.5
-        if loss_without <= loss * (1 + needed_gain):
-            kept = others
+        needed_gain = loss * min_gain * (bag.work / least_work) ** 0.5
+        if loss_without - loss <= needed_gain:
+            del shares[bag]
             loss = loss_without
-    return kept
+        elif loss_without - loss < LARGE_GAIN * needed_gain:
+            shares[bag] = FEW_MEMBERS
+    return shares
 
 
-def _further_members(table: Table, bags: list[_Bag], members: int) -> list[_Task]:
+def _further_members(shares: dict[_Bag, float], members: int) -> list[_Task]:
     """The longest tasks come first, so that the workers finish together."""
-    weights = _weigh(table, bags, [0]).weights
     tasks = []
-    for bag, weight in zip(bags, weights, strict=True):
-        count = round(members * MINOR_MEMBERS) if weight < MINOR_WEIGHT else members
-        tasks += [_Task(bag, [fold]) for fold in range(len(bag.members), min(count, table.fold_count))]
-    return sorted(tasks, key=lambda task: -task.bag.members[0].work)
+    for bag, share in shares.items():
+        tasks += [_Task(bag, [fold]) for fold in range(len(bag.members), round(share * members))]
+    return sorted(tasks, key=lambda task: -task.bag.work)
 
 
 class _Weighed(NamedTuple):

@@ -14,7 +14,7 @@ class Recipe(NamedTuple):
     width: int = 128
     depth: int = 3
     ramps: int = 12  # for each number, at most
-    steps: int = 500
+    steps: int = 450
     max_epochs: int = 40
     dropout: float = 0.1
 

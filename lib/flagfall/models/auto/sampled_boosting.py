@@ -41,6 +41,7 @@ SAMPLE_ROWS = 250_000
 MIN_SAMPLE_ROWS = 10_000
 MAX_SAMPLE_VALUES = 1 << 23  # its rows times the stored columns and the outputs
 SELECTION_SHARE = 0.4  # of a sample's size: the rows that the keys are chosen on
+MAX_COMBINATIONS = 3  # each one is summed and looked up for every row
 
 HELD_OUT_ROWS = 100_000
 HELD_OUT_CLASS_ROWS = 1000  # a rare class gets more rows held out, up to a few samples' worth
@@ -71,6 +72,7 @@ def fit_on_samples(problem: Problem, effort: Effort) -> Fitted:
     held_block = sample_rows(problem.matrix_of(held), MAX_HELD_OUT_SAMPLES * size, problem.seed)
     selection_block = sample_rows(matrix, int(SELECTION_SHARE * size), problem.seed)
     keys = choose_keys(problem, Table.of(problem, selection_block, effort.folds), _threads(problem))
+    keys = keys._replace(combinations=keys.combinations[:MAX_COMBINATIONS])
     source = _Source.of(replace(problem, rows=rest, matrix=matrix), keys)
 
     objective = source.objective

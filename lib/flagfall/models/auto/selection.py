@@ -1,7 +1,8 @@
 """Choose the keys to encode: large categories, the whole numbers that are codes, and the combinations that help.
 
 A small pilot model explains what it can of the target. A column is a code if rows with the same number still err
-alike, which its order cannot explain. A combination helps if a second pilot, given every candidate, uses it.
+alike, which its order cannot explain. A combination helps if a second pilot, which fits those errors, uses it more than it
+uses a shuffled column.
 """
 
 from collections.abc import Iterable
@@ -11,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flagfall.dataset.problem import Problem
-from flagfall.kernels.arrays import Array, Doubles, Floats
+from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
+from flagfall.kernels.columns.keys import factorise
 from flagfall.models.auto.columns import MAX_PLAIN_LEVELS, Key, joined, read_key
 from flagfall.models.auto.lightgbm_trees import Booster, Examples
 from flagfall.models.auto.objective import Objective, Truth
@@ -20,6 +22,7 @@ from flagfall.models.auto.table import Table
 NO_HELD_OUT_ROWS = 1 << 20  # a fold that no row is in
 MIN_ROWS = 200  # with fewer, no test can tell a code from noise
 PILOT_ROUNDS = 30
+PILOT_ROWS = 20_000  # at most. The encodings and the test use all of the table.
 PILOT = {"learning_rate": 0.25, "num_leaves": 15, "min_data_in_leaf": 40, "max_bin": 63}
 PILOT_OBJECTIVE = Objective(0, np.zeros(1), np.zeros(1), np.ones(1))
 MAX_WHOLE_COLUMNS = 200  # that are tested
@@ -42,8 +45,9 @@ MAX_LARGE_KEYS = 8  # the keys with the most levels: all their pairs are candida
 MAX_LARGE_KEYS_FOR_TRIPLES = 6
 MAX_TESTED_KEYS = 10  # pairs of these are candidates if they pass the test
 MAX_TESTED_COMBINATIONS = 5  # of each size
-MIN_GAIN_SHARE = 0.003  # of the second pilot's
-MAX_COMBINATION_COLUMNS = 40
+DECOYS = 4  # shuffled candidates, which show what a useless one gains
+MIN_GAIN_OVER_DECOYS = 1.5
+MAX_COMBINATION_COLUMNS = 32
 
 
 class Keys(NamedTuple):
@@ -92,7 +96,8 @@ def choose_keys(problem: Problem, table: Table, threads: int) -> Keys:
     candidates = search.combinations_of_all(large)
     if table.targets.shape[1] == 1:  # the test is of one output, and each further one costs a column
         candidates += search.combinations_that_pass(tested)
-    return Keys(categories, codes, search.most_used(singles, list(dict.fromkeys(candidates))))
+    useful = search.most_used(singles, list(dict.fromkeys(candidates)))
+    return Keys(categories, codes, useful[: MAX_COMBINATION_COLUMNS // (1 + table.targets.shape[1])])
 
 
 def _whole_numbers(table: Table, stored_dtype: str) -> list[Key]:
@@ -115,17 +120,20 @@ class _Search:
     def __init__(self, table: Table, threads: int) -> None:
         self._table = table
         self._threads = threads
-        self._truth = Truth(table.targets.T[:1], table.truth.weights)
+        self._targets = table.targets[:, 0]
+        self._rng = np.random.default_rng([table.seed, 3])
+        self._pilot_rows = np.sort(self._rng.permutation(table.size)[:PILOT_ROWS])
         self._numbers = table.numbers.read(table.block)
-        self._residuals = self._truth.labels[0]
+        self._residuals = self._targets
         self._levels: dict[Key, Array] = {}
         self._encodings: dict[Key, Array] = {}
         self._gains: dict[Key, float] = {}
 
     def explain(self, keys: list[Key]) -> None:
         """From now on, test against what a pilot with these `keys` leaves unexplained."""
-        pilot, columns = self._pilot(keys)
-        self._residuals = self._truth.labels[0] - pilot.trees().sums(columns)[0]
+        columns = self._columns(keys)
+        pilot = self._pilot(columns, self._targets)
+        self._residuals = self._targets - pilot.trees().sums(columns)[0]
         self._gains = {}
 
     def level_count(self, key: Key) -> int:
@@ -152,15 +160,17 @@ class _Search:
         return pairs + self._best(triples)
 
     def most_used(self, singles: list[Key], candidates: list[Key]) -> list[Key]:
-        """Those of `candidates` that a pilot uses most, though it has the `singles` too."""
+        """The `candidates` that a pilot on the residuals uses, though it has the `singles` too. The best is first."""
         if not candidates:
             return []
-        pilot, _ = self._pilot(singles + candidates)
-        gains = pilot.column_gains()
-        by_candidate = gains[-2 * len(candidates) :].reshape(-1, 2).sum(1)  # a count and a mean for each
-        limit = MAX_COMBINATION_COLUMNS // (1 + self._table.targets.shape[1])
-        best = np.argsort(-by_candidate, kind="stable")[:limit]
-        return [candidates[index] for index in best if by_candidate[index] > MIN_GAIN_SHARE * gains.sum()]
+        columns = self._columns(singles + candidates)
+        models = [candidates[index] for index in self._rng.integers(len(candidates), size=DECOYS)]
+        decoys = [self._rng.permutation(self._encodings[key], axis=1) for key in models]
+        gains = self._pilot(joined(columns, decoys), self._residuals).column_gains()
+        by_key = gains[-2 * (len(candidates) + DECOYS) :].reshape(-1, 2).sum(1)  # a count and a mean for each
+        needed = MIN_GAIN_OVER_DECOYS * by_key[-DECOYS:].max()
+        best_first = np.argsort(-by_key[:-DECOYS], kind="stable")
+        return [candidates[index] for index in best_first if by_key[index] > needed]
 
     def _combine(self, groups: Iterable[tuple[Key, ...]]) -> list[Key]:
         """Each group of keys as one, unless that has too many levels or hardly more than a part."""
@@ -178,21 +188,27 @@ class _Search:
 
     def _levels_of(self, key: Key) -> Array:
         if key not in self._levels:
-            _, indices = np.unique(read_key(self._table.block, key), return_inverse=True)
+            _, indices = factorise(read_only(read_key(self._table.block, key)))
             self._levels[key] = indices
         return self._levels[key]
 
-    def _pilot(self, keys: list[Key]) -> tuple[Booster, Floats]:
+    def _columns(self, keys: list[Key]) -> Floats:
         for key in keys:
             if key not in self._encodings:
                 self._encodings[key] = self._table.encoding(self._levels_of(key), NO_HELD_OUT_ROWS, outputs=1)
-        numbers = self._table.numbers
-        columns = numbers.without_codes(joined(self._numbers, [self._encodings[key] for key in keys]))
+        return self._table.numbers.without_codes(
+            joined(self._numbers, [self._encodings[key] for key in keys])
+        )
+
+    def _pilot(self, columns: Floats, targets: Doubles) -> Booster:
+        rows = self._pilot_rows
+        truth = Truth(targets[None], self._table.truth.weights).take(rows)
+        examples = Examples(columns[:, rows], truth, self._table.numbers.plain_categories)
         parameters = PILOT | {"num_threads": self._threads, "feature_fraction_bynode": 0.5}
-        pilot = Booster(PILOT_OBJECTIVE, parameters, Examples(columns, self._truth, numbers.plain_categories))
+        pilot = Booster(PILOT_OBJECTIVE, parameters, examples)
         for _ in range(PILOT_ROUNDS):
             pilot.grow()
-        return pilot, columns
+        return pilot
 
 
 def _gain_within_levels(levels: Array, residuals: Doubles) -> float:

@@ -21,7 +21,12 @@ RATE_EXPONENT = 0.25
 USUAL_COLUMNS = 100  # with more, each tree sees only some, in fewer bins
 FEW_BINS = 63
 # With many classes, most rows are soon sure of each. Their small Hessians need a weak penalty, and a limit on steps.
-MANY_CLASSES = {"lambda_l2": 0.1, "min_sum_hessian_in_leaf": 0.02, "min_data_in_leaf": 10, "max_delta_step": 1.5}
+MANY_CLASSES = {
+    "lambda_l2": 0.1,
+    "min_sum_hessian_in_leaf": 0.02,
+    "min_data_in_leaf": 10,
+    "max_delta_step": 1.5,
+}
 MANY_CLASSES_RATE = 1.5  # times the usual one
 SECONDS_PER_VALUE = 1.5e-9  # of one tree, for each row and column
 SECONDS_PER_COLUMN = 4e-5

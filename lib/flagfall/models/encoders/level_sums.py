@@ -9,7 +9,7 @@ import numpy as np
 
 from flagfall.dataset.matrix import Block
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
-from flagfall.kernels.columns.keys import NOT_FOUND, find_keys, hash_table
+from flagfall.kernels.columns.keys import NOT_FOUND, factorise, find_keys, hash_table
 from flagfall.schema.features import Schema
 
 MAX_CLASSES_ENCODED = 8  # the commonest. Each takes a column for every encoded category.
@@ -69,11 +69,13 @@ class LevelSums:
     @classmethod
     def of(cls, keys: Array, targets: Doubles, folds: Array, fold_count: int) -> Self:
         """Sum the rows that have these `keys`, `targets` and `folds`, of which there are `fold_count`."""
-        distinct, levels = np.unique(keys, return_inverse=True)
+        distinct, levels = factorise(read_only(keys.astype(np.int64, copy=False)))
+        order = np.argsort(distinct)
         cells = levels * fold_count + folds
         size = len(distinct) * fold_count
         sums = [np.bincount(cells, column, size) for column in _with_ones(targets)]
-        return cls(distinct, np.stack(sums, -1, dtype=float).reshape(len(distinct), fold_count, len(sums)))
+        by_level = np.stack(sums, -1, dtype=float).reshape(len(distinct), fold_count, len(sums))
+        return cls(distinct[order], by_level[order])
 
     def merge(self, other: "LevelSums") -> "LevelSums":
         """The sums over these rows and those of `other`."""
