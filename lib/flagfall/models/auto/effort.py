@@ -34,7 +34,7 @@ class Effort(NamedTuple):
         members: Of each part, on a table that is not small: one for each of the first folds.
         min_gain: The share by which a part must lower the blend's loss on the first fold, to get more members.
         max_rows: With more training rows, trees are grown on samples instead.
-        samples: How many, for a million rows.
+        samples: How many, unless there are very many rows.
     """
 
     trees: list[TreePart]
@@ -56,7 +56,7 @@ EFFORTS: dict[EffortName, Effort] = {
         members=4,
         min_gain=0,
         max_rows=150_000,
-        samples=6,
+        samples=7,
     ),
     "balanced": Effort(
         trees=[TreePart("boosted trees", 0.08, DEEP_TREES)],
@@ -66,7 +66,7 @@ EFFORTS: dict[EffortName, Effort] = {
         members=5,
         min_gain=0.004,
         max_rows=150_000,
-        samples=16,
+        samples=14,
     ),
     "best": Effort(
         trees=[
@@ -83,6 +83,6 @@ EFFORTS: dict[EffortName, Effort] = {
         members=8,
         min_gain=0.0005,
         max_rows=500_000,
-        samples=48,
+        samples=56,
     ),
 }

@@ -47,6 +47,11 @@ class Growth(NamedTuple):
         count = int(np.argmin(self.errors)) + 1
         return Growth(self.trees[:count], self.errors[:count], self.new_rows[:count])
 
+    @property
+    def samples_without_gain(self) -> int:
+        """How many have come since the one with the least error."""
+        return len(self.trees) - len(self.until_best().trees) if self.trees else 0
+
     def joined(self) -> TreeEnsemble:
         """All of the trees as one ensemble."""
         return TreeEnsemble.joined(self.trees, np.ones(len(self.trees)))

@@ -4,6 +4,7 @@ The shape of a tree needs only a sample, and each new one corrects what the last
 encodings need every row, and they take one pass.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
@@ -17,7 +18,7 @@ from flagfall.dataset.problem import Problem
 from flagfall.dataset.samples import sample_rows
 from flagfall.engine.passes import usable_cores
 from flagfall.errors import UserError
-from flagfall.events import Measured
+from flagfall.events import Advanced, Measured, PassStarted
 from flagfall.kernels.arrays import Floats
 from flagfall.models.auto.blend import blend_weights
 from flagfall.models.auto.columns import Columns, Numbers, joined, read_key
@@ -52,10 +53,13 @@ MAX_HELD_OUT_SHARE = 0.1
 COMMON_ROWS = 1000
 
 ROUNDS_PER_SAMPLE = 30
-SAMPLES_EXPONENT = 0.1  # ten times the rows get a quarter more samples
+USUAL_ROWS = 25_000_000
+SAMPLES_EXPONENT = 0.25  # beyond those, 16 times the rows get twice the samples
 PATIENCE = 3  # samples
-FIRST_RATE = 0.2  # the learning rate falls in a line, since late trees have only detail and noise left to fit
-LAST_RATE = 0.05
+# The learning rate makes one cycle, through these (share of the samples, rate) points. Small first steps keep the
+# trees from leaning on a noisy encoding, and small last ones add little noise of their own.
+RATE_CYCLE = ((0, 0.06), (0.7, 0.22), (1, 0.1))
+LAST_RATE = RATE_CYCLE[-1][1]
 TREES = {"num_leaves": 63, "min_data_in_leaf": 20, "lambda_l2": 20, "bin_construct_sample_cnt": 50_000}
 
 
@@ -78,7 +82,7 @@ def fit_on_samples(problem: Problem, effort: Effort) -> Fitted:
     objective = source.objective
     held_columns = source.columns.read(held_block)
     truth = objective.truth(held_block)
-    count = ceil(effort.samples * (matrix.size / 1e6) ** SAMPLES_EXPONENT)
+    count = ceil(effort.samples * max(matrix.size / USUAL_ROWS, 1) ** SAMPLES_EXPONENT)
     checkpoint = problem.work and problem.work / "trees"
     growth = _grow(source, Examples(held_columns, truth), count, checkpoint).until_best()
 
@@ -97,8 +101,8 @@ def fit_on_samples(problem: Problem, effort: Effort) -> Fitted:
         notes += rare_level_notes(" × ".join(key_names(problem.schema, key)), sums, matrix.size)
     if splits.is_ordered(problem.data):
         source = _Source.of(problem, keys)
-        last_trees, _ = source.grow(trees, len(growth.trees), LAST_RATE, "with the latest rows")
-        trees = TreeEnsemble.joined([trees, last_trees], [1, 1])
+        [sample] = source.draw(range(1))
+        trees = TreeEnsemble.joined([trees, source.grow(trees, sample, LAST_RATE)], [1, 1])
         notes.append("One more sample, and the encodings, then drew on those latest rows too.")
 
     part = PartSummary(
@@ -135,17 +139,21 @@ class _Source:
         samples = FreshSamples.of(schema, matrix.size, _sample_size(problem), folds, problem.seed)
         return cls(problem, Objective.of(schema, matrix.encoding.class_weights), columns, sums, samples)
 
-    def grow(
-        self, earlier: TreeEnsemble | None, number: int, rate: float, detail: str
-    ) -> tuple[TreeEnsemble, int]:
-        """The trees that follow the `earlier` ones on the sample with this `number`, and the rows new to it."""
-        sample = self.samples.draw(self.problem.matrix, number, detail)
+    def draw(self, numbers: range) -> Iterator[Sample]:
+        return self.samples.draw(self.problem.matrix, numbers)
+
+    def grow(self, earlier: TreeEnsemble | None, sample: Sample, rate: float) -> TreeEnsemble:
+        """The trees that follow the `earlier` ones on `sample`, at this learning `rate`."""
         columns = self.columns.numbers.without_codes(self._out_of_fold(sample))
         scores = np.zeros((self.objective.outputs, sample.block.size)) + self.samples.score_offsets()
         if earlier:
             scores += earlier.sums(columns)
         parameters: dict[str, Any] = TREES | wide_table_parameters(len(columns))
-        parameters |= {"learning_rate": rate, "num_threads": _threads(self.problem), "seed": number}
+        parameters |= {
+            "learning_rate": rate,
+            "num_threads": _threads(self.problem),
+            "seed": self.problem.seed % (1 << 31),
+        }
         truth = self.objective.truth(sample.block).with_mean_weight_1()
         booster = Booster(
             self.objective,
@@ -154,7 +162,7 @@ class _Source:
         )
         for _ in range(ROUNDS_PER_SAMPLE):
             booster.grow()
-        return booster.trees(), sample.new_rows
+        return booster.trees()
 
     def _out_of_fold(self, sample: Sample) -> Floats:
         block = sample.block
@@ -176,19 +184,20 @@ def _grow(source: _Source, held_out: Examples, count: int, checkpoint: Path | No
     scores = np.zeros((objective.outputs, len(held_out.truth.weights)))
     for trees in growth.trees:
         scores += trees.sums(held_out.columns)
-    rates = np.linspace(FIRST_RATE, LAST_RATE, count).tolist()
-    for number in range(len(growth.trees), count):
-        if growth.trees and number - len(growth.until_best().trees) >= PATIENCE:
-            break
-        earlier = growth.joined() if growth.trees else None
-        trees, new_rows = source.grow(earlier, number, rates[number], f"sample {number + 1} of {count}")
+    rates = np.interp(np.linspace(0, 1, count), *np.transpose(RATE_CYCLE)).tolist()
+    listener = source.problem.matrix.listener
+    samples = source.draw(range(len(growth.trees), count))
+    while len(growth.trees) < count and growth.samples_without_gain < PATIENCE:
+        number = len(growth.trees)
+        sample = next(samples)
+        listener(PassStarted("fit", sample.block.size, f"sample {number + 1} of {count}"))
+        trees = source.grow(growth.joined() if number else None, sample, rates[number])
         scores += trees.sums(held_out.columns)
         error = objective.error(scores, held_out.truth)
-        growth = growth.extended(trees, error, new_rows)
+        growth = growth.extended(trees, error, sample.new_rows)
         growth.save(checkpoint)
-        source.problem.matrix.listener(
-            Measured(f"held-out {objective.metric}", (number + 1) * ROUNDS_PER_SAMPLE, error)
-        )
+        listener(Measured(f"held-out {objective.metric}", (number + 1) * ROUNDS_PER_SAMPLE, error))
+        listener(Advanced(sample.block.size))
     return growth
 
 
