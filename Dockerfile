@@ -1,6 +1,8 @@
 # CPU:  docker build -t flagfall .
 # GPU:  docker build -t flagfall:gpu --target gpu .   (run with --gpus all on driver 580 or later; wheels bring CUDA)
 FROM python:3.11-slim AS base
+# LightGBM needs the system's OpenMP library.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists
 RUN useradd --create-home --uid 1000 flagfall && install -d -o flagfall /work /keys
 COPY pyproject.toml README.md /source/
 COPY jobs /source/jobs

@@ -8,6 +8,7 @@ from pathlib import Path
 
 FOLDER = Path(os.environ.get("FLAGFALL_BENCH", Path(__file__).with_name("data")))
 COORDINATES = "taxi/yellow_2015_2016h1/yellow_2016-01_random50k.parquet"
+ORDERS_PER_FILE = 5_000_000
 GROWN = {
     "month": [COORDINATES],
     "year": [COORDINATES, "--files=12"],
@@ -51,6 +52,18 @@ def grown(name):
         subprocess.run([sys.executable, tool, real(sample), folder, *options], check=True, stdout=sys.stderr)
 
     return made(name, grow)
+
+
+def orders(rows):
+    """A folder of so many synthetic orders, whose rows are all independent."""
+
+    def write(folder):
+        files = -(-rows // ORDERS_PER_FILE)
+        tool = real().parent / "tools/make_orders.py"
+        options = [f"--files={files}", f"--rows={rows // files}", "--seed=1"]
+        subprocess.run([sys.executable, tool, folder, *options], check=True, stdout=sys.stderr)
+
+    return made(f"orders-{rows}-rows", write)
 
 
 def month_as_csv():

@@ -5,14 +5,12 @@ a real table, whose rows are drawn again to make up the number. Quality is the l
 predictions, over the largest prediction.
 """
 
-import subprocess
-import sys
 import time
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.inputs import made, real
+from benchmarks.inputs import orders, real
 from benchmarks.measure import Timing
 
 ROWS = 100_000
@@ -25,16 +23,10 @@ FLOAT32_ROUNDING = 1e-5
 
 def tables():
     """Yield each table's name, its rows and target, and the columns that are categories."""
-
-    def write_orders(folder):
-        tool = real().parent / "tools/make_orders.py"
-        command = [sys.executable, tool, folder, "--files=1", f"--rows={ROWS}"]
-        subprocess.run(command, check=True, stdout=sys.stderr)
-
     rng = np.random.default_rng(0)
-    orders = pd.read_parquet(made(f"orders-{ROWS}-rows", write_orders))
-    minutes = orders.pop("minutes").to_numpy()
-    rows = np.ascontiguousarray(orders, np.float32)
+    table = pd.read_parquet(orders(ROWS))
+    minutes = table.pop("minutes").to_numpy()
+    rows = np.ascontiguousarray(table, np.float32)
     yield "orders", rows, minutes, []
     gappy = np.where(rng.random(rows.shape) < MISSING_SHARE, np.nan, rows)
     yield "orders with categories and gaps", gappy, minutes, [0, 1]

@@ -141,5 +141,7 @@ def test_validation_rows_follow_the_split():
     day = np.repeat(np.arange(200), 10)
     table = pd.DataFrame({"x": rng.normal(size=200)[day], "y": rng.normal(size=200)[day], "day": day})
     for stopping in ({"model.patience": 5}, {}):
-        result = flagfall.fit(table, target="y", set={"data.split_by": "day"} | stopping, report=False).result
+        result = flagfall.fit(
+            table, target="y", model="xgboost", set={"data.split_by": "day"} | stopping, report=False
+        ).result
         assert result["model"]["rounds"] < 20

@@ -179,12 +179,18 @@ def check_row_keys(rng):
         are_equal = (cells[:, :, None] == cells[:, None]).all(0)
         assert_array_equal(keys[:, None] == keys, are_equal)
 
-        wanted = keys[:9].tolist()
-        expected = [wanted.index(key) if key in wanted else -1 for key in keys.tolist()]
-        assert row_keys.find_keys(keys, keys[:9]).tolist() == expected
+        with np.errstate(over="ignore"):
+            distinct, indices = row_keys.factorise(keys)
+            known = distinct[:9]
+            found = row_keys.find_keys(known, row_keys.hash_table(known, 2), keys)
+        assert distinct.tolist() == list(dict.fromkeys(keys.tolist()))
+        assert_array_equal(distinct[indices], keys)
+        assert_array_equal(found, np.where(indices < 9, indices, -1))
 
-    in_last_slot = np.array([63 << 32, (63 << 32) + 1, (63 << 32) + 2], np.uint64)
-    assert row_keys.find_keys(in_last_slot, in_last_slot[:2]).tolist() == [0, 1, -1]
+    for _ in range(30):  # in a table of four slots, some searches wrap round its end
+        keys = rng.integers(-(2**62), 2**62, 3)
+        with np.errstate(over="ignore"):
+            assert row_keys.find_keys(keys[:2], row_keys.hash_table(keys[:2], 2), keys).tolist() == [0, 1, -1]
 
 
 @checks(stratified_split)

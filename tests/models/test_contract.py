@@ -11,6 +11,7 @@ from tests.support.tables import make_table
 
 FEATURES = ["a", "b", "colour"]
 QUICK = {
+    "auto": {"model.effort": "fast"},
     "network": {"model.epochs": 12, "model.learning_rate": 0.01},
     "forest": {"model.trees": 10},
     "xgboost": {"model.rounds": 40},

@@ -80,9 +80,9 @@ def test_coefficients_need_no_intercept():
 
 def test_the_parts_of_a_blend_are_shown():
     parts = [
-        {"name": "boosting", "weight": 0.75, "held_out_error": 1.5, "seconds": 2.0, "detail": "5 folds"},
-        {"name": "network", "weight": 0.25, "held_out_error": 1.75, "seconds": 3.0, "detail": ""},
-        {"name": "linear", "weight": 0, "held_out_error": None, "seconds": 0.1, "detail": ""},
+        {"name": "boosting", "weight": 0.75, "held_out_error": 1.5, "detail": "5 folds"},
+        {"name": "network", "weight": 0.25, "held_out_error": 1.75, "detail": ""},
+        {"name": "linear", "weight": 0, "held_out_error": None, "detail": ""},
     ]
     figures = {"parts": parts, "held_out_metric": "rmse", "held_out_error": 1.25, "choice": MARKUP}
     result, findings = outside_run("regression", figures)

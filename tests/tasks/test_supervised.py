@@ -51,8 +51,10 @@ def test_a_row_with_no_target_is_dropped_and_counted():
 def test_the_task_and_model_are_guessed_and_predictions_are_the_targets_own_values():
     table = make_table(600).assign(code=lambda each: 10 * (each.b > 0) + 5, yes=lambda each: each.b > 0)
     for target, task in [("amount", "regression"), ("code", "classification"), ("yes", "classification")]:
-        run = flagfall.fit(table, target=target, features=["a", "b"], set={"model.rounds": 10}, report=False)
-        assert (run.result["task"], run.result["model"]["kind"]) == (task, "xgboost")
+        run = flagfall.fit(
+            table, target=target, features=["a", "b"], set={"model.effort": "fast"}, report=False
+        )
+        assert (run.result["task"], run.result["model"]["kind"]) == (task, "auto")
         assert run.predict(table).prediction.dtype == table[target].dtype
 
 
@@ -129,7 +131,7 @@ def test_predictions_on_a_cluster_come_in_input_order(cli, small_blocks):
 def test_the_report_shows_the_findings(target, titles):
     table = make_table(500).assign(noise=np.random.default_rng(1).random(500))
     page = flagfall.fit(
-        table, target=target, features=["noise", "a", "b"], set={"model.rounds": 20}
+        table, target=target, features=["noise", "a", "b"], model="xgboost", set={"model.rounds": 20}
     ).report.read_text()
     assert all(title in page for title in [*titles, "Baseline", "Loss while training"])
     importance = page.partition("Feature importance")[2]
@@ -138,7 +140,9 @@ def test_the_report_shows_the_findings(target, titles):
 
 def test_xgboost_on_california_prices(data):
     assert (
-        flagfall.fit("california", target="median_house_value", report=False).result["metrics"]["test"]["r2"]
+        flagfall.fit("california", target="median_house_value", model="xgboost", report=False).result[
+            "metrics"
+        ]["test"]["r2"]
         >= 0.82
     )
 

@@ -53,7 +53,7 @@ def _training_commands(command: _AddCommand) -> None:
     fit.add_argument("--target", metavar="COL", help="the column to predict")
     _features_option(fit)
     fit.add_argument(
-        "--model", metavar="KIND", help="kmeans, pca, linear, logistic, forest, xgboost, network, ..."
+        "--model", metavar="KIND", help="auto, kmeans, pca, linear, logistic, forest, xgboost, network, ..."
     )
     _run_options(fit)
 

@@ -87,6 +87,9 @@ class HeldOut(NamedTuple):
 
     rows: Block
     predictions: Array
+    error_ratio: float = (
+        1  # how large the fitted model's errors on new rows are, against those of `predictions`
+    )
 
 
 class Fitted(NamedTuple):

@@ -11,15 +11,12 @@ def blend_table(summary: SupervisedSummary) -> TextTable | None:
     parts = summary.parts
     if not parts:
         return None
-    rows = [
-        [part.name, part.detail, _share(part.weight), number(part.held_out_error), f"{part.seconds:,.1f}"]
-        for part in parts
-    ]
+    rows = [[part.name, part.detail, _share(part.weight), number(part.held_out_error)] for part in parts]
     is_blend = sum(part.weight > 0 for part in parts) > 1
     if is_blend and summary.held_out_error is not None:
-        rows.append(["blend", "", "", number(summary.held_out_error), ""])
+        rows.append(["blend", "", "", number(summary.held_out_error)])
     error = f"Held-out {METRIC_NAMES.get(summary.held_out_metric, 'error')}"
-    headers = ["Part", "Detail", "Weight", error, "Seconds"]
+    headers = ["Part", "Detail", "Weight", error]
     return TextTable("What was chosen", headers, rows, text_columns=2, footnote=summary.choice)
 
 

@@ -20,7 +20,7 @@ from flagfall.dataset.subsets import Subset
 from flagfall.events import ignore
 from flagfall.inputs.config import DataSettings
 from flagfall.kernels.arrays import Array, Doubles, read_only
-from flagfall.kernels.columns.row_keys import find_keys, hash_rows
+from flagfall.kernels.columns.row_keys import find_keys, hash_rows, hash_table
 from flagfall.schema.features import Schema
 from flagfall.schema.identifiers import MIN_VALUES, is_named_as_identifier
 from flagfall.store.chunked import BlockArray
@@ -28,6 +28,7 @@ from flagfall.store.chunked import BlockArray
 SAMPLED_BLOCKS = 16
 SAMPLED_ROWS = 5000
 SAMPLED_VALUES = 1 << 20
+SLOTS_PER_KEY = 16  # nearly all rows match no key, and should find that out at their first slot
 MAX_COLUMNS = 4096  # wider rows, such as large images, are not compared
 MAX_IDENTIFIERS = 4
 MIN_ROWS = 3
@@ -89,11 +90,15 @@ class _Search(NamedTuple):
             rows = rows[self.screen.matches(values, offsets, rows) >= 0]
         is_found = np.zeros(len(self.wanted) + 1, bool)  # the last is for rows that match none
         is_found[self.matches(values, offsets, rows)] = True
-        return is_found[find_keys(self.wanted, self.wanted)]  # a key can be wanted more than once
+        return is_found[self._find(self.wanted)]  # a key can be wanted more than once
 
     def matches(self, values: Array, offsets: Doubles, rows: Array) -> Array:
-        """What `find_keys` gives for the `rows`. See `_RowKeys.keys`."""
-        return find_keys(self.row_keys.keys(values, offsets, rows), self.wanted)
+        """The index in `wanted` of the key of each of the `rows`, or -1. See `_RowKeys.keys`."""
+        return self._find(self.row_keys.keys(values, offsets, rows))
+
+    def _find(self, keys: Array) -> Array:
+        wanted = read_only(self.wanted)
+        return find_keys(wanted, read_only(hash_table(wanted, SLOTS_PER_KEY)), read_only(keys))
 
 
 def overlap_notes(problem: Problem, test: Subset) -> list[str]:

@@ -68,7 +68,6 @@ class BlendPart(Struct):
     name: str
     weight: float  # its share in the blend, which is 0 if it was left out
     held_out_error: float | None = None
-    seconds: float = 0
     detail: str = ""  # like "5 folds, 412 trees each"
 
 

@@ -137,7 +137,7 @@ def test_xgboost_ranks_agree_with_one_rank_in_a_network_namespace():
         pytest.skip("network namespaces cannot be made here")
     make_table(600_000).to_parquet("table.parquet")  # three blocks, for four ranks
     arguments = (
-        "fit table.parquet --target grade --features a,b,colour --set "
+        "fit table.parquet --target grade --features a,b,colour --model xgboost --set "
         "model.rounds=8 --set model.ranks=4 --workers 2 --out many"
     )
     subprocess.run([*isolated, sys.executable, "-m", "flagfall", *arguments.split()], check=True)

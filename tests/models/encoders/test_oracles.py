@@ -75,12 +75,12 @@ def test_levels_match_a_group_by(are_periods, monkeypatch):
 
 def test_a_full_table_of_levels_keeps_common_ones_and_says_so(monkeypatch):
     monkeypatch.setattr(levels, "MAX_SUMS", 50 * FOLDS * 2)
-    frame, in_training, when_new, [note] = fitted_levels(Folds(0))
+    frame, in_training, when_new, [_, note] = fitted_levels(Folds(0))
     is_kept = when_new[0] > 0
     assert frame.shop[is_kept].nunique() == 50
     assert is_kept.mean() > 50 / frame.shop.nunique()
     assert not in_training[:, ~is_kept].any()
-    assert "only its commonest values" in note
+    assert "Only the 50 commonest values" in note
 
 
 @pytest.mark.parametrize("sample_words", [1 << 21, 3000], ids=["in memory", "in passes"])

@@ -46,6 +46,6 @@ def test_the_input_is_opened_once_when_it_decides_the_kind(monkeypatch):
     monkeypatch.setattr(
         locate, "open_file", lambda path, options: opened.append(path) or open_file(path, options)
     )
-    run = flagfall.fit("table.csv", target="amount", set={"model.rounds": 2}, report=False)
-    assert run.result["model"]["kind"] == "xgboost"
+    run = flagfall.fit("table.csv", target="amount", set={"model.effort": "fast"}, report=False)
+    assert run.result["model"]["kind"] == "auto"
     assert len(opened) == 1

@@ -32,6 +32,8 @@ SMALL_ROWS = (
 )
 FEW_MEMBERS = 0.6  # of the effort's, for a part that gains less than `LARGE_GAIN` times what it must
 LARGE_GAIN = 15
+# A held-out row is predicted by one member of each part. A new row gets the mean of several, which errs less.
+BAGGED_ERROR_RATIO = 0.96
 SECONDS_PER_TASK = 2  # long enough that no two share a task
 
 
@@ -79,7 +81,7 @@ def fit_bags(problem: Problem, effort: Effort) -> Fitted:
     model = _blended_model(table, keys, kept, weights)
     calibration_folds = [0] if splits.is_ordered(problem.data) else _shared_folds(kept)
     rows, scores = _blend_on(table, kept, weights, calibration_folds)
-    held_out = HeldOut(block.take(rows), table.objective.predictions(scores))
+    held_out = HeldOut(block.take(rows), table.objective.predictions(scores), BAGGED_ERROR_RATIO)
 
     summaries, error = _summarise(table, bags, kept, weights)
     choice = blend_choice(summaries, lacks_torch=bool(effort.networks) and not has_torch)
@@ -123,21 +125,25 @@ def _trial(table: Table, bags: list[_Bag], effort: Effort) -> list[_Task]:
     trees_are_cheap = table.objective.outputs == 1
     if trees_are_cheap or len(bags) == 1:
         first_trees = next(bag for bag in bags if bag.part is effort.trees[0])
-        tasks += [_Task(first_trees, [fold]) for fold in range(1, min(effort.members, table.fold_count))]
+        members = effort.members if trees_are_cheap else round(FEW_MEMBERS * effort.members)
+        tasks += [_Task(first_trees, [fold]) for fold in range(1, min(members, table.fold_count))]
     return tasks
 
 
 def _members_worth_fitting(table: Table, bags: list[_Bag], min_gain: float) -> dict[_Bag, float]:
-    """The bags to keep, each with its share of the effort's members, by how much the blend loses without it.
+    """The bags to keep, each with the share of the effort's members that it should be filled up to.
 
-    The costliest part is judged first, and a costlier one must gain more.
+    A part is judged by how much the blend loses without it. The costliest comes first, and must gain the most.
     """
     least_work = min(bag.work for bag in bags)
     shares = dict.fromkeys(bags, 1.0)
     loss = _weigh(table, bags, [0]).loss
     for bag in sorted(bags, key=lambda bag: -bag.work):
         others = [other for other in shares if other is not bag]
-        if not others or len(bag.members) > 1:  # its work is done already
+        if len(bag.members) > 1:  # its work is done already
+            shares[bag] = 0
+            continue
+        if not others:
             continue
         loss_without = _weigh(table, others, [0]).loss
         needed_gain = loss * min_gain * (bag.work / least_work) ** 0.5

@@ -12,7 +12,7 @@ import numpy as np
 
 from flagfall.dataset.matrix import Block
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
-from flagfall.kernels.columns.keys import combined_keys
+from flagfall.kernels.columns.row_keys import hash_rows
 from flagfall.models.encoders.level_sums import LevelTable
 from flagfall.schema.features import Schema
 
@@ -68,7 +68,10 @@ class Numbers(NamedTuple):
 
 def read_key(block: Block, key: Key) -> Array:
     """Each row's level of `key` in `block`, as an int64 hash."""
-    return combined_keys(read_only(block.values), block.size, block.offsets, np.array(key))
+    columns = np.array(key)
+    rounding_shifts = block.offsets[columns] + 0.5
+    rows = np.arange(block.size, dtype=np.uint32)
+    return hash_rows(read_only(block.values), rows, columns, rounding_shifts, np.ones(len(key)))
 
 
 def joined(numbers: Floats, encodings: Sequence[Array]) -> Floats:

@@ -1,8 +1,8 @@
 """Choose the keys to encode: large categories, the whole numbers that are codes, and the combinations that help.
 
 A small pilot model explains what it can of the target. A column is a code if rows with the same number still err
-alike, which its order cannot explain. A combination helps if a second pilot, which fits those errors, uses it more than it
-uses a shuffled column.
+alike, which its order cannot explain. A combination helps if a second pilot, which fits those errors, gains more
+from it than from a shuffled column.
 """
 
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ import numpy as np
 
 from flagfall.dataset.problem import Problem
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
-from flagfall.kernels.columns.keys import factorise
+from flagfall.kernels.columns.row_keys import factorise
 from flagfall.models.auto.columns import MAX_PLAIN_LEVELS, Key, joined, read_key
 from flagfall.models.auto.lightgbm_trees import Booster, Examples
 from flagfall.models.auto.objective import Objective, Truth

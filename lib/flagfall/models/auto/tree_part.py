@@ -20,6 +20,7 @@ USUAL_VALUES = 500_000  # rows times columns times outputs. With more, the rate 
 RATE_EXPONENT = 0.25
 USUAL_COLUMNS = 100  # with more, each tree sees only some, in fewer bins
 FEW_BINS = 63
+MIN_BAGGED_ROWS = 10  # a share of fewer could be no row at all
 # With many classes, most rows are soon sure of each. Their small Hessians need a weak penalty, and a limit on steps.
 MANY_CLASSES = {
     "lambda_l2": 0.1,
@@ -69,6 +70,8 @@ class TreePart:
         size = table.size * min(columns, USUAL_COLUMNS) * table.objective.outputs / USUAL_VALUES
         rate = self.learning_rate * max(size, 1) ** RATE_EXPONENT
         parameters = {**self.parameters, **wide_table_parameters(columns)}
+        if table.size < MIN_BAGGED_ROWS:
+            parameters["bagging_fraction"] = 1
         if table.objective.classes > 2:
             parameters |= MANY_CLASSES
             rate *= MANY_CLASSES_RATE

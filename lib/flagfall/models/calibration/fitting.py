@@ -95,6 +95,8 @@ def _with_quantiles(fitted: Fitted, quantiles: list[float], settings: Settings, 
     check_quantile_rows(quantiles, rows.size, "held-out rows")
     engine = problem.matrix.engine.host
     quantile_model = conformal.fit_quantiles(quantiles, rows, problem.schema, problem.seed, engine)
+    if fitted.held_out:
+        quantile_model = quantile_model.narrowed(fitted.held_out.error_ratio)
     note = f"The quantiles are calibrated on the errors of {rows.size:,} held-out training rows."
     if not quantile_model.ensembles:
         note += " The errors do not show which rows err more, so they lie equally far from every prediction."

@@ -1,6 +1,6 @@
 """Quantiles around a prediction, from trees that model its error. Predicting needs no boosting library."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -87,6 +87,14 @@ class QuantileModel:
         """The trees of all curves. With none, the quantiles lie equally far from every prediction."""
         curves = [curve for errors in self.errors for curve in (errors.log_scale, *errors.multiples)]
         return [curve.trees for curve in curves if curve.trees is not None]
+
+    def narrowed(self, factor: float) -> Self:
+        """The model whose quantiles lie `factor` times as far from each prediction."""
+        narrowed = []
+        for errors in self.errors:
+            log_scale = errors.log_scale._replace(constant=errors.log_scale.constant + np.log(factor))
+            narrowed.append(errors._replace(log_scale=log_scale))
+        return replace(self, errors=narrowed)
 
     def predict(self, block: Block, predictions: Array) -> Doubles:
         """For the rows of `block` and their `predictions`: a column for each quantile, target after target."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from flagfall.dataset.matrix import Block
 from flagfall.kernels.arrays import Array, Doubles, Floats, read_only
-from flagfall.kernels.columns.keys import NOT_FOUND, factorise, find_keys, hash_table
+from flagfall.kernels.columns.row_keys import NOT_FOUND, factorise, find_keys, hash_table
 from flagfall.schema.features import Schema
 
 MAX_CLASSES_ENCODED = 8  # the commonest. Each takes a column for every encoded category.
@@ -55,7 +55,7 @@ class LevelTable:
 
     @cached_property
     def _slots(self) -> Array:
-        return read_only(hash_table(read_only(self.keys)))
+        return read_only(hash_table(read_only(self.keys), 2))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from flagfall.inputs.source import Input
 from flagfall.io import arrays
 from flagfall.models.calibration.checks import check_calibration
 from flagfall.models.contract import Count, Settings
-from flagfall.models.kinds import default_kind, settings_type
+from flagfall.models.kinds import KINDS, default_kind, settings_type
 from flagfall.models.supervised import SupervisedSettings
 from flagfall.pipeline.config.job_files import read_job_file
 from flagfall.pipeline.config.overrides import assign
@@ -81,6 +81,7 @@ class JobDraft:
             return self.job
         has_images = any(arrays.is_image(type_) for type_ in source.tables[0].columns.values())
         kind = default_kind(self.job.data, has_images)
+        _refuse_settings_of_other_kinds(self.pending_model, kind, self.origin)
         return _with_model(self.job, kind, self.pending_model, self.origin)
 
 
@@ -122,6 +123,24 @@ def _drop_settings_of_other_kind(table: dict[str, Any], new_kind: str) -> None:
     is_clustering = not table.get("data", {}).get("target")
     keeps_k = is_clustering and "k" in model and "k" in settings_type(new_kind).__struct_fields__
     table["model"] = {"k": model["k"]} if keeps_k else {}
+
+
+def _refuse_settings_of_other_kinds(table: Any, default: str, origin: str) -> None:
+    """A job that names no kind, but sets a key of some other than the `default`, has most likely forgotten it."""
+    for key in table if isinstance(table, dict) else ():
+        if key in settings_type(default).__struct_fields__:
+            continue
+        kinds = [
+            kind
+            for kind in KINDS
+            if settings_type(kind).supervised and key in settings_type(kind).__struct_fields__
+        ]
+        if kinds:
+            options = " or ".join(f"--model {kind}" for kind in kinds)
+            raise UserError(
+                f"model.{key} in {origin} is not a setting of the default kind, {default}. "
+                f"Choose a kind that has it, with model.kind or {options}."
+            )
 
 
 def _check_table(table: dict[str, Any], origin: str) -> JobDraft:
