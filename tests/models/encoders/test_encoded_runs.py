@@ -172,7 +172,7 @@ def test_long_texts_are_cut_and_counted_in_bounded_parts(reviews, monkeypatch):
 
 def test_a_damaged_encoder_is_reported(reviews):
     run = fit(reviews[:200])
-    (run.path / "model" / "encoders.npz").write_bytes(b"PK")
+    (run.path / "model" / "encoders" / "arrays.npz").write_bytes(b"PK")
     with pytest.raises(flagfall.UserError, match="missing or damaged"):
         run.predict(reviews)
 

@@ -2,7 +2,6 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from io import BytesIO
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -12,15 +11,15 @@ import numpy as np
 from flagfall.dataset.encoding import Encoding
 from flagfall.dataset.matrix import Block
 from flagfall.kernels.arrays import Array, Doubles
-from flagfall.models.contract import Model
+from flagfall.models.contract import Model, grouped, load_arrays, save_arrays, ungrouped
 from flagfall.models.encoders.folds import Folds
 from flagfall.models.encoders.levels import LevelEncoder
 from flagfall.models.encoders.text import TextEncoder
 from flagfall.models.placement import Estimate, GpuLibrary
 from flagfall.schema.features import Feature, Schema
-from flagfall.store.files import write_json, write_whole
+from flagfall.store.files import make_folder, write_json
 
-ENCODERS_FILE = "encoders.npz"
+FOLDER = "encoders"
 SCHEMA_FILE = "encoded_schema.json"
 
 
@@ -55,25 +54,18 @@ class Encoders:
     @classmethod
     def load(cls, folder: Path, columns: list[tuple[Feature, slice]]) -> Self:
         """Read what `save` wrote in `folder`, for the encoded `columns` with their slots."""
-        stored = np.load(BytesIO((folder / ENCODERS_FILE).read_bytes()), allow_pickle=False)
+        stored = grouped(load_arrays(folder / FOLDER))
         by_slot: list[tuple[slice, Encoder]] = []
         for index, (feature, slot) in enumerate(columns):
-            prefix = f"{index}."
-            arrays = {name.removeprefix(prefix): stored[name] for name in stored if name.startswith(prefix)}
             encoder_type = LevelEncoder if feature.hashed else TextEncoder
-            by_slot.append((slot, encoder_type.from_arrays(arrays)))
+            by_slot.append((slot, encoder_type.from_arrays(stored[str(index)])))
         return cls(by_slot)
 
     def save(self, folder: Path) -> None:
-        """Write one file into `folder`."""
-        arrays: dict[str, Any] = {
-            f"{index}.{name}": array
-            for index, (_, encoder) in enumerate(self.by_slot)
-            for name, array in encoder.arrays().items()
-        }
-        content = BytesIO()
-        np.savez(content, **arrays)
-        write_whole(folder / ENCODERS_FILE, content.getvalue())
+        """Write their arrays into a folder within `folder`."""
+        groups = {str(index): encoder.arrays() for index, (_, encoder) in enumerate(self.by_slot)}
+        make_folder(folder / FOLDER)
+        save_arrays(folder / FOLDER, **ungrouped(groups))
 
     def for_new_rows(self) -> "Encoders":
         """Smaller encoders, which have no folds."""

@@ -51,12 +51,10 @@ class Vocabulary(NamedTuple):
     def of(cls, counts: TermCounts, rows: int, limit: int) -> Self:
         """At most `limit` of the commonest terms in `counts`, which are of so many `rows`."""
         terms = commonest(counts.terms, limit)
-        keys = terms.keys
-        sums = terms.sums
-        frequencies = sums.ravel()
+        frequencies = terms.sums.ravel()
         is_kept = frequencies >= MIN_ROWS_PER_TERM
         idf = 1 + np.log((1 + rows) / (1 + frequencies[is_kept]))
-        return cls(keys[is_kept], idf.astype(np.float32))
+        return cls(terms.keys[is_kept], idf.astype(np.float32))
 
     def tf_idf(self, block: Block, slot: slice) -> "csr_array":
         """A (row, term) matrix of the texts that `block` stores in `slot`. A row's length is 1, or 0 with no term."""
