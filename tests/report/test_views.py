@@ -88,8 +88,8 @@ def test_the_parts_of_a_blend_are_shown():
     result, findings = outside_run("regression", figures)
     view = view_for(result)
     assert [table.title for table in view.tables()] == ["What was chosen", "Metrics"]
-    rows = "boosting 5 folds 75% 1.500 2.0 network 25% 1.750 3.0 linear left out 0.1 blend 1.250"
-    assert f"Held-out RMSE Seconds {rows} {MARKUP}" in visible_text(view.page(findings))
+    rows = "boosting 5 folds 75% 1.500 network 25% 1.750 linear left out blend 1.250"
+    assert f"Held-out RMSE {rows} {MARKUP}" in visible_text(view.page(findings))
 
 
 def test_coverage_stands_beside_what_was_wanted():
